@@ -1,0 +1,3 @@
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+add_executable(braid ${sources})
+target_link_libraries(braid PRIVATE braid_train Boost::program_options)

@@ -1,0 +1,83 @@
+#include "config_arguments.h"
+
+#include <algorithm>
+#include <boost/program_options.hpp>
+#include <sstream>
+
+#include "braid/base/error.h"
+#include "braid/train/options.h"
+
+namespace braid::app {
+namespace {
+
+namespace po = boost::program_options;
+
+po::options_description key_options() {
+  constexpr unsigned kColumns = 100;
+  po::options_description keys("Keys, in the file's [section] or as flags", kColumns);
+  for (const train::Option& option : train::options()) {
+    const std::string help =
+        option.help +
+        (option.fallback.empty() ? "" : fmt::format(" Default: {}.", option.fallback));
+    keys.add_options()(option.key.c_str(), po::value<std::string>()->value_name("X"), help.c_str());
+  }
+  return keys;
+}
+
+}  // namespace
+
+ConfigArguments parse_config_arguments(const Arguments& arguments) {
+  Arguments words;
+  for (const std::string& word : arguments) {
+    // Boost refuses --key=, which is how a flag unsets what the file gave.
+    const bool unsets = word.starts_with("--") && word.find('=') == word.size() - 1;
+    words.push_back(unsets ? word + "''" : word);
+  }
+  std::vector<po::option> parsed;
+  try {
+    // No guessing from a prefix. Unknown keys pass, to be refused as they are in a file.
+    const int style = po::command_line_style::unix_style ^ po::command_line_style::allow_guessing;
+    const po::options_description keys = key_options();
+    parsed = po::command_line_parser(words)
+                 .options(keys)
+                 .style(style)
+                 .allow_unregistered()
+                 .run()
+                 .options;
+  } catch (const po::error& error) {
+    throw InputError("{}; write --section.key=value", error.what());
+  }
+
+  ConfigArguments result;
+  Arguments files;
+  for (const po::option& option : parsed) {
+    const std::string value = option.value.empty() ? "" : option.value.front();
+    if (option.string_key.empty()) {
+      files.push_back(value);
+    } else {
+      result.flags.push_back(
+          {option.string_key, value, "command line", std::filesystem::current_path()});
+      train::check_known(result.flags.back());
+    }
+  }
+  if (files.empty()) throw InputError("no config file given; see 'braid train --help'");
+  if (files.size() > 1) {
+    throw InputError("unexpected argument {} after the config {}; write --section.key=value",
+                     files[1], files[0]);
+  }
+  result.file = files.front();
+  return result;
+}
+
+bool asks_for_help(const Arguments& arguments) {
+  return std::any_of(arguments.begin(), arguments.end(),
+                     [](const std::string& word) { return word == "--help" || word == "-h"; });
+}
+
+std::string describe_keys() {
+  std::ostringstream text;
+  text << key_options();
+  return text.str();
+}
+
+}  // namespace braid::app

@@ -1,0 +1,59 @@
+#include <array>
+#include <cstdio>
+
+#include "braid/base/error.h"
+#include "commands.h"
+
+namespace braid::app {
+namespace {
+
+struct Command {
+  std::string_view name;
+  std::string_view summary;
+  int (*run)(const Arguments&);
+};
+
+constexpr std::array kCommands{
+    Command{"train", "Train, or resume, the run that a config file describes", train_command},
+};
+
+void print_usage(std::FILE* to) {
+  fmt::print(to,
+             "Braid trains transformers with mHC residual streams, on the CPUs of MPI ranks.\n\n"
+             "Usage: braid COMMAND [ARGUMENTS]\n       braid --help | --version\n\nCommands:\n");
+  for (const Command& command : kCommands) {
+    fmt::print(to, "  {:8}{}\n", command.name, command.summary);
+  }
+  fmt::print(to, "\n'braid COMMAND --help' says more.\n");
+}
+
+int run(const Arguments& words) {
+  if (words.empty()) {
+    print_usage(stderr);
+    return 2;
+  }
+  if (words[0] == "--help" || words[0] == "-h" || words[0] == "help") {
+    print_usage(stdout);
+    return 0;
+  }
+  if (words[0] == "--version") {
+    fmt::print("braid {}\n", BRAID_VERSION);
+    return 0;
+  }
+  for (const Command& command : kCommands) {
+    if (command.name == words[0]) return command.run({words.begin() + 1, words.end()});
+  }
+  throw InputError("unknown command {}; 'braid --help' lists the commands", words[0]);
+}
+
+}  // namespace
+}  // namespace braid::app
+
+int main(int argc, char** argv) {
+  try {
+    return braid::app::run({argv + 1, argv + argc});
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "braid: %s\n", error.what());
+    return braid::exit_status(error);
+  }
+}

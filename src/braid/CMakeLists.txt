@@ -1,0 +1,40 @@
+# Each folder is one library, and uses only those before it. docs/architecture.md has the layers.
+
+# braid_library(FOLDER [PUBLIC ...] [PRIVATE ...]) makes braid_FOLDER from the folder's sources.
+function(braid_library folder)
+  string(REPLACE "/" "_" name braid_${folder})
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  if(folder STREQUAL comm)
+    list(FILTER sources EXCLUDE REGEX /comm/mpi/)
+  endif()
+  add_library(${name} STATIC ${sources})
+  target_include_directories(${name} PUBLIC ${PROJECT_SOURCE_DIR}/src)
+  target_link_libraries(${name} ${ARGN})
+endfunction()
+
+braid_library(base PUBLIC fmt::fmt PRIVATE spdlog::spdlog)
+braid_library(device PUBLIC braid_base Threads::Threads)
+braid_library(kernels PUBLIC braid_device hwy::hwy PRIVATE DNNL::dnnl OpenMP::OpenMP_CXX)
+braid_library(memory PUBLIC braid_device)
+braid_library(data PUBLIC braid_base)
+braid_library(comm PUBLIC braid_device)
+braid_library(comm/mpi PUBLIC braid_comm MPI::MPI_CXX)
+braid_library(graph PUBLIC braid_kernels braid_comm)
+braid_library(ops PUBLIC braid_graph)
+braid_library(executor PUBLIC braid_graph braid_memory)
+braid_library(passes PUBLIC braid_ops)
+braid_library(optim PUBLIC braid_ops)
+braid_library(parallel PUBLIC braid_ops)
+braid_library(model PUBLIC braid_ops)
+braid_library(checkpoint PUBLIC braid_comm_mpi PRIVATE HDF5::HDF5)
+braid_library(train
+  PUBLIC braid_checkpoint braid_data braid_executor braid_model braid_optim braid_parallel
+         braid_passes
+  PRIVATE nlohmann_json::nlohmann_json)
+
+target_compile_definitions(braid_base PUBLIC BRAID_VERSION="${PROJECT_VERSION}")
+
+# The kernels are compiled for these targets, and choose among them at run time. They keep vectors
+# in arrays, which rules out SVE; every further target adds to the build time.
+target_compile_definitions(braid_kernels PUBLIC
+  "HWY_DISABLED_TARGETS=(~(HWY_AVX3|HWY_AVX2|HWY_NEON|HWY_EMU128|HWY_SCALAR))")

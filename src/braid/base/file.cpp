@@ -1,0 +1,66 @@
+#include "braid/base/file.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <system_error>
+
+#include "braid/base/error.h"
+
+namespace braid {
+
+File::File(std::filesystem::path path, int flags)
+    : path_(std::move(path)), descriptor_(::open(path_.c_str(), flags | O_CLOEXEC, 0666)) {
+  if (descriptor_ < 0) fail("open");
+}
+
+File::~File() { ::close(descriptor_); }
+
+std::string File::read_all() const {
+  std::string content;
+  std::array<char, 65536> buffer{};
+  while (const ssize_t count = ::read(descriptor_, buffer.data(), buffer.size())) {
+    if (count < 0) fail("read");
+    content.append(buffer.data(), count);
+  }
+  return content;
+}
+
+void File::write(std::string_view bytes) const {
+  while (!bytes.empty()) {
+    const ssize_t count = ::write(descriptor_, bytes.data(), bytes.size());
+    if (count < 0) fail("write");
+    bytes.remove_prefix(count);
+  }
+}
+
+void File::sync() const {
+  // EINVAL: some network file systems cannot sync a folder.
+  if (::fsync(descriptor_) != 0 && errno != EINVAL) fail("sync");
+}
+
+void File::fail(std::string_view action) const {
+  const std::string reason = std::generic_category().message(errno);
+  throw Error("cannot {} {}: {}", action, path_.string(), reason);
+}
+
+std::string read_file(const std::filesystem::path& path) { return File(path, O_RDONLY).read_all(); }
+
+std::filesystem::path temporary_name(const std::filesystem::path& path) {
+  return path.string() + ".partial";
+}
+
+void commit_file(const std::filesystem::path& path) {
+  File(temporary_name(path), O_RDONLY).sync();
+  std::filesystem::rename(temporary_name(path), path);
+  File(std::filesystem::absolute(path).parent_path(), O_RDONLY).sync();
+}
+
+void replace_file(const std::filesystem::path& path, std::string_view content) {
+  File(temporary_name(path), O_WRONLY | O_CREAT | O_TRUNC).write(content);
+  commit_file(path);
+}
+
+}  // namespace braid

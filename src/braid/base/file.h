@@ -1,0 +1,41 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+
+namespace braid {
+
+/// An open file or folder. Each failure throws an Error with the path and the system's reason.
+class File {
+ public:
+  /// `flags` are those of open(2).
+  File(std::filesystem::path path, int flags);
+  ~File();
+  File(const File&) = delete;
+  File& operator=(const File&) = delete;
+
+  int descriptor() const { return descriptor_; }
+  std::string read_all() const;
+  void write(std::string_view bytes) const;
+  void sync() const;
+  [[noreturn]] void fail(std::string_view action) const;
+
+ private:
+  std::filesystem::path path_;
+  int descriptor_;
+};
+
+std::string read_file(const std::filesystem::path& path);
+
+/// Where a file is written until it is whole.
+std::filesystem::path temporary_name(const std::filesystem::path& path);
+
+/// Moves the file at `temporary_name(path)` to `path`. After a crash at any moment, `path` holds
+/// all of its old content or all of the new.
+void commit_file(const std::filesystem::path& path);
+
+/// Writes under the temporary name, then commits.
+void replace_file(const std::filesystem::path& path, std::string_view content);
+
+}  // namespace braid

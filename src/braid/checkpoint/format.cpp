@@ -1,0 +1,33 @@
+#include "braid/checkpoint/format.h"
+
+#include <bit>
+
+#include "braid/base/dtype.h"
+#include "braid/base/random.h"
+
+namespace braid::checkpoint {
+
+void for_pieces(const Shard& shard, const std::function<void(const Box&, Address)>& visit) {
+  constexpr int64_t kPieceElements = int64_t{4} << 20;
+  Address address = shard.address;
+  for (const Box& box : shard.boxes) {
+    for_blocks(box.rows, ceil_div(kPieceElements, box.columns.size()), [&](Range rows) {
+      const Box piece{rows, box.columns};
+      visit(piece, address);
+      address = address + piece.size() * size_of(DType::F32);
+    });
+  }
+}
+
+uint64_t checksum(const Box& box, int64_t width, std::span<const float> values) {
+  uint64_t sum = 0;
+  auto value = values.begin();
+  for (int64_t row = box.rows.begin; row < box.rows.end; ++row) {
+    for (int64_t column = box.columns.begin; column < box.columns.end; ++column) {
+      sum += hash(row * width + column, std::bit_cast<uint32_t>(*value++));
+    }
+  }
+  return sum;
+}
+
+}  // namespace braid::checkpoint

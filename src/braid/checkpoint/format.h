@@ -1,0 +1,40 @@
+#pragma once
+
+#include <functional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "braid/base/shape.h"
+#include "braid/device/address.h"
+
+// What a checkpoint holds. docs/files.md describes the format for those who read it elsewhere.
+
+namespace braid::checkpoint {
+
+constexpr int64_t kFormatVersion = 1;
+
+struct Header {
+  int64_t step = 0;
+  std::string config;  ///< The text of config.ini.
+  uint64_t data_fingerprint = 0;
+};
+
+/// One rank's share of a tensor of f32: boxes of the whole, packed one after another in device
+/// memory. Over all ranks, the boxes cover the tensor exactly once.
+struct Shard {
+  std::string path;  ///< In the file, such as "params/norm.weight".
+  Shape shape;
+  std::vector<Box> boxes;
+  Address address{};
+};
+
+/// Calls `visit(box, address)` for pieces of the shard that are small enough to copy to the host,
+/// and for one MPI-IO transfer.
+void for_pieces(const Shard& shard, const std::function<void(const Box&, Address)>& visit);
+
+/// The wrapping sum of hash(index, bits) over a box of a tensor that is `width` wide. The sums of
+/// any boxes that cover a tensor add up to the same checksum.
+uint64_t checksum(const Box& box, int64_t width, std::span<const float> values);
+
+}  // namespace braid::checkpoint

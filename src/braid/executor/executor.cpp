@@ -1,0 +1,75 @@
+#include "braid/executor/executor.h"
+
+#include "braid/kernels/elementwise.h"
+#include "braid/kernels/threads.h"
+
+namespace braid::executor {
+
+Executor::Executor(Program program, memory::Pool& pool, comm::Communicator& communicator)
+    : program_(std::move(program)), communicator_(communicator) {
+  for (const Block& block : program_.blocks) {
+    blocks_.push_back(pool.allocate(block.name, block.bytes));
+  }
+  compute_.call([this] {
+    kernels::use_threads(program_.threads);
+    // A page lies near the thread that touches it first. The arena's are left to the kernels.
+    for (size_t i = 0; i < blocks_.size(); ++i) {
+      if (i != Program::kArena)
+        kernels::fill({blocks_[i], DType::U8, program_.blocks[i].bytes, 1}, 0);
+    }
+  });
+}
+
+void Executor::run(std::span<const Task> schedule) {
+  for (const Task& task : schedule) enqueue(task);
+  compute_.synchronize();
+}
+
+Address Executor::address(graph::ValueId id) const {
+  const Placement& placement = program_.placements.at(id);
+  return blocks_[placement.block] + placement.offset_bytes;
+}
+
+void Executor::enqueue(const Task& task) {
+  const std::vector<Instruction>& segment = program_.segment(task.segment);
+  Stream& communication = communicator_.stream();
+  std::vector<Event> finished(segment.size());
+  Event last_collective;
+  for (size_t i = 0; i < segment.size(); ++i) {
+    const Instruction& instruction = segment[i];
+    const auto work = [this, &instruction, task] { launch(instruction, task.arguments); };
+    if (instruction.node.op->communicates()) {
+      communication.wait(compute_.record());
+      communication.enqueue(work);
+      last_collective = finished[i] = communication.record();
+    } else {
+      if (instruction.waits_for) compute_.wait(finished[*instruction.waits_for]);
+      compute_.enqueue(work);
+    }
+  }
+  if (last_collective.valid()) compute_.wait(last_collective);
+}
+
+void Executor::launch(const Instruction& instruction, const graph::Arguments& arguments) const {
+  const graph::Node& node = instruction.node;
+  node.op->run({views(node.inputs, arguments.tokens), views(node.outputs, arguments.tokens),
+                node.accumulates, blocks_[Program::kArena] + instruction.workspace_offset,
+                arguments, communicator_});
+}
+
+std::vector<kernels::View> Executor::views(const std::vector<graph::ValueId>& ids,
+                                           Range tokens) const {
+  std::vector<kernels::View> result(ids.size());
+  for (size_t i = 0; i < ids.size(); ++i) {
+    if (ids[i] == graph::kAbsent) continue;
+    const Placement& placement = program_.placements[ids[i]];
+    result[i] = placement.extent;
+    result[i].address = address(ids[i]);
+    if (placement.by_token) {
+      result[i] = result[i].slice(placement.is_input ? tokens : Range{0, tokens.size()});
+    }
+  }
+  return result;
+}
+
+}  // namespace braid::executor

@@ -1,0 +1,34 @@
+#include "braid/graph/autodiff.h"
+
+#include <algorithm>
+
+#include "braid/graph/op.h"
+
+namespace braid::graph {
+
+void differentiate(Graph& graph, std::map<ValueId, Tensor> seeds, const GradientSums& sums) {
+  std::map<ValueId, Tensor> gradients = std::move(seeds);
+  const auto has_gradient = [&](ValueId id) { return gradients.contains(id); };
+  graph.segment = Segment::Backward;
+  for (size_t index = graph.nodes.size(); index-- > 0;) {
+    const Node node = graph.nodes[index];  // A copy: the rule appends to the list.
+    if (std::none_of(node.outputs.begin(), node.outputs.end(), has_gradient)) continue;
+    graph.sublayer = node.sublayer;
+    Derivation derivation{graph.tensors(node.inputs), graph.tensors(node.outputs), {}};
+    for (const ValueId output : node.outputs) {
+      derivation.d_out.push_back(has_gradient(output) ? gradients.at(output) : Tensor{});
+    }
+    const Tensors terms = node.op->gradient(derivation);
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      const ValueId input = node.inputs[i];
+      if (!terms.at(i)) continue;
+      if (graph.values[input].storage == Storage::Pool) {
+        sums.accumulate(derivation.in[i], terms[i]);
+      } else {
+        gradients[input] = has_gradient(input) ? sums.add(gradients[input], terms[i]) : terms[i];
+      }
+    }
+  }
+}
+
+}  // namespace braid::graph

@@ -1,0 +1,49 @@
+#include "braid/graph/graph.h"
+
+#include "braid/base/error.h"
+#include "braid/graph/op.h"
+
+namespace braid::graph {
+
+DType Tensor::dtype() const { return graph_->values.at(id_).dtype; }
+
+Shape Tensor::shape() const { return graph_->values.at(id_).shape; }
+
+Tensor Tensor::like() const { return *this ? graph_->add(dtype(), shape()) : Tensor{}; }
+
+Tensor Tensor::view(int64_t first, Shape shape) const {
+  const Value& whole = graph_->values.at(id_);
+  return graph_->add({whole.name, whole.dtype, std::move(shape), whole.storage, id_,
+                      first * size_of(whole.dtype)});
+}
+
+Tensor Graph::add(Value value) {
+  values.push_back(std::move(value));
+  return {*this, static_cast<ValueId>(values.size() - 1)};
+}
+
+void Graph::add(std::shared_ptr<const Op> op, const Tensors& inputs, const Tensors& outputs) {
+  Node node{std::move(op), {}, {}, std::vector<bool>(outputs.size()), segment, sublayer};
+  for (const Tensor& input : inputs) node.inputs.push_back(input.id());
+  for (const Tensor& output : outputs) {
+    node.outputs.push_back(output.id());
+    if (output && values[output.id()].name.empty()) {
+      values[output.id()].name = fmt::format("{}.{}", node.op->name(), output.id());
+    }
+  }
+  nodes.push_back(std::move(node));
+}
+
+Tensors Graph::tensors(const std::vector<ValueId>& ids) {
+  Tensors result;
+  for (const ValueId id : ids) result.emplace_back(*this, id);
+  return result;
+}
+
+std::pair<ValueId, int64_t> Graph::root_of(ValueId id) const {
+  int64_t offset = 0;
+  for (; values[id].base != kAbsent; id = values[id].base) offset += values[id].offset_bytes;
+  return {id, offset};
+}
+
+}  // namespace braid::graph

@@ -1,0 +1,105 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "braid/base/dtype.h"
+#include "braid/base/shape.h"
+
+namespace braid::graph {
+
+class Graph;
+class Op;
+
+/// The parts of a step, in order. A schedule replays each as often as it needs.
+enum class Segment : uint8_t {
+  Begin,     ///< Clears the sums.
+  Forward,   ///< One micro-batch, to its loss.
+  Backward,  ///< The same micro-batch, to the gradient sums.
+  Update,    ///< Sums over the ranks, and updates this rank's share of the weights.
+  Publish,   ///< Gives that share to the other ranks.
+  Evaluate,  ///< Sums the loss over the ranks, after forward passes alone.
+};
+constexpr size_t kSegments = 6;
+
+enum class Storage : uint8_t {
+  Arena,  ///< Lives from its first write to its last read.
+  Pool,   ///< Lives for the whole run.
+  Input,  ///< The host writes a step's tokens; each micro-batch sees its own rows.
+};
+
+using ValueId = int32_t;
+constexpr ValueId kAbsent = -1;
+
+/// A first dimension along Axis::Token has the size of the largest micro-batch, and shrinks to the
+/// actual one at run time.
+struct Value {
+  std::string name;
+  DType dtype = DType::F32;
+  Shape shape;
+  Storage storage = Storage::Arena;
+  ValueId base = kAbsent;  ///< If present, this value lies in that one's memory, at `offset_bytes`.
+  int64_t offset_bytes = 0;
+
+  int64_t bytes() const { return size_of(shape) * size_of(dtype); }
+};
+
+/// Operands have fixed places, and an optional one may be kAbsent.
+struct Node {
+  std::shared_ptr<const Op> op;
+  std::vector<ValueId> inputs;
+  std::vector<ValueId> outputs;
+  std::vector<bool> accumulates;  ///< For each output: whether the node adds to what is there.
+  Segment segment = Segment::Forward;
+  int sublayer = 0;
+};
+
+/// A handle on a value, for building. The default one is an absent operand.
+class Tensor {
+ public:
+  Tensor() = default;
+  Tensor(Graph& graph, ValueId id) : graph_(&graph), id_(id) {}
+
+  explicit operator bool() const { return id_ != kAbsent; }
+  ValueId id() const { return id_; }
+  Graph& graph() const { return *graph_; }
+  DType dtype() const;
+  Shape shape() const;
+  Dim dim(size_t index) const { return shape().at(index); }
+
+  /// A new arena value of this type and shape; absent if this is.
+  Tensor like() const;
+  /// A value of that shape in this one's memory, from element `first` on.
+  Tensor view(int64_t first, Shape shape) const;
+
+ private:
+  Graph* graph_ = nullptr;
+  ValueId id_ = kAbsent;
+};
+
+using Tensors = std::vector<Tensor>;
+
+/// Values, and the nodes that write them, in program order. An arena value is written once; state
+/// in the pool is updated in place. Passes edit both lists directly.
+class Graph {
+ public:
+  Graph() = default;
+  Graph(const Graph&) = delete;  // Tensors point at it.
+  Graph& operator=(const Graph&) = delete;
+
+  Tensor add(Value value);
+  Tensor add(DType dtype, Shape shape) { return add({"", dtype, std::move(shape)}); }
+  void add(std::shared_ptr<const Op> op, const Tensors& inputs, const Tensors& outputs);
+  Tensors tensors(const std::vector<ValueId>& ids);
+
+  /// The value that owns `id`'s memory, and `id`'s offset in it.
+  std::pair<ValueId, int64_t> root_of(ValueId id) const;
+
+  std::vector<Value> values;
+  std::vector<Node> nodes;
+  Segment segment = Segment::Forward;  ///< Given to new nodes, like `sublayer`.
+  int sublayer = 0;
+};
+
+}  // namespace braid::graph

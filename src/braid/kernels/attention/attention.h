@@ -1,0 +1,32 @@
+#pragma once
+
+#include "braid/kernels/view.h"
+
+// Causal grouped-query attention over whole sequences that lie one after another.
+// q, y [tokens, heads * E]; k, v [tokens, kv_heads * E]; log_sums [tokens, heads], in f32.
+
+namespace braid::kernels {
+
+struct AttentionShape {
+  int64_t seq_len = 0;
+  int64_t head_dim = 0;
+};
+
+struct Qkv {
+  View q, k, v;
+};
+
+/// Linear in `seq_len`: scores exist for one block of queries and keys at a time.
+int64_t attention_forward_workspace(const AttentionShape& shape, int threads);
+int64_t attention_backward_workspace(const AttentionShape& shape, int threads);
+
+/// `log_sums` gets the logarithm of each softmax's denominator, from which the backward pass
+/// recomputes the weights.
+void attention_forward(const AttentionShape& shape, const Qkv& in, const View& y,
+                       const View& log_sums, Address workspace);
+
+void attention_backward(const AttentionShape& shape, const Qkv& in, const View& y,
+                        const View& log_sums, const View& dy, const Qkv& gradients,
+                        Address workspace);
+
+}  // namespace braid::kernels

@@ -1,0 +1,142 @@
+#include "braid/kernels/attention/attention.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "braid/kernels/attention/backward.cpp"
+#include <hwy/foreach_target.h>
+
+#include "braid/kernels/attention/blocks-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace braid::kernels::HWY_NAMESPACE {
+
+/// With P the weights, recomputed block by block, and dS = P * (dy v' - rowsum(dy * y)):
+/// dv = P' dy, dk = dS' q and dq = dS k. A task writes dq for the query blocks that it owns, and dk
+/// and dv for its key blocks, so no two tasks add to one element.
+template <class T>
+class BackwardHead {
+ public:
+  BackwardHead(const AttentionShape& shape, Carver& carver) : shape_(shape) {
+    for (Rows* rows : {&k_, &v_, &dk_, &dv_}) {
+      *rows = carve_rows(carver, shape.seq_len, shape.head_dim);
+    }
+    for (Rows* rows : {&q_, &dy_}) *rows = carve_rows(carver, kBlock, shape.head_dim);
+    for (Rows* rows : {&q_lanes_, &dy_lanes_, &dq_lanes_}) {
+      *rows = carve_rows(carver, shape.head_dim, kBlock);
+    }
+    for (Rows* rows : {&weights_, &d_scores_}) *rows = carve_rows(carver, kBlock, kBlock);
+  }
+
+  void run(const HeadTask& task, const Qkv& in, const View& y, const View& log_sums, const View& dy,
+           const Qkv& gradients) {
+    const int64_t width = shape_.head_dim;
+    const Range sequence{0, shape_.seq_len};
+    read_head<T>(in.k, sequence.shifted(task.first_token), task.kv_head, width, 1, k_);
+    read_head<T>(in.v, sequence.shifted(task.first_token), task.kv_head, width, 1, v_);
+    std::fill_n(dk_.data, shape_.seq_len * dk_.stride, 0.0F);
+    std::fill_n(dv_.data, shape_.seq_len * dv_.stride, 0.0F);
+    for (int64_t head = task.heads.begin; head < task.heads.end; ++head) {
+      for_blocks(sequence, kBlock, [&](Range queries) HWY_ATTR {
+        const Range tokens = queries.shifted(task.first_token);
+        read_queries(in.q, y, log_sums, dy, tokens, head);
+        for_blocks({0, queries.end}, kBlock,
+                   [&](Range keys) HWY_ATTR { visit(task, queries, keys); });
+        if (!task.owns(queries)) return;
+        transpose(dq_lanes_, width, queries.size(), q_);
+        write_head<T>(q_, score_scale(shape_), gradients.q, tokens, head, width);
+      });
+    }
+    for_blocks(sequence, kBlock, [&](Range keys) HWY_ATTR {
+      if (!task.owns(keys)) return;
+      const Range tokens = keys.shifted(task.first_token);
+      write_head<T>(dk_.from(keys.begin), 1, gradients.k, tokens, task.kv_head, width);
+      write_head<T>(dv_.from(keys.begin), 1, gradients.v, tokens, task.kv_head, width);
+    });
+  }
+
+ private:
+  HWY_FLATTEN void read_queries(const View& q, const View& y, const View& log_sums, const View& dy,
+                                Range tokens, int64_t head) {
+    const int64_t width = shape_.head_dim;
+    read_head<T>(q, tokens, head, width, score_scale(shape_), q_);
+    read_head<T>(dy, tokens, head, width, 1, dy_);
+    transpose(q_, tokens.size(), width, q_lanes_);
+    transpose(dy_, tokens.size(), width, dy_lanes_);
+    for (int64_t i = 0; i < tokens.size(); ++i) {
+      const T* result = row<T>(y, tokens.begin + i) + head * width;
+      Vec dot = zero();
+      for_vectors(width, [&](auto at) HWY_ATTR {
+        dot = hn::MulAdd(load(result, at), load(dy_[i] + at.index), dot);
+      });
+      dots_[i] = sum_lanes(dot);
+      log_sums_[i] = row(log_sums, tokens.begin + i)[head];
+    }
+  }
+
+  void visit(const HeadTask& task, Range queries, Range keys) {
+    if (!task.owns(queries) && !task.owns(keys)) return;
+    const int64_t width = shape_.head_dim;
+    const int64_t count = queries.size();
+    const Scalars k = k_.from(keys.begin).scalars();
+    tile_product(k, q_lanes_, weights_, keys.size(), count, width, Write::Overwrite);
+    if (keys == queries) mask_future(weights_, count);
+    tile_product(v_.from(keys.begin).scalars(), dy_lanes_, d_scores_, keys.size(), count, width,
+                 Write::Overwrite);
+    for (int64_t lane = 0; lane < count; lane += kLanes) through_softmax(lane, keys.size());
+    if (task.owns(keys)) {
+      tile_product(weights_.scalars(), dy_, dv_.from(keys.begin), keys.size(), width, count,
+                   Write::Accumulate);
+      tile_product(d_scores_.scalars(), q_, dk_.from(keys.begin), keys.size(), width, count,
+                   Write::Accumulate);
+    }
+    if (task.owns(queries)) {
+      tile_product(k.transposed(), d_scores_, dq_lanes_, width, count, keys.size(),
+                   keys.begin == 0 ? Write::Overwrite : Write::Accumulate);
+    }
+  }
+
+  HWY_FLATTEN void through_softmax(int64_t lane, int64_t keys) {
+    const Rows weights = weights_.from(0, lane);
+    const Rows d_scores = d_scores_.from(0, lane);
+    const Vec log_sum = load(&log_sums_[lane]);
+    const Vec dot = load(&dots_[lane]);
+    for (int64_t key = 0; key < keys; ++key) {
+      const Vec weight = exp(hn::Sub(load(weights[key]), log_sum));
+      store(weight, weights[key]);
+      store(hn::Mul(weight, hn::Sub(load(d_scores[key]), dot)), d_scores[key]);
+    }
+  }
+
+  AttentionShape shape_;
+  Rows k_{}, v_{}, dk_{}, dv_{};              // [key, channel], for the whole sequence.
+  Rows q_{}, dy_{};                           // [query, channel]
+  Rows q_lanes_{}, dy_lanes_{}, dq_lanes_{};  // [channel, query]
+  Rows weights_{}, d_scores_{};               // [key, query]
+  std::array<float, kBlock> log_sums_{}, dots_{};
+};
+
+void attention_backward(const AttentionShape& shape, const Qkv& in, const View& y,
+                        const View& log_sums, const View& dy, const Qkv& gradients,
+                        Address workspace) {
+  for_heads<BackwardHead>(shape, workspace, in, y, log_sums, dy, gradients);
+}
+
+}  // namespace braid::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace braid::kernels {
+
+HWY_EXPORT(attention_backward);
+
+int64_t attention_backward_workspace(const AttentionShape& shape, int threads) {
+  return threads * carved_bytes<HWY_NAMESPACE::BackwardHead<float>>(shape);
+}
+
+void attention_backward(const AttentionShape& shape, const Qkv& in, const View& y,
+                        const View& log_sums, const View& dy, const Qkv& gradients,
+                        Address workspace) {
+  HWY_DYNAMIC_DISPATCH(attention_backward)(shape, in, y, log_sums, dy, gradients, workspace);
+}
+
+}  // namespace braid::kernels
+#endif

@@ -1,0 +1,128 @@
+// What attention's two passes share. Both work on 64 queries by 64 keys at a time, with a query in
+// each lane: a softmax then needs no sum across lanes, and a head may have any width.
+
+#if defined(BRAID_KERNELS_ATTENTION_BLOCKS_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef BRAID_KERNELS_ATTENTION_BLOCKS_INL_H
+#undef BRAID_KERNELS_ATTENTION_BLOCKS_INL_H
+#else
+#define BRAID_KERNELS_ATTENTION_BLOCKS_INL_H
+#endif
+
+#include <cmath>
+
+#include "braid/kernels/attention/attention.h"
+#include "braid/kernels/tile_product-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace braid::kernels::HWY_NAMESPACE {
+
+constexpr int64_t kBlock = 64;
+
+/// One thread's share of one key-value head of one sequence. With fewer heads than threads, a head
+/// is cut into `parts`, which take its blocks in turn, since later blocks have more work.
+struct HeadTask {
+  int64_t first_token;
+  int64_t kv_head;
+  Range heads;  ///< The query heads that read `kv_head`.
+  int64_t part;
+  int64_t parts;
+
+  bool owns(Range block) const { return block.begin / kBlock % parts == part; }
+};
+
+/// Runs `Head<T>(shape, carver).run(task, operands...)` for every task, on all threads.
+template <template <class> class Head, class... Operands>
+void for_heads(const AttentionShape& shape, Address workspace, const Qkv& in,
+               const Operands&... operands) {
+  const int64_t kv_heads = in.k.columns / shape.head_dim;
+  const int64_t count = in.k.rows / shape.seq_len * kv_heads;
+  if (count == 0) return;
+  const int64_t group = in.q.columns / in.k.columns;
+  const int64_t parts = std::min(ceil_div(thread_count(), count), ceil_div(shape.seq_len, kBlock));
+  with_type(in.q.dtype, [&]<class T>(T) HWY_ATTR {
+    parallel_for(count * parts, [&](Range share, int thread) HWY_ATTR {
+      Carver carver(workspace + thread * carved_bytes<Head<T>>(shape));
+      Head<T> head(shape, carver);
+      for (int64_t i = share.begin; i < share.end; ++i) {
+        const int64_t kv_head = i / parts % kv_heads;
+        head.run({i / parts / kv_heads * shape.seq_len,
+                  kv_head,
+                  {kv_head * group, (kv_head + 1) * group},
+                  i % parts,
+                  parts},
+                 in, operands...);
+      }
+    });
+  });
+}
+
+inline Rows carve_rows(Carver& carver, int64_t rows, int64_t columns) {
+  const int64_t stride = round_up(columns, kMaxLanes);
+  return {carver.floats(round_up(rows, kMaxLanes) * stride), stride};
+}
+
+inline float score_scale(const AttentionShape& shape) {
+  return 1 / std::sqrt(static_cast<float>(shape.head_dim));
+}
+
+/// Copies one head of some tokens into f32 rows, padded with zeros to whole vectors.
+template <class T>
+HWY_FLATTEN void read_head(const View& from, Range tokens, int64_t head, int64_t width, float scale,
+                           Rows to) {
+  for (int64_t t = 0; t < tokens.size(); ++t) {
+    const T* in = row<T>(from, tokens.begin + t) + head * width;
+    for_vectors(width, [&](auto at) HWY_ATTR {
+      store(hn::Mul(load(in, at), splat(scale)), to[t] + at.index);
+    });
+  }
+}
+
+template <class T>
+HWY_FLATTEN void write_head(Rows from, float scale, const View& to, Range tokens, int64_t head,
+                            int64_t width) {
+  for (int64_t t = 0; t < tokens.size(); ++t) {
+    T* out = row<T>(to, tokens.begin + t) + head * width;
+    for_vectors(width, [&](auto at) HWY_ATTR {
+      store(hn::Mul(load(from[t] + at.index), splat(scale)), out, at);
+    });
+  }
+}
+
+/// Both sizes are rounded up to a multiple of four.
+inline void transpose(Rows from, int64_t rows, int64_t columns, Rows to) {
+#if HWY_TARGET == HWY_SCALAR
+  for (int64_t r = 0; r < rows; ++r) {
+    for (int64_t c = 0; c < columns; ++c) to[c][r] = from[r][c];
+  }
+#else
+  const hn::Full128<float> four;
+  for (int64_t r = 0; r < rows; r += 4) {
+    for (int64_t c = 0; c < columns; c += 4) {
+      const auto line = [&](int i) HWY_ATTR { return hn::LoadU(four, from[r + i] + c); };
+      const auto low_even = hn::InterleaveLower(four, line(0), line(2));
+      const auto low_odd = hn::InterleaveLower(four, line(1), line(3));
+      const auto high_even = hn::InterleaveUpper(four, line(0), line(2));
+      const auto high_odd = hn::InterleaveUpper(four, line(1), line(3));
+      hn::StoreU(hn::InterleaveLower(four, low_even, low_odd), four, to[c] + r);
+      hn::StoreU(hn::InterleaveUpper(four, low_even, low_odd), four, to[c + 1] + r);
+      hn::StoreU(hn::InterleaveLower(four, high_even, high_odd), four, to[c + 2] + r);
+      hn::StoreU(hn::InterleaveUpper(four, high_even, high_odd), four, to[c + 3] + r);
+    }
+  }
+#endif
+}
+
+/// In a block on the diagonal, hides from each query the keys that come after it.
+inline void mask_future(Rows scores, int64_t count) {
+  for (int64_t key = 1; key < count; ++key) {
+    float* hidden = scores[key];
+    for_vectors(key, [&](auto at) HWY_ATTR {
+      store(pad(splat(-INFINITY), at, load(hidden + at.index)), hidden + at.index);
+    });
+  }
+}
+
+}  // namespace braid::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,121 @@
+#include "braid/kernels/attention/attention.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "braid/kernels/attention/forward.cpp"
+#include <hwy/foreach_target.h>
+
+#include "braid/kernels/attention/blocks-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace braid::kernels::HWY_NAMESPACE {
+
+/// Online softmax: each block of keys rescales what the earlier blocks have summed.
+template <class T>
+class ForwardHead {
+ public:
+  ForwardHead(const AttentionShape& shape, Carver& carver)
+      : shape_(shape),
+        k_(carve_rows(carver, shape.seq_len, shape.head_dim)),
+        v_(carve_rows(carver, shape.seq_len, shape.head_dim)),
+        rows_(carve_rows(carver, kBlock, shape.head_dim)),
+        q_lanes_(carve_rows(carver, shape.head_dim, kBlock)),
+        y_lanes_(carve_rows(carver, shape.head_dim, kBlock)),
+        scores_(carve_rows(carver, kBlock, kBlock)) {}
+
+  void run(const HeadTask& task, const Qkv& in, const View& y, const View& log_sums) {
+    const int64_t width = shape_.head_dim;
+    const Range sequence{0, shape_.seq_len};
+    read_head<T>(in.k, sequence.shifted(task.first_token), task.kv_head, width, 1, k_);
+    read_head<T>(in.v, sequence.shifted(task.first_token), task.kv_head, width, 1, v_);
+    for (int64_t head = task.heads.begin; head < task.heads.end; ++head) {
+      for_blocks(sequence, kBlock, [&](Range queries) HWY_ATTR {
+        if (!task.owns(queries)) return;
+        const Range tokens = queries.shifted(task.first_token);
+        read_head<T>(in.q, tokens, head, width, score_scale(shape_), rows_);
+        transpose(rows_, queries.size(), width, q_lanes_);
+        attend(queries);
+        transpose(y_lanes_, width, queries.size(), rows_);
+        write_head<T>(rows_, 1, y, tokens, head, width);
+        for (int64_t i = 0; i < tokens.size(); ++i) {
+          row(log_sums, tokens.begin + i)[head] = peaks_[i] + std::log(sums_[i]);
+        }
+      });
+    }
+  }
+
+ private:
+  void attend(Range queries) {
+    const int64_t width = shape_.head_dim;
+    const int64_t count = queries.size();
+    peaks_.fill(-INFINITY);
+    sums_.fill(0);
+    std::fill_n(y_lanes_.data, width * kBlock, 0.0F);
+    for_blocks({0, queries.end}, kBlock, [&](Range keys) HWY_ATTR {
+      tile_product(k_.from(keys.begin).scalars(), q_lanes_, scores_, keys.size(), count, width,
+                   Write::Overwrite);
+      if (keys == queries) mask_future(scores_, count);
+      for (int64_t lane = 0; lane < count; lane += kLanes) weigh(lane, keys.size());
+      tile_product(v_.from(keys.begin).scalars().transposed(), scores_, y_lanes_, width, count,
+                   keys.size(), Write::Accumulate);
+    });
+    for (int64_t lane = 0; lane < count; lane += kLanes) {
+      rescale(lane, hn::Div(splat(1), load(&sums_[lane])));
+    }
+  }
+
+  /// Turns one vector of queries' scores into weights.
+  HWY_FLATTEN void weigh(int64_t lane, int64_t keys) {
+    const Rows scores = scores_.from(0, lane);
+    const Vec old_peak = load(&peaks_[lane]);
+    Vec peak = old_peak;
+    for (int64_t key = 0; key < keys; ++key) peak = hn::Max(peak, load(scores[key]));
+    const Vec shrink = exp(hn::Sub(old_peak, peak));
+    Vec sum = hn::Mul(load(&sums_[lane]), shrink);
+    for (int64_t key = 0; key < keys; ++key) {
+      const Vec weight = exp(hn::Sub(load(scores[key]), peak));
+      store(weight, scores[key]);
+      sum = hn::Add(sum, weight);
+    }
+    store(peak, &peaks_[lane]);
+    store(sum, &sums_[lane]);
+    rescale(lane, shrink);
+  }
+
+  HWY_INLINE void rescale(int64_t lane, Vec factor) {
+    const Rows y = y_lanes_.from(0, lane);
+    const int64_t width = shape_.head_dim;
+    for (int64_t e = 0; e < width; ++e) store(hn::Mul(load(y[e]), factor), y[e]);
+  }
+
+  AttentionShape shape_;
+  Rows k_, v_;              // [key, channel], for the whole sequence.
+  Rows rows_;               // [query, channel]
+  Rows q_lanes_, y_lanes_;  // [channel, query]
+  Rows scores_;             // [key, query]
+  std::array<float, kBlock> peaks_{}, sums_{};
+};
+
+void attention_forward(const AttentionShape& shape, const Qkv& in, const View& y,
+                       const View& log_sums, Address workspace) {
+  for_heads<ForwardHead>(shape, workspace, in, y, log_sums);
+}
+
+}  // namespace braid::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace braid::kernels {
+
+HWY_EXPORT(attention_forward);
+
+int64_t attention_forward_workspace(const AttentionShape& shape, int threads) {
+  return threads * carved_bytes<HWY_NAMESPACE::ForwardHead<float>>(shape);
+}
+
+void attention_forward(const AttentionShape& shape, const Qkv& in, const View& y,
+                       const View& log_sums, Address workspace) {
+  HWY_DYNAMIC_DISPATCH(attention_forward)(shape, in, y, log_sums, workspace);
+}
+
+}  // namespace braid::kernels
+#endif

@@ -1,0 +1,112 @@
+#include "braid/kernels/logits.h"
+
+#include <cmath>
+
+#include "braid/kernels/elementwise.h"
+#include "braid/kernels/matmul.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "braid/kernels/logits.cpp"
+#include <hwy/foreach_target.h>
+
+#include "braid/kernels/simd-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace braid::kernels::HWY_NAMESPACE {
+
+constexpr int64_t kBlockTokens = 1024;
+constexpr int64_t kBlockWords = 2048;
+
+/// Computes each block of logits in the workspace, and calls `visit(logits, tokens, words)`.
+template <class Visit>
+void for_logits(const LogitInputs& in, Address workspace, const Visit& visit) {
+  for_blocks({0, in.x.rows}, kBlockTokens, [&](Range tokens) {
+    for_blocks({0, in.head.rows}, kBlockWords, [&](Range words) {
+      const View logits{workspace, DType::F32, tokens.size(), words.size()};
+      matmul({in.x.slice(tokens)}, transposed(in.head.slice(words)), logits, Write::Overwrite);
+      visit(logits, tokens, words);
+    });
+  });
+}
+
+/// log(exp(earlier) + the sum of exp(logit)).
+HWY_FLATTEN float extend_log_sum(float earlier, const float* logits, int64_t count) {
+  const Vec nothing = splat(-INFINITY);
+  Vec peaks = splat(earlier);
+  for_vectors(
+      count, [&](auto at) HWY_ATTR { peaks = hn::Max(peaks, pad(load(logits, at), at, nothing)); });
+  const float peak = max_lanes(peaks);
+  Vec sum = zero();
+  for_vectors(count, [&](auto at) HWY_ATTR {
+    sum = hn::Add(sum, pad(exp(hn::Sub(load(logits, at), splat(peak))), at, zero()));
+  });
+  return peak + std::log(sum_lanes(sum) + std::exp(earlier - peak));
+}
+
+void logit_statistics_forward(const LogitInputs& in, const View& log_sums, const View& picked,
+                              Address workspace) {
+  for_logits(in, workspace, [&](const View& logits, Range tokens, Range words) HWY_ATTR {
+    parallel_for(logits.rows, [&](Range share, int) HWY_ATTR {
+      for (int64_t i = share.begin; i < share.end; ++i) {
+        const int64_t t = tokens.begin + i;
+        const float earlier = words.begin == 0 ? -INFINITY : *row(log_sums, t);
+        *row(log_sums, t) = extend_log_sum(earlier, row(logits, i), words.size());
+        const int32_t target = *row<int32_t>(in.targets, t);
+        if (words.contains(target)) *row(picked, t) = row(logits, i)[target - words.begin];
+      }
+    });
+  });
+}
+
+void logit_statistics_backward(const LogitInputs& in, const View& log_sums, const View& d_log_sums,
+                               const View& d_picked, const View& dx, const View& d_head,
+                               Write d_head_write, Address workspace) {
+  if (d_head_write == Write::Overwrite) fill(d_head, 0);
+  for_logits(in, workspace, [&](const View& logits, Range tokens, Range words) HWY_ATTR {
+    parallel_for(logits.rows, [&](Range share, int) HWY_ATTR {
+      for (int64_t i = share.begin; i < share.end; ++i) {
+        const int64_t t = tokens.begin + i;
+        const Vec log_sum = splat(*row(log_sums, t));
+        const Vec weight = splat(*row(d_log_sums, t));
+        float* values = row(logits, i);  // Each logit gives way to its gradient.
+        for_vectors(words.size(), [&](auto at) HWY_ATTR {
+          store(hn::Mul(weight, exp(hn::Sub(load(values, at), log_sum))), values, at);
+        });
+        const int32_t target = *row<int32_t>(in.targets, t);
+        if (words.contains(target)) values[target - words.begin] += *row(d_picked, t);
+      }
+    });
+    matmul({logits}, {in.head.slice(words)}, dx.slice(tokens),
+           words.begin == 0 ? Write::Overwrite : Write::Accumulate);
+    matmul(transposed(logits), {in.x.slice(tokens)}, d_head.slice(words), Write::Accumulate);
+  });
+}
+
+}  // namespace braid::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace braid::kernels {
+
+HWY_EXPORT(logit_statistics_forward);
+HWY_EXPORT(logit_statistics_backward);
+
+int64_t logit_statistics_workspace(const LogitInputs& in) {
+  return std::min(in.x.rows, HWY_NAMESPACE::kBlockTokens) *
+         std::min(in.head.rows, HWY_NAMESPACE::kBlockWords) * size_of(DType::F32);
+}
+
+void logit_statistics_forward(const LogitInputs& in, const View& log_sums, const View& picked,
+                              Address workspace) {
+  HWY_DYNAMIC_DISPATCH(logit_statistics_forward)(in, log_sums, picked, workspace);
+}
+
+void logit_statistics_backward(const LogitInputs& in, const View& log_sums, const View& d_log_sums,
+                               const View& d_picked, const View& dx, const View& d_head,
+                               Write d_head_write, Address workspace) {
+  HWY_DYNAMIC_DISPATCH(logit_statistics_backward)
+  (in, log_sums, d_log_sums, d_picked, dx, d_head, d_head_write, workspace);
+}
+
+}  // namespace braid::kernels
+#endif

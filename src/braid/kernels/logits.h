@@ -1,0 +1,28 @@
+#pragma once
+
+#include "braid/kernels/view.h"
+
+// The output head, without its logits: they exist for one block of tokens and words at a time, and
+// the backward pass computes them again.
+//
+// x [T, D]; head [vocab, D], in f32; targets [T], in i32. `log_sums` [T] is each token's log of the
+// summed exponentials of its logits, and `picked` [T] its target's logit, both in f32: the
+// cross-entropy is their difference.
+
+namespace braid::kernels {
+
+struct LogitInputs {
+  View x, head, targets;
+};
+
+/// For either pass. It does not grow beyond one block.
+int64_t logit_statistics_workspace(const LogitInputs& in);
+
+void logit_statistics_forward(const LogitInputs& in, const View& log_sums, const View& picked,
+                              Address workspace);
+
+void logit_statistics_backward(const LogitInputs& in, const View& log_sums, const View& d_log_sums,
+                               const View& d_picked, const View& dx, const View& d_head,
+                               Write d_head_write, Address workspace);
+
+}  // namespace braid::kernels

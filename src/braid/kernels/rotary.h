@@ -1,0 +1,17 @@
+#pragma once
+
+#include "braid/kernels/view.h"
+
+// x, y [tokens, heads * E]; table [seq_len, E], in f32. Token t stands at position t mod seq_len.
+
+namespace braid::kernels {
+
+/// Each position's E/2 cosines, then its E/2 sines.
+void rotary_table(double theta, const View& table);
+
+enum class Turn : bool { Forward, Back };
+
+/// Turns channel i with channel i + E/2 in each head. Turning back is the gradient. y may be x.
+void rotate(const View& x, const View& table, Turn turn, const View& y);
+
+}  // namespace braid::kernels

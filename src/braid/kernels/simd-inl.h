@@ -1,0 +1,177 @@
+// The vector vocabulary of all kernels. Like every -inl.h file, it is compiled once for each
+// target.
+
+#if defined(BRAID_KERNELS_SIMD_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef BRAID_KERNELS_SIMD_INL_H
+#undef BRAID_KERNELS_SIMD_INL_H
+#else
+#define BRAID_KERNELS_SIMD_INL_H
+#endif
+
+#include <hwy/highway.h>
+
+#include <hwy/contrib/math/math-inl.h>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <utility>
+
+#include "braid/kernels/access.h"
+#include "braid/kernels/threads.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace braid::kernels::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+using Floats = hn::ScalableTag<float>;
+using Vec = hn::Vec<Floats>;
+constexpr int64_t kLanes = hn::MaxLanes(Floats{});
+static_assert(kLanes <= kMaxLanes);
+
+/// AVX-512 and Arm have 32 vector registers; the rest have 16.
+constexpr bool kManyRegisters = kLanes == 16 || HWY_ARCH_ARM_A64;
+
+HWY_API Vec splat(float value) { return hn::Set(Floats{}, value); }
+HWY_API Vec zero() { return hn::Zero(Floats{}); }
+HWY_API float sum_lanes(Vec v) { return hn::GetLane(hn::SumOfLanes(Floats{}, v)); }
+HWY_API float max_lanes(Vec v) { return hn::GetLane(hn::MaxOfLanes(Floats{}, v)); }
+
+/// Calls `body(0)` to `body(kCount - 1)` with no loop, so arrays of vectors can stay in registers.
+template <int kCount, class Body>
+HWY_API void unroll(const Body& body) {
+  [&]<int... kIndex>(std::integer_sequence<int, kIndex...>) HWY_ATTR { (body(kIndex), ...); }
+  (std::make_integer_sequence<int, kCount>{});
+}
+
+template <int kCount>
+HWY_API std::array<Vec, kCount> zeros() {
+  std::array<Vec, kCount> vectors;
+  unroll<kCount>([&](int i) HWY_ATTR { vectors[i] = zero(); });
+  return vectors;
+}
+
+/// A place in a row: a whole vector, or the last `count` elements. A tail loads zeros into its
+/// other lanes and runs the same arithmetic, so no result depends on an element's place.
+struct Whole {
+  int64_t index;
+};
+struct Tail {
+  int64_t index;
+  int64_t count;
+};
+
+template <class Body>
+HWY_API void for_vectors(Range range, const Body& body) {
+  int64_t index = range.begin;
+  for (; index + kLanes <= range.end; index += kLanes) body(Whole{index});
+  if (index < range.end) body(Tail{index, range.end - index});
+}
+
+template <class Body>
+HWY_API void for_vectors(int64_t count, const Body& body) {
+  for_vectors(Range{0, count}, body);
+}
+
+/// `v` with `filler` in the lanes that lie outside the row.
+HWY_API Vec pad(Vec v, Whole /*at*/, Vec /*filler*/) { return v; }
+HWY_API Vec pad(Vec v, Tail at, Vec filler) {
+  return hn::IfThenElse(hn::FirstN(Floats{}, at.count), v, filler);
+}
+
+template <class D>
+HWY_API hn::Vec<D> load_lanes(D d, const hn::TFromD<D>* from, Whole at) {
+  return hn::LoadU(d, from + at.index);
+}
+
+template <class D>
+HWY_API hn::Vec<D> load_lanes(D d, const hn::TFromD<D>* from, Tail at) {
+#if HWY_MEM_OPS_MIGHT_FAULT
+  std::array<hn::TFromD<D>, kLanes> lanes{};
+  std::copy_n(from + at.index, at.count, lanes.begin());
+  return hn::LoadU(d, lanes.data());
+#else
+  return hn::MaskedLoad(hn::FirstN(d, at.count), d, from + at.index);
+#endif
+}
+
+template <class D>
+HWY_API void store_lanes(hn::Vec<D> v, D d, hn::TFromD<D>* to, Whole at) {
+  hn::StoreU(v, d, to + at.index);
+}
+
+template <class D>
+HWY_API void store_lanes(hn::Vec<D> v, D d, hn::TFromD<D>* to, Tail at) {
+#if HWY_MEM_OPS_MIGHT_FAULT
+  std::array<hn::TFromD<D>, kLanes> lanes;
+  hn::StoreU(v, d, lanes.data());
+  std::copy_n(lanes.begin(), at.count, to + at.index);
+#else
+  hn::BlendedStore(v, hn::FirstN(d, at.count), d, to + at.index);
+#endif
+}
+
+using Words = hn::Rebind<uint32_t, Floats>;
+using HalfWords = hn::Rebind<uint16_t, Floats>;
+
+template <class At = Whole>
+HWY_API Vec load(const float* from, At at = {0}) {
+  return load_lanes(Floats{}, from, at);
+}
+
+template <class At>
+HWY_API Vec load(const Bf16* from, At at) {
+  const auto halves = load_lanes(HalfWords{}, reinterpret_cast<const uint16_t*>(from), at);
+  return hn::BitCast(Floats{}, hn::ShiftLeft<16>(hn::PromoteTo(Words{}, halves)));
+}
+
+/// The nearest value that a T holds, ties to even. (Highway 1.0's own conversion truncates.)
+template <class T>
+HWY_API Vec rounded(Vec v) {
+  if constexpr (std::is_same_v<T, float>) return v;
+  const Words words;
+  const auto bits = hn::BitCast(words, v);
+  const auto odd = hn::And(hn::ShiftRight<16>(bits), hn::Set(words, 1));
+  const Vec carried = hn::BitCast(Floats{}, hn::Add(hn::Add(bits, hn::Set(words, 0x7FFF)), odd));
+  const Vec upper_half = hn::BitCast(Floats{}, hn::Set(words, 0xFFFF0000));
+  return hn::And(hn::IfThenElse(hn::IsNaN(v), v, carried), upper_half);
+}
+
+/// Stores a value that is already `rounded`.
+template <class At>
+HWY_API void store_exact(Vec v, float* to, At at) {
+  store_lanes(v, Floats{}, to, at);
+}
+
+template <class At>
+HWY_API void store_exact(Vec v, Bf16* to, At at) {
+  const auto halves = hn::TruncateTo(HalfWords{}, hn::ShiftRight<16>(hn::BitCast(Words{}, v)));
+  store_lanes(halves, HalfWords{}, reinterpret_cast<uint16_t*>(to), at);
+}
+
+template <class T, class At = Whole>
+HWY_API void store(Vec v, T* to, At at = {0}) {
+  store_exact(rounded<T>(v), to, at);
+}
+
+template <class T, class At>
+HWY_API void store(Vec v, T* to, At at, Write write) {
+  store(write == Write::Accumulate ? hn::Add(v, load(to, at)) : v, to, at);
+}
+
+/// Saturates near 1e38, and carries NaN through. Highway's own does neither.
+HWY_API Vec exp(Vec x) {
+  return hn::IfThenElse(hn::IsNaN(x), x, hn::Exp(Floats{}, hn::Min(x, splat(87.0F))));
+}
+
+inline float inverse_rms(float sum_of_squares, int64_t count, float eps) {
+  return 1 / std::sqrt(sum_of_squares / static_cast<float>(count) + eps);
+}
+
+HWY_API Vec sigmoid(Vec x) { return hn::Div(splat(1), hn::Add(splat(1), exp(hn::Neg(x)))); }
+
+}  // namespace braid::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,86 @@
+// A matrix product for operands that already lie in one core's cache, inside a fused kernel. Whole
+// products go to oneDNN instead, in matmul.cpp.
+
+#if defined(BRAID_KERNELS_TILE_PRODUCT_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef BRAID_KERNELS_TILE_PRODUCT_INL_H
+#undef BRAID_KERNELS_TILE_PRODUCT_INL_H
+#else
+#define BRAID_KERNELS_TILE_PRODUCT_INL_H
+#endif
+
+#include "braid/kernels/simd-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace braid::kernels::HWY_NAMESPACE {
+
+/// A matrix whose elements are read one at a time, so it can be transposed for free.
+struct Scalars {
+  const float* data;
+  int64_t row_stride;
+  int64_t column_stride;
+
+  Scalars transposed() const { return {data, column_stride, row_stride}; }
+};
+
+/// A matrix whose rows are read or written in whole vectors.
+struct Rows {
+  float* data;
+  int64_t stride;
+
+  float* operator[](int64_t row) const { return data + row * stride; }
+  Rows from(int64_t row, int64_t column = 0) const {
+    return {data + row * stride + column, stride};
+  }
+  Scalars scalars() const { return {data, stride, 1}; }
+};
+
+/// kRows x kVectors sums stay in registers over the whole depth.
+template <int kRows, int kVectors>
+HWY_NOINLINE HWY_FLATTEN void register_product(Scalars a, Rows b, Rows c, int64_t depth,
+                                               Write write) {
+  auto sums = zeros<kRows * kVectors>();
+  const auto place = [&](int i) HWY_ATTR { return c[i / kVectors] + i % kVectors * kLanes; };
+  if (write == Write::Accumulate) {
+    unroll<kRows * kVectors>([&](int i) HWY_ATTR { sums[i] = load(place(i)); });
+  }
+  for (int64_t k = 0; k < depth; ++k) {
+    std::array<Vec, kVectors> right;
+    unroll<kVectors>([&](int v) HWY_ATTR { right[v] = load(b[k] + v * kLanes); });
+    unroll<kRows>([&](int r) HWY_ATTR {
+      const Vec left = splat(a.data[r * a.row_stride + k * a.column_stride]);
+      unroll<kVectors>([&](int v) HWY_ATTR {
+        sums[r * kVectors + v] = hn::MulAdd(left, right[v], sums[r * kVectors + v]);
+      });
+    });
+  }
+  unroll<kRows * kVectors>([&](int i) HWY_ATTR { store(sums[i], place(i)); });
+}
+
+/// Covers `count` items with pieces of the sizes kSizes, largest first: `body(size, first)`.
+template <int... kSizes, class Body>
+HWY_API void cover(int64_t count, const Body& body) {
+  int64_t first = 0;
+  const auto take = [&](auto size) HWY_ATTR {
+    for (; first + size <= count; first += size) body(size, first);
+  };
+  (take(std::integral_constant<int, kSizes>{}), ...);
+}
+
+/// c [rows, columns] = or += a [rows, depth] b [depth, columns]. Columns count in whole vectors,
+/// rounded up.
+inline void tile_product(Scalars a, Rows b, Rows c, int64_t rows, int64_t columns, int64_t depth,
+                         Write write) {
+  cover<kManyRegisters ? 4 : 2, 2, 1>(
+      ceil_div(columns, kLanes), [&](auto width, int64_t v) HWY_ATTR {
+        cover<6, 4, 1>(rows, [&](auto height, int64_t r) HWY_ATTR {
+          register_product<height(), decltype(width)::value>(
+              {a.data + r * a.row_stride, a.row_stride, a.column_stride}, b.from(0, v * kLanes),
+              c.from(r, v * kLanes), depth, write);
+        });
+      });
+}
+
+}  // namespace braid::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstdint>
+
+#include "braid/base/dtype.h"
+
+namespace braid::model {
+
+enum class ResidualForm : uint8_t { Mhc, MhcShifted, Hc, Plain };
+
+/// The [mhc] section. train/options.cpp describes each field, and holds its default.
+struct MhcConfig {
+  int64_t sinkhorn_iters = 0;
+  double eps = 0;
+  double clamp_min = 0;
+  double clamp_max = 0;
+  double init_scale = 0;
+  double init_bias = 0;
+};
+
+/// The [model] section.
+struct Config {
+  ResidualForm residual{};
+  int64_t vocab = 0;
+  int64_t layers = 0;
+  int64_t hidden = 0;
+  int64_t heads = 0;
+  int64_t kv_heads = 0;
+  int64_t ffn = 0;
+  int64_t streams = 0;
+  double rope_theta = 0;
+  double norm_eps = 0;
+  bool tie_embeddings = false;
+  DType dtype = DType::F32;
+  MhcConfig mhc;
+};
+
+}  // namespace braid::model

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "braid/graph/graph.h"
+
+namespace braid::model {
+
+/// The first value of the element with this index in the whole tensor.
+using Initializer = std::function<float(int64_t index)>;
+
+struct Parameter {
+  std::string name;
+  graph::Tensor tensor;
+  Initializer initial;
+};
+
+/// Declares a model's weights. A first value depends on the seed, the name and the index alone, so
+/// models that share a weight start it equal, on any number of ranks.
+class Parameters {
+ public:
+  static constexpr double kDeviation = 0.02;
+
+  Parameters(graph::Graph& graph, uint64_t seed) : graph_(graph), seed_(seed) {}
+
+  graph::Tensor add(const std::string& name, Shape shape, Initializer initial);
+  graph::Tensor constant(const std::string& name, Shape shape, double value);
+  graph::Tensor normal(const std::string& name, Shape shape, double deviation = kDeviation);
+
+  const std::vector<Parameter>& all() const { return all_; }
+
+ private:
+  graph::Graph& graph_;
+  uint64_t seed_;
+  std::vector<Parameter> all_;
+};
+
+}  // namespace braid::model

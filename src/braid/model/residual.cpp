@@ -1,0 +1,136 @@
+#include "braid/model/residual.h"
+
+#include "braid/ops/mhc.h"
+#include "braid/ops/rms_norm.h"
+#include "braid/ops/sums.h"
+
+namespace braid::model {
+namespace {
+
+using graph::Tensor;
+
+class Plain final : public Residual {
+ public:
+  Plain(const Config& config, Tensor embedded)
+      : eps_(static_cast<float>(config.norm_eps)), x_(embedded) {}
+
+  Tensor read(const Sublayer& /*sublayer*/, Tensor gain) override { return finish(gain); }
+  void write(Tensor out) override { x_ = ops::add(x_, out); }
+  Tensor finish(Tensor gain) override { return ops::rms_norm(x_, gain, eps_); }
+
+ private:
+  float eps_;
+  Tensor x_;
+};
+
+/// What the forms with several streams share.
+class Mixing {
+ public:
+  Mixing(const Config& config, Parameters& parameters)
+      : options{static_cast<int>(config.streams),
+                static_cast<int>(config.mhc.sinkhorn_iters),
+                static_cast<float>(config.mhc.eps),
+                static_cast<float>(config.norm_eps),
+                static_cast<float>(config.mhc.clamp_min),
+                static_cast<float>(config.mhc.clamp_max),
+                config.residual != ResidualForm::Hc},
+        config_(config),
+        parameters_(parameters) {}
+
+  /// Sublayer k starts by reading mostly stream k mod N, writing to all, and mixing them little.
+  ops::MhcWeights weights(const Sublayer& sublayer) const {
+    const int64_t n = config_.streams;
+    const auto base = [n, read = sublayer.index % n, constrained = options.constrained,
+                       bias = static_cast<float>(config_.mhc.init_bias)](int64_t i) {
+      if (i < n) return i == read ? bias : -bias;
+      if (i < 2 * n) return 0.0F;
+      const bool diagonal = (i - 2 * n) % (n + 1) == 0;
+      if (constrained) return diagonal ? bias : -bias;
+      return diagonal ? 1.0F : 0.0F;
+    };
+    const Dim maps{n * (n + 2)};
+    return {parameters_.normal(sublayer.hc_name + ".fn", {maps, {n * config_.hidden}}),
+            parameters_.constant(sublayer.hc_name + ".scale", {{3}}, config_.mhc.init_scale),
+            parameters_.add(sublayer.hc_name + ".base", {maps}, base)};
+  }
+
+  ops::MhcWeights head_weights() const {
+    const int64_t n = config_.streams;
+    return {parameters_.normal("hc_head.hc_fn", {{n}, {n * config_.hidden}}),
+            parameters_.constant("hc_head.hc_scale", {{1}}, config_.mhc.init_scale),
+            parameters_.constant("hc_head.hc_base", {{n}}, 0)};
+  }
+
+  const ops::MhcOptions options;
+
+ private:
+  const Config& config_;
+  Parameters& parameters_;
+};
+
+/// `mhc`, and without Sinkhorn `hc`.
+class Mhc final : public Residual {
+ public:
+  Mhc(const Mixing& mixing, Tensor embedded)
+      : mixing_(mixing), x_(ops::mhc_spread(embedded, mixing.options)) {}
+
+  Tensor read(const Sublayer& sublayer, Tensor gain) override {
+    return collapse(mixing_.weights(sublayer), gain);
+  }
+  void write(Tensor out) override {
+    x_ = ops::mhc_post(x_, maps_.res, out, maps_.post, mixing_.options);
+  }
+  Tensor finish(Tensor gain) override { return collapse(mixing_.head_weights(), gain); }
+
+ private:
+  Tensor collapse(const ops::MhcWeights& weights, Tensor gain) {
+    maps_ = ops::mhc_pre(x_, weights, mixing_.options);
+    return ops::rms_norm(maps_.block_in, gain, mixing_.options.norm_eps);
+  }
+
+  Mixing mixing_;
+  Tensor x_;
+  ops::MhcOutputs maps_;
+};
+
+/// Each sublayer reads with the previous boundary's `pre`. The first reads stream 0, which is the
+/// embedding itself.
+class MhcShifted final : public Residual {
+ public:
+  MhcShifted(const Mixing& mixing, Tensor embedded)
+      : mixing_(mixing), x_(ops::mhc_spread(embedded, mixing.options)), out_(embedded) {}
+
+  Tensor read(const Sublayer& sublayer, Tensor gain) override {
+    if (sublayer.index > 0) return cross(mixing_.weights(sublayer), gain);
+    maps_ = ops::mhc_mappings(x_, mixing_.weights(sublayer), mixing_.options);
+    return ops::rms_norm(out_, gain, mixing_.options.norm_eps);
+  }
+  void write(Tensor out) override { out_ = out; }
+  Tensor finish(Tensor gain) override { return cross({}, gain); }
+
+ private:
+  Tensor cross(const ops::MhcWeights& weights, Tensor gain) {
+    maps_ = ops::mhc_shifted(x_, out_, maps_, weights, gain, mixing_.options);
+    x_ = maps_.y;
+    return maps_.block_in;
+  }
+
+  Mixing mixing_;
+  Tensor x_;
+  Tensor out_;
+  ops::MhcOutputs maps_;
+};
+
+}  // namespace
+
+std::unique_ptr<Residual> start_residual(const Config& config, Parameters& parameters,
+                                         Tensor embedded) {
+  if (config.residual == ResidualForm::Plain) return std::make_unique<Plain>(config, embedded);
+  const Mixing mixing(config, parameters);
+  if (config.residual == ResidualForm::MhcShifted) {
+    return std::make_unique<MhcShifted>(mixing, embedded);
+  }
+  return std::make_unique<Mhc>(mixing, embedded);
+}
+
+}  // namespace braid::model

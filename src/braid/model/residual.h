@@ -1,0 +1,31 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "braid/model/config.h"
+#include "braid/model/parameters.h"
+
+namespace braid::model {
+
+struct Sublayer {
+  int64_t index;        ///< Attention and MLP both count.
+  std::string hc_name;  ///< The prefix of its mixing weights, such as "layers.0.attn_hc".
+};
+
+/// What carries a token from the embedding past every sublayer to the head.
+class Residual {
+ public:
+  virtual ~Residual() = default;
+  /// The sublayer's input, normalised with `gain`.
+  virtual graph::Tensor read(const Sublayer& sublayer, graph::Tensor gain) = 0;
+  /// Takes the output of the sublayer that read last.
+  virtual void write(graph::Tensor out) = 0;
+  /// The head's input, normalised with `gain`.
+  virtual graph::Tensor finish(graph::Tensor gain) = 0;
+};
+
+std::unique_ptr<Residual> start_residual(const Config& config, Parameters& parameters,
+                                         graph::Tensor embedded);
+
+}  // namespace braid::model

@@ -1,0 +1,86 @@
+#include "braid/model/transformer.h"
+
+#include <cmath>
+
+#include "braid/model/residual.h"
+#include "braid/ops/attention.h"
+#include "braid/ops/linear.h"
+#include "braid/ops/loss.h"
+#include "braid/ops/swiglu.h"
+
+namespace braid::model {
+namespace {
+
+using graph::Tensor;
+
+/// The two kinds of sublayer. `at` is the prefix of a layer's names, such as "layers.0.".
+class Blocks {
+ public:
+  Blocks(const Config& config, Parameters& parameters, graph::Graph& graph, int64_t seq_len)
+      : config_(config),
+        parameters_(parameters),
+        shape_{seq_len, config.hidden / config.heads},
+        positions_(ops::rotary_table(graph, shape_, config.rope_theta)) {}
+
+  Tensor attention(Tensor x, const std::string& at) const {
+    const Dim queries{config_.heads * shape_.head_dim, Axis::KvHead};
+    const Dim keys{config_.kv_heads * shape_.head_dim, Axis::KvHead};
+    const Tensor q = ops::rotate(project(x, at + "self_attn.q_proj", queries), positions_);
+    const Tensor k = ops::rotate(project(x, at + "self_attn.k_proj", keys), positions_);
+    const Tensor v = project(x, at + "self_attn.v_proj", keys);
+    return project_back(ops::attention(q, k, v, shape_), at + "self_attn.o_proj");
+  }
+
+  Tensor mlp(Tensor x, const std::string& at) const {
+    const Dim inner{config_.ffn, Axis::Ffn};
+    const Tensor gate = project(x, at + "mlp.gate_proj", inner);
+    const Tensor up = project(x, at + "mlp.up_proj", inner);
+    return project_back(ops::swiglu(gate, up), at + "mlp.down_proj");
+  }
+
+ private:
+  Tensor project(Tensor x, const std::string& name, Dim to,
+                 double deviation = Parameters::kDeviation) const {
+    return ops::linear(x, parameters_.normal(name + ".weight", {to, x.dim(1)}, deviation));
+  }
+
+  /// Starts smaller, since all the sublayers' outputs add up.
+  Tensor project_back(Tensor x, const std::string& name) const {
+    const double sublayers = 2 * static_cast<double>(config_.layers);
+    return project(x, name, {config_.hidden}, Parameters::kDeviation / std::sqrt(sublayers));
+  }
+
+  const Config& config_;
+  Parameters& parameters_;
+  kernels::AttentionShape shape_;
+  Tensor positions_;
+};
+
+}  // namespace
+
+Tensor token_losses(const Config& config, Parameters& parameters, Tensor tokens, Tensor targets,
+                    int64_t seq_len) {
+  graph::Graph& graph = tokens.graph();
+  const Shape words{{config.vocab, Axis::Vocab}, {config.hidden}};
+  const auto gain = [&](const std::string& norm) {
+    return parameters.constant(norm + ".weight", {{config.hidden}}, 1);
+  };
+
+  const Blocks blocks(config, parameters, graph, seq_len);
+  const Tensor table = parameters.normal("embed_tokens.weight", words);
+  const auto path = start_residual(config, parameters, ops::embedding(tokens, table, config.dtype));
+  for (int64_t layer = 0; layer < config.layers; ++layer) {
+    const std::string at = fmt::format("layers.{}.", layer);
+    Tensor x = path->read({graph.sublayer, at + "attn_hc"}, gain(at + "input_layernorm"));
+    path->write(blocks.attention(x, at));
+    ++graph.sublayer;
+    x = path->read({graph.sublayer, at + "ffn_hc"}, gain(at + "post_attention_layernorm"));
+    path->write(blocks.mlp(x, at));
+    ++graph.sublayer;
+  }
+  const Tensor x = path->finish(gain("norm"));
+  const Tensor head = config.tie_embeddings ? table : parameters.normal("lm_head.weight", words);
+  return ops::cross_entropy(ops::logit_statistics(x, head, targets));
+}
+
+}  // namespace braid::model

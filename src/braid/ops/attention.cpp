@@ -1,0 +1,99 @@
+#include "braid/ops/attention.h"
+
+#include "braid/kernels/rotary.h"
+
+namespace braid::ops {
+namespace {
+
+using kernels::AttentionShape;
+using kernels::Turn;
+
+kernels::Qkv qkv(Views views) { return {views[0], views[1], views[2]}; }
+
+struct RotaryTable final : Op {
+  double theta;
+
+  explicit RotaryTable(double given) : theta(given) {}
+  std::string_view name() const override { return "rotary_table"; }
+  void run(const Launch& launch) const override { kernels::rotary_table(theta, launch.out[0]); }
+};
+
+struct Rotate final : Op {
+  Turn turn;
+
+  explicit Rotate(Turn given) : turn(given) {}
+  std::string_view name() const override { return "rotate"; }
+  std::vector<InPlace> in_place() const override { return {{0, 0}}; }
+  void run(const Launch& launch) const override {
+    kernels::rotate(launch.in[0], launch.in[1], turn, launch.out[0]);
+  }
+  Tensors gradient(const Derivation& node) const override {
+    return {apply(Rotate(Turn::Back), {node.d_out[0], node.in[1]}, {node.in[0].like()})[0], {}};
+  }
+};
+
+struct AttentionBackward final : Op {
+  AttentionShape shape;
+
+  explicit AttentionBackward(AttentionShape given) : shape(given) {}
+  std::string_view name() const override { return "attention_backward"; }
+  int64_t workspace_bytes(Views /*in*/, int threads) const override {
+    return kernels::attention_backward_workspace(shape, threads);
+  }
+  void run(const Launch& launch) const override {
+    kernels::attention_backward(shape, qkv(launch.in), launch.in[3], launch.in[4], launch.in[5],
+                                qkv(launch.out), launch.workspace);
+  }
+};
+
+struct Attention final : Op {
+  AttentionShape shape;
+
+  explicit Attention(AttentionShape given) : shape(given) {}
+  std::string_view name() const override { return "attention"; }
+  int64_t flops(Views in) const override { return 2 * in[0].size() * (shape.seq_len + 1); }
+  int64_t workspace_bytes(Views /*in*/, int threads) const override {
+    return kernels::attention_forward_workspace(shape, threads);
+  }
+  void run(const Launch& launch) const override {
+    kernels::attention_forward(shape, qkv(launch.in), launch.out[0], launch.out[1],
+                               launch.workspace);
+  }
+  Tensors gradient(const Derivation& node) const override {
+    const Tensors& in = node.in;
+    return apply(AttentionBackward(shape),
+                 {in[0], in[1], in[2], node.out[0], node.out[1], node.d_out[0]},
+                 {in[0].like(), in[1].like(), in[2].like()});
+  }
+};
+
+}  // namespace
+
+Tensor rotary_table(graph::Graph& graph, const AttentionShape& shape, double theta) {
+  const Tensor table = graph.add(DType::F32, {{shape.seq_len}, {shape.head_dim}});
+  return apply(RotaryTable(theta), {}, {table})[0];
+}
+
+Tensor rotate(Tensor x, Tensor table) {
+  const int64_t head_dim = table.dim(1).size;
+  if (head_dim % 2 != 0 || x.dim(1).size % head_dim != 0) {
+    throw Error("rotate: {} channels are no whole heads of an even width {}", x.dim(1).size,
+                head_dim);
+  }
+  return apply(Rotate(Turn::Forward), {x, table}, {x.like()})[0];
+}
+
+Tensor attention(Tensor q, Tensor k, Tensor v, const AttentionShape& shape) {
+  const int64_t kv_width = k.dim(1).size;
+  expect_shape("attention", "k", k, {q.dim(0).size, kv_width});
+  expect_shape("attention", "v", v, sizes_of(k.shape()));
+  if (kv_width % shape.head_dim != 0 || q.dim(1).size % kv_width != 0) {
+    throw Error("attention: {} query and {} key channels are no whole groups of heads of width {}",
+                q.dim(1).size, kv_width, shape.head_dim);
+  }
+  const Dim heads{q.dim(1).size / shape.head_dim, Axis::KvHead};
+  const Tensor log_sums = q.graph().add(DType::F32, {q.dim(0), heads});
+  return apply(Attention(shape), {q, k, v}, {q.like(), log_sums})[0];
+}
+
+}  // namespace braid::ops

@@ -1,0 +1,17 @@
+#pragma once
+
+#include "braid/kernels/attention/attention.h"
+#include "braid/ops/common.h"
+
+namespace braid::ops {
+
+/// The cosines and sines that `rotate` needs, for every position.
+Tensor rotary_table(graph::Graph& graph, const kernels::AttentionShape& shape, double theta);
+
+/// Rotary positions on x [tokens, heads * head_dim].
+Tensor rotate(Tensor x, Tensor table);
+
+/// Causal grouped-query attention within each sequence.
+Tensor attention(Tensor q, Tensor k, Tensor v, const kernels::AttentionShape& shape);
+
+}  // namespace braid::ops

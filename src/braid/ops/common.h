@@ -1,0 +1,40 @@
+#pragma once
+
+#include <memory>
+
+#include "braid/graph/op.h"
+
+// Each op family has a header of functions that check shapes and add nodes, and a source file with
+// the ops: their launches and their gradient rules. The arithmetic is in `kernels`.
+
+namespace braid::ops {
+
+using graph::Derivation;
+using graph::InPlace;
+using graph::Launch;
+using graph::Op;
+using graph::Tensor;
+using graph::Tensors;
+using graph::Views;
+
+/// Adds a node, and returns its outputs.
+template <class Kind>
+Tensors apply(Kind op, const Tensors& inputs, Tensors outputs) {
+  for (const Tensor& output : outputs) {
+    if (!output) continue;
+    output.graph().add(std::make_shared<const Kind>(std::move(op)), inputs, outputs);
+    break;
+  }
+  return outputs;
+}
+
+/// Passes if `operand` is absent.
+inline void expect_shape(std::string_view op, std::string_view role, const Tensor& operand,
+                         const std::vector<int64_t>& sizes) {
+  if (operand && sizes_of(operand.shape()) != sizes) {
+    throw Error("{}: {} has shape {}, not {}", op, role, describe(sizes_of(operand.shape())),
+                describe(sizes));
+  }
+}
+
+}  // namespace braid::ops

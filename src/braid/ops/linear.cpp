@@ -1,0 +1,66 @@
+#include "braid/ops/linear.h"
+
+#include "braid/kernels/embedding.h"
+#include "braid/kernels/matmul.h"
+
+namespace braid::ops {
+namespace {
+
+/// A product of two factors, each of which may be transposed.
+struct Product : Op {
+  std::string_view label;
+  bool transpose_a, transpose_b;
+
+  Product(std::string_view name, bool a, bool b) : label(name), transpose_a(a), transpose_b(b) {}
+  std::string_view name() const override { return label; }
+  bool can_accumulate(size_t /*output*/) const override { return true; }
+  void run(const Launch& launch) const override {
+    kernels::matmul({launch.in[0], transpose_a}, {launch.in[1], transpose_b}, launch.out[0],
+                    launch.write(0));
+  }
+};
+
+struct Linear final : Product {
+  Linear() : Product("linear", false, true) {}
+  int64_t flops(Views in) const override { return 2 * in[0].rows * in[1].size(); }
+
+  Tensors gradient(const Derivation& node) const override {
+    const Tensor x = node.in[0];
+    const Tensor weight = node.in[1];
+    const Tensor dy = node.d_out[0];
+    const Tensor d_weight = apply(Product("linear_dw", true, false), {dy, x}, {weight.like()})[0];
+    return {apply(Product("linear_dx", false, false), {dy, weight}, {x.like()})[0], d_weight};
+  }
+};
+
+struct EmbeddingBackward final : Op {
+  std::string_view name() const override { return "embedding_backward"; }
+  bool can_accumulate(size_t /*output*/) const override { return true; }
+  void run(const Launch& launch) const override {
+    kernels::embedding_backward(launch.in[0], launch.in[1], launch.out[0], launch.write(0));
+  }
+};
+
+struct Embedding final : Op {
+  std::string_view name() const override { return "embedding"; }
+  void run(const Launch& launch) const override {
+    kernels::embedding_forward(launch.in[0], launch.in[1], launch.out[0]);
+  }
+  Tensors gradient(const Derivation& node) const override {
+    return {{}, apply(EmbeddingBackward{}, {node.in[0], node.d_out[0]}, {node.in[1].like()})[0]};
+  }
+};
+
+}  // namespace
+
+Tensor linear(Tensor x, Tensor weight) {
+  expect_shape("linear", "the weight", weight, {weight.dim(0).size, x.dim(1).size});
+  return apply(Linear{}, {x, weight}, {x.graph().add(x.dtype(), {x.dim(0), weight.dim(0)})})[0];
+}
+
+Tensor embedding(Tensor tokens, Tensor table, DType dtype) {
+  const Tensor y = table.graph().add(dtype, {tokens.dim(0), table.dim(1)});
+  return apply(Embedding{}, {tokens, table}, {y})[0];
+}
+
+}  // namespace braid::ops

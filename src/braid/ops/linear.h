@@ -1,0 +1,13 @@
+#pragma once
+
+#include "braid/ops/common.h"
+
+namespace braid::ops {
+
+/// x [tokens, in] times the transpose of weight [out, in].
+Tensor linear(Tensor x, Tensor weight);
+
+/// The rows of table [vocab, D] that tokens [T] name, as `dtype`.
+Tensor embedding(Tensor tokens, Tensor table, DType dtype);
+
+}  // namespace braid::ops

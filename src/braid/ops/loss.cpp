@@ -1,0 +1,78 @@
+#include "braid/ops/loss.h"
+
+#include "braid/kernels/elementwise.h"
+#include "braid/kernels/logits.h"
+
+namespace braid::ops {
+namespace {
+
+kernels::LogitInputs logit_inputs(Views in) { return {in[0], in[1], in[2]}; }
+
+struct LogitsBackward final : Op {
+  std::string_view name() const override { return "logit_statistics_backward"; }
+  bool can_accumulate(size_t output) const override { return output == 1; }
+  int64_t workspace_bytes(Views in, int /*threads*/) const override {
+    return kernels::logit_statistics_workspace(logit_inputs(in));
+  }
+  void run(const Launch& launch) const override {
+    kernels::logit_statistics_backward(logit_inputs(launch.in), launch.in[3], launch.in[4],
+                                       launch.in[5], launch.out[0], launch.out[1], launch.write(1),
+                                       launch.workspace);
+  }
+};
+
+struct Logits final : Op {
+  std::string_view name() const override { return "logit_statistics"; }
+  int64_t flops(Views in) const override { return 2 * in[0].rows * in[1].size(); }
+  int64_t workspace_bytes(Views in, int /*threads*/) const override {
+    return kernels::logit_statistics_workspace(logit_inputs(in));
+  }
+  void run(const Launch& launch) const override {
+    kernels::logit_statistics_forward(logit_inputs(launch.in), launch.out[0], launch.out[1],
+                                      launch.workspace);
+  }
+  Tensors gradient(const Derivation& node) const override {
+    const Tensors& in = node.in;
+    const Tensors d =
+        apply(LogitsBackward{}, {in[0], in[1], in[2], node.out[0], node.d_out[0], node.d_out[1]},
+              {in[0].like(), in[1].like()});
+    return {d[0], d[1], {}};
+  }
+};
+
+/// a - b, or -b without a.
+struct Subtract final : Op {
+  std::string_view name() const override { return "subtract"; }
+  void run(const Launch& launch) const override {
+    kernels::subtract(launch.in[0], launch.in[1], launch.out[0]);
+  }
+  Tensors gradient(const Derivation& node) const override {
+    const Tensor d = node.d_out[0];
+    return {d, apply(Subtract{}, {{}, d}, {d.like()})[0]};
+  }
+};
+
+struct LossWeights final : Op {
+  std::string_view name() const override { return "loss_weights"; }
+  void run(const Launch& launch) const override {
+    kernels::fill(launch.out[0], launch.arguments.loss_weight);
+  }
+};
+
+}  // namespace
+
+LogitStatistics logit_statistics(Tensor x, Tensor head, Tensor targets) {
+  expect_shape("logit_statistics", "the head", head, {head.dim(0).size, x.dim(1).size});
+  expect_shape("logit_statistics", "the targets", targets, {x.dim(0).size});
+  const Tensor log_sums = x.graph().add(DType::F32, {x.dim(0)});
+  const Tensors out = apply(Logits{}, {x, head, targets}, {log_sums, log_sums.like()});
+  return {out[0], out[1]};
+}
+
+Tensor cross_entropy(const LogitStatistics& statistics) {
+  return apply(Subtract{}, {statistics.log_sums, statistics.picked}, {statistics.picked.like()})[0];
+}
+
+Tensor loss_weights(Tensor losses) { return apply(LossWeights{}, {}, {losses.like()})[0]; }
+
+}  // namespace braid::ops

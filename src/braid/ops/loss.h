@@ -1,0 +1,24 @@
+#pragma once
+
+#include "braid/ops/common.h"
+
+namespace braid::ops {
+
+/// All that the loss needs of a token's logits. A layout that splits the vocabulary has to combine
+/// only these two numbers.
+struct LogitStatistics {
+  Tensor log_sums;
+  Tensor picked;
+};
+
+/// Of the logits x [tokens, D] times the transpose of head [vocab, D], which are never stored
+/// whole.
+LogitStatistics logit_statistics(Tensor x, Tensor head, Tensor targets);
+
+/// Each token's loss, in nats.
+Tensor cross_entropy(const LogitStatistics& statistics);
+
+/// The gradient of the step's mean loss with respect to `losses`.
+Tensor loss_weights(Tensor losses);
+
+}  // namespace braid::ops

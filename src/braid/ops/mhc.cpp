@@ -1,0 +1,123 @@
+#include "braid/ops/mhc.h"
+
+namespace braid::ops {
+namespace {
+
+using B = MhcBoundary;
+
+kernels::MhcInputs inputs_of(Views v) {
+  return {v[0], v[1], v[2], v[3], v[4], v[5], v[6], v[7], v[8]};
+}
+kernels::MhcOutputs outputs_of(Views v) { return {v[0], v[1], v[2], v[3], v[4], v[5]}; }
+
+/// Its inputs are the forward's, then the gradients of the forward's outputs, with `saved` itself
+/// in the place of its gradient.
+struct MhcBackward final : Op {
+  MhcOptions options;
+
+  explicit MhcBackward(const MhcOptions& given) : options(given) {}
+  std::string_view name() const override { return "mhc_backward"; }
+  std::vector<InPlace> in_place() const override {
+    return {{B::kX, size_t{B::kInputs} + B::kY}, {B::kOut, size_t{B::kInputs} + B::kBlockIn}};
+  }
+  int64_t workspace_bytes(Views in, int threads) const override {
+    return kernels::mhc_backward_workspace(options, inputs_of(in), threads);
+  }
+  void run(const Launch& launch) const override {
+    const kernels::MhcOutputs d_out = outputs_of(launch.in.subspan(B::kInputs));
+    kernels::mhc_backward(options, inputs_of(launch.in), d_out.saved, d_out, inputs_of(launch.out),
+                          launch.workspace);
+  }
+};
+
+void check_shapes(const MhcInputs& in, int64_t tokens, int64_t n, int64_t d) {
+  expect_shape("mhc", "x", in.x, {tokens, n, d});
+  expect_shape("mhc", "out", in.out, {tokens, d});
+  expect_shape("mhc", "pre", in.pre, {tokens, n});
+  expect_shape("mhc", "post", in.post, {tokens, n});
+  expect_shape("mhc", "res", in.res, {tokens, n, n});
+  expect_shape("mhc", "the gain", in.gain, {d});
+  const bool pre_alone = in.phi && in.phi.dim(0).size == n;
+  const int64_t maps = pre_alone ? n : n * (n + 2);
+  expect_shape("mhc", "phi", in.phi, {maps, n * d});
+  expect_shape("mhc", "alpha", in.alpha, {pre_alone ? 1 : 3});
+  expect_shape("mhc", "the bias", in.bias, {maps});
+}
+
+enum class Collapse : bool { No, Yes };
+
+MhcOutputs boundary(const MhcInputs& in, Collapse collapse, const MhcOptions& options) {
+  const Tensor source = in.x ? in.x : in.out;
+  graph::Graph& graph = source.graph();
+  const Dim tokens = source.dim(0);
+  const Dim streams{options.streams, Axis::Stream};
+  const Dim channels = source.shape().back();
+  check_shapes(in, tokens.size, streams.size, channels.size);
+
+  MhcOutputs out;
+  if (in.out) out.y = graph.add(source.dtype(), {tokens, streams, channels});
+  if (collapse == Collapse::Yes) out.block_in = graph.add(source.dtype(), {tokens, channels});
+  if (in.phi) {
+    const int64_t maps = in.phi.dim(0).size;
+    out.saved = graph.add(DType::F32, {tokens, {maps + 1}});
+    if (in.pre || !out.block_in) out.pre = graph.add(DType::F32, {tokens, streams});
+    if (maps > streams.size) {
+      out.post = graph.add(DType::F32, {tokens, streams});
+      out.res = graph.add(DType::F32, {tokens, streams, streams});
+    }
+  }
+  apply(MhcBoundary(options),
+        {in.x, in.out, in.post, in.res, in.pre, in.phi, in.alpha, in.bias, in.gain},
+        {out.y, out.pre, out.post, out.res, out.block_in, out.saved});
+  return out;
+}
+
+}  // namespace
+
+void MhcBoundary::run(const Launch& launch) const {
+  kernels::mhc_forward(options, inputs_of(launch.in), outputs_of(launch.out), launch.workspace);
+}
+
+Tensors MhcBoundary::gradient(const Derivation& node) const {
+  Tensors inputs = node.in;
+  inputs.insert(inputs.end(), node.d_out.begin(), node.d_out.end());
+  inputs.back() = node.out[kSaved];
+  Tensors gradients;
+  for (const Tensor& input : node.in) gradients.push_back(input.like());
+  return apply(MhcBackward(options), inputs, gradients);
+}
+
+int64_t MhcBoundary::workspace_bytes(Views in, int threads) const {
+  return kernels::mhc_forward_workspace(options, inputs_of(in), threads);
+}
+
+int64_t MhcBoundary::flops(Views in) const {
+  return 2 * (in[kX] ? in[kX] : in[kOut]).rows * in[kPhi].size();
+}
+
+Tensor mhc_spread(Tensor x, const MhcOptions& options) {
+  return boundary({.out = x}, Collapse::No, options).y;
+}
+
+MhcOutputs mhc_pre(Tensor x, const MhcWeights& weights, const MhcOptions& options) {
+  return boundary({.x = x, .phi = weights.phi, .alpha = weights.alpha, .bias = weights.bias},
+                  Collapse::Yes, options);
+}
+
+Tensor mhc_post(Tensor x, Tensor res, Tensor out, Tensor post, const MhcOptions& options) {
+  return boundary({x, out, post, res}, Collapse::No, options).y;
+}
+
+MhcOutputs mhc_mappings(Tensor x, const MhcWeights& weights, const MhcOptions& options) {
+  return boundary({.x = x, .phi = weights.phi, .alpha = weights.alpha, .bias = weights.bias},
+                  Collapse::No, options);
+}
+
+MhcOutputs mhc_shifted(Tensor x, Tensor out, const MhcOutputs& previous, const MhcWeights& weights,
+                       Tensor gain, const MhcOptions& options) {
+  return boundary({x, out, previous.post, previous.res, previous.pre, weights.phi, weights.alpha,
+                   weights.bias, gain},
+                  Collapse::Yes, options);
+}
+
+}  // namespace braid::ops

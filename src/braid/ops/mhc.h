@@ -1,0 +1,52 @@
+#pragma once
+
+#include "braid/kernels/mhc/mhc.h"
+#include "braid/ops/common.h"
+
+// Streams are [tokens, N, D]. Every function here adds one MhcBoundary; kernels/mhc/mhc.h describes
+// its stages.
+
+namespace braid::ops {
+
+using kernels::MhcOptions;
+using MhcInputs = kernels::MhcInputsOf<Tensor>;
+using MhcOutputs = kernels::MhcOutputsOf<Tensor>;
+
+struct MhcWeights {
+  Tensor phi, alpha, bias;
+};
+
+/// Copies x [tokens, D] into every stream.
+Tensor mhc_spread(Tensor x, const MhcOptions& options);
+
+/// Gives `block_in`, `post` and `res`; or `block_in` alone if phi has only N rows, as the head's
+/// has.
+MhcOutputs mhc_pre(Tensor x, const MhcWeights& weights, const MhcOptions& options);
+
+/// The streams after a block whose output is `out`.
+Tensor mhc_post(Tensor x, Tensor res, Tensor out, Tensor post, const MhcOptions& options);
+
+/// Gives `pre`, `post` and `res`, and collapses nothing.
+MhcOutputs mhc_mappings(Tensor x, const MhcWeights& weights, const MhcOptions& options);
+
+/// A boundary of single-pass mHC, which follows the `previous` one. Gives `y` and the normalised
+/// `block_in`, and with `weights` also the next `pre`, `post` and `res`.
+MhcOutputs mhc_shifted(Tensor x, Tensor out, const MhcOutputs& previous, const MhcWeights& weights,
+                       Tensor gain, const MhcOptions& options);
+
+struct MhcBoundary final : Op {
+  /// The places of a node's operands: the order of the fields of MhcInputs and MhcOutputs.
+  enum Input : uint8_t { kX, kOut, kPost, kRes, kPre, kPhi, kAlpha, kBias, kGain, kInputs };
+  enum Output : uint8_t { kY, kNextPre, kNextPost, kNextRes, kBlockIn, kSaved };
+
+  MhcOptions options;
+
+  explicit MhcBoundary(const MhcOptions& given) : options(given) {}
+  std::string_view name() const override { return "mhc"; }
+  void run(const Launch& launch) const override;
+  Tensors gradient(const Derivation& node) const override;
+  int64_t workspace_bytes(Views in, int threads) const override;
+  int64_t flops(Views in) const override;
+};
+
+}  // namespace braid::ops

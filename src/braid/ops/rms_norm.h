@@ -1,0 +1,19 @@
+#pragma once
+
+#include "braid/ops/common.h"
+
+namespace braid::ops {
+
+/// Each row of x [tokens, D] over its root mean square, times gain [D].
+Tensor rms_norm(Tensor x, Tensor gain, float eps);
+
+struct RmsNorm final : Op {
+  float eps;
+
+  explicit RmsNorm(float given) : eps(given) {}
+  std::string_view name() const override { return "rms_norm"; }
+  void run(const Launch& launch) const override;
+  Tensors gradient(const Derivation& node) const override;
+};
+
+}  // namespace braid::ops

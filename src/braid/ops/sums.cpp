@@ -1,0 +1,49 @@
+#include "braid/ops/sums.h"
+
+#include "braid/kernels/elementwise.h"
+
+namespace braid::ops {
+namespace {
+
+struct Clear final : Op {
+  std::string_view name() const override { return "clear"; }
+  void run(const Launch& launch) const override { kernels::fill(launch.out[0], 0); }
+};
+
+struct AddToTotal final : Op {
+  kernels::Term term;
+
+  explicit AddToTotal(kernels::Term given) : term(given) {}
+  std::string_view name() const override { return "add_to_total"; }
+  void run(const Launch& launch) const override {
+    kernels::add_to_total(launch.in[0], term, launch.out[0]);
+  }
+};
+
+}  // namespace
+
+void Add::run(const Launch& launch) const {
+  kernels::add(launch.in[0], launch.in[1], launch.out[0]);
+}
+
+void Accumulate::run(const Launch& launch) const {
+  kernels::copy(launch.in[0], launch.out[0], kernels::Write::Accumulate);
+}
+
+Tensor add(Tensor a, Tensor b) {
+  expect_shape("add", "b", b, sizes_of(a.shape()));
+  return apply(Add{}, {a, b}, {a.like()})[0];
+}
+
+void clear(Tensor sum) { apply(Clear{}, {}, {sum}); }
+
+void accumulate(Tensor sum, Tensor term) {
+  expect_shape("accumulate", "the term", term, sizes_of(sum.shape()));
+  apply(Accumulate{}, {term}, {sum});
+}
+
+void add_to_total(Tensor total, Tensor x, kernels::Term term) {
+  apply(AddToTotal(term), {x}, {total});
+}
+
+}  // namespace braid::ops

@@ -1,0 +1,30 @@
+#pragma once
+
+#include "braid/kernels/sums.h"
+#include "braid/ops/common.h"
+
+namespace braid::ops {
+
+Tensor add(Tensor a, Tensor b);
+
+/// Sets `sum`, which lies in the pool, to zero.
+void clear(Tensor sum);
+/// sum += term.
+void accumulate(Tensor sum, Tensor term);
+/// Adds all of `x`'s elements, or their squares, to the one f64 in `total`.
+void add_to_total(Tensor total, Tensor x, kernels::Term term);
+
+/// Passes look for these two.
+struct Add final : Op {
+  std::string_view name() const override { return "add"; }
+  void run(const Launch& launch) const override;
+  Tensors gradient(const Derivation& node) const override { return {node.d_out[0], node.d_out[0]}; }
+  std::vector<InPlace> in_place() const override { return {{0, 0}, {0, 1}}; }
+};
+
+struct Accumulate final : Op {
+  std::string_view name() const override { return "accumulate"; }
+  void run(const Launch& launch) const override;
+};
+
+}  // namespace braid::ops

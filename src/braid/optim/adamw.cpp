@@ -1,0 +1,34 @@
+#include "braid/optim/adamw.h"
+
+#include "braid/ops/common.h"
+
+namespace braid::optim {
+namespace {
+
+struct AdamW final : graph::Op {
+  kernels::AdamWOptions options;
+
+  explicit AdamW(const kernels::AdamWOptions& given) : options(given) {}
+  std::string_view name() const override { return "adamw"; }
+  void run(const graph::Launch& launch) const override {
+    kernels::adamw(options, launch.arguments.step, launch.arguments.learning_rate, launch.in[0],
+                   launch.in[1], {launch.out[0], launch.out[1], launch.out[2]});
+  }
+};
+
+}  // namespace
+
+Moments adamw(graph::Tensor weights, graph::Tensor gradient, graph::Tensor squared_norm,
+              const kernels::AdamWOptions& options) {
+  ops::expect_shape("adamw", "the gradient", gradient, sizes_of(weights.shape()));
+  graph::Graph& graph = weights.graph();
+  const auto moment = [&](std::string_view which) {
+    return graph.add({fmt::format("Adam's {} for {}", which, graph.values[weights.id()].name),
+                      DType::F32, weights.shape(), graph::Storage::Pool});
+  };
+  const Moments moments{moment("m"), moment("v")};
+  ops::apply(AdamW(options), {gradient, squared_norm}, {weights, moments.m, moments.v});
+  return moments;
+}
+
+}  // namespace braid::optim

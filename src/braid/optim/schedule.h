@@ -1,0 +1,22 @@
+#pragma once
+
+#include <cstdint>
+
+namespace braid::optim {
+
+/// What follows the warm-up. Cosine and Wsd reach `min_lr` on the last step; Wsd holds `lr` until
+/// its last `decay` steps, then falls in a straight line.
+enum class ScheduleKind : uint8_t { Cosine, Constant, Wsd };
+
+struct Schedule {
+  ScheduleKind kind = ScheduleKind::Cosine;
+  double lr = 0;
+  double min_lr = 0;
+  int64_t warmup = 0;
+  int64_t decay = 0;
+};
+
+/// For `step`, from 1, of a run of `steps`.
+double learning_rate(const Schedule& schedule, int64_t step, int64_t steps);
+
+}  // namespace braid::optim

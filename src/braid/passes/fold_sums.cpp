@@ -1,0 +1,57 @@
+#include <algorithm>
+
+#include "braid/ops/sums.h"
+#include "braid/passes/passes.h"
+#include "braid/passes/uses.h"
+
+namespace braid::passes {
+namespace {
+
+using graph::Graph;
+using graph::Node;
+using graph::ValueId;
+
+/// The node that writes `term`, if it could add it to a sum instead.
+std::optional<size_t> willing_writer(const Graph& graph, const Uses& term, const Node& sum) {
+  if (!term.writer || term.readers.size() != 1) return std::nullopt;
+  const Node& writer = graph.nodes[*term.writer];
+  const bool willing = writer.op != nullptr && writer.segment == sum.segment &&
+                       writer.op->can_accumulate(term.output) && !writer.accumulates[term.output];
+  return willing ? term.writer : std::nullopt;
+}
+
+/// Whether node `writer` may add to `first`, which node `sum` reads: it exists by then, and nothing
+/// else needs it from then on.
+bool is_spent(const Graph& graph, ValueId first, const Uses& uses, size_t writer, size_t sum) {
+  return graph.values[first].storage == graph::Storage::Arena && uses.writer < writer &&
+         std::all_of(uses.readers.begin(), uses.readers.end(),
+                     [&](size_t reader) { return reader < writer || reader == sum; });
+}
+
+}  // namespace
+
+void fold_sums(Graph& graph) {
+  std::vector<Uses> uses = find_uses(graph);
+  for (size_t index = 0; index < graph.nodes.size(); ++index) {
+    Node& sum = graph.nodes[index];
+    const bool is_add = graph::op_as<ops::Add>(sum) != nullptr;
+    if (!is_add && graph::op_as<ops::Accumulate>(sum) == nullptr) continue;
+    const Uses& term = uses[sum.inputs.back()];
+    const std::optional<size_t> writer = willing_writer(graph, term, sum);
+    if (!writer) continue;
+    const ValueId result = sum.outputs[0];
+    if (is_add) {
+      const ValueId first = sum.inputs[0];
+      if (!is_spent(graph, first, uses[first], *writer, index)) continue;
+      graph.values[result].base = first;
+      uses[result].writer = writer;
+      uses[result].output = term.output;
+    }
+    graph.nodes[*writer].outputs[term.output] = result;
+    graph.nodes[*writer].accumulates[term.output] = true;
+    sum.op.reset();
+  }
+  erase_empty_nodes(graph);
+}
+
+}  // namespace braid::passes

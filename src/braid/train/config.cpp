@@ -1,0 +1,160 @@
+#include "braid/train/config.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "braid/base/error.h"
+#include "braid/base/file.h"
+#include "braid/train/options.h"
+
+namespace braid::train {
+namespace {
+
+using Settings = std::map<std::string, Setting>;
+
+size_t edit_distance(std::string_view a, std::string_view b) {
+  std::vector<size_t> row(b.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (const char c : a) {
+    size_t diagonal = row[0]++;
+    for (size_t j = 1; j <= b.size(); ++j) {
+      const size_t best =
+          std::min({row[j] + 1, row[j - 1] + 1, diagonal + (c == b[j - 1] ? 0 : 1)});
+      diagonal = std::exchange(row[j], best);
+    }
+  }
+  return row.back();
+}
+
+std::string_view name_in_section(std::string_view key) { return key.substr(key.rfind('.') + 1); }
+
+/// A layer's steps or tokens replaces whichever of the two an earlier layer gave.
+void overlay(Settings& settings, const std::vector<Setting>& layer) {
+  for (const Setting& setting : layer) {
+    check_known(setting);
+    if (setting.key == "train.steps") settings.erase("train.tokens");
+    if (setting.key == "train.tokens") settings.erase("train.steps");
+  }
+  for (const Setting& setting : layer) settings[setting.key] = setting;
+}
+
+/// Checks what involves several keys.
+void check_together(const Config& c, const Settings& given) {
+  const auto shown = [&](const std::string& key) {
+    const auto found = given.find(key);
+    return fmt::format("{} = {} ({})", key, c.spellings.at(key),
+                       found == given.end() ? "the default" : found->second.origin);
+  };
+  if (c.data.train.empty()) {
+    throw InputError("data.train is not set; give it files, folders or globs, or synthetic");
+  }
+  if (c.run.dir.empty()) throw InputError("{}: give it a folder", shown("run.dir"));
+  if (c.model.hidden % (2 * c.model.heads) != 0) {
+    throw InputError("{} must be a multiple of twice {}: rotary positions need heads of even width",
+                     shown("model.hidden"), shown("model.heads"));
+  }
+  if (c.model.heads % c.model.kv_heads != 0) {
+    throw InputError("{} must be a multiple of {}", shown("model.heads"), shown("model.kv_heads"));
+  }
+  if (!c.data.valid.empty() && c.data.valid_fraction > 0) {
+    throw InputError("{} and {} both give validation data; keep one", shown("data.valid"),
+                     shown("data.valid_fraction"));
+  }
+  if (c.train.tokens > 0 && c.train.steps != steps_for_tokens(c)) {
+    throw InputError("{} and {} both give the run's length; keep one", shown("train.steps"),
+                     shown("train.tokens"));
+  }
+  if (c.schedule.min_lr > c.schedule.lr && c.schedule.kind != optim::ScheduleKind::Constant) {
+    throw InputError("{} must not exceed {}", shown("optim.min_lr"), shown("optim.lr"));
+  }
+  if (static_cast<double>(c.batch_tokens()) * static_cast<double>(c.train.steps) > 1e18 ||
+      c.batch_tokens() > INT32_MAX) {
+    throw InputError("{}, {} and {} make more tokens than Braid can count",
+                     shown("train.global_batch"), shown("data.seq_len"), shown("train.steps"));
+  }
+}
+
+}  // namespace
+
+void check_known(const Setting& setting) {
+  std::string advice = "'braid train --help' lists the keys";
+  size_t closest = 4;
+  for (const Option& option : options()) {
+    if (option.key == setting.key) return;
+    const bool misplaced = name_in_section(option.key) == name_in_section(setting.key);
+    const size_t distance =
+        std::min<size_t>(edit_distance(option.key, setting.key), misplaced ? 3 : 4);
+    if (distance < closest) advice = fmt::format("did you mean {}?", option.key);
+    closest = std::min(closest, distance);
+  }
+  throw InputError("{}: unknown key {}; {}", setting.origin, setting.key, advice);
+}
+
+std::vector<Setting> read_settings(const std::filesystem::path& file) {
+  std::string text;
+  try {
+    text = read_file(file);
+  } catch (const Error& error) {
+    throw InputError(error.what());
+  }
+  return parse_ini(text, file);
+}
+
+Config resolve(const std::vector<Setting>& file, const std::vector<Setting>& flags,
+               const Surroundings& surroundings) {
+  Settings given;
+  overlay(given, file);
+  overlay(given, flags);
+  Config config;
+  for (const Option& option : options()) {
+    const auto found = given.find(option.key);
+    const Setting setting =
+        found != given.end()
+            ? found->second
+            : Setting{option.key,
+                      option.derive ? option.derive(config, surroundings) : option.fallback,
+                      "by default", std::filesystem::current_path()};
+    try {
+      config.spellings[option.key] = option.read(setting, config);
+    } catch (const InputError& error) {
+      throw InputError("{}: {} = {}: {}", setting.origin, setting.key, setting.value, error.what());
+    }
+  }
+  check_together(config, given);
+  return config;
+}
+
+std::string to_ini(const Config& config) {
+  std::string text;
+  std::string section;
+  for (const Option& option : options()) {
+    if (section != option.section()) {
+      section = option.section();
+      text += fmt::format("{}[{}]\n", text.empty() ? "" : "\n", section);
+    }
+    const std::string& value = config.spellings.at(option.key);
+    text += fmt::format("{} ={}{}\n", name_in_section(option.key), value.empty() ? "" : " ", value);
+  }
+  return text;
+}
+
+std::vector<std::string> check_resumable(const Config& config, const std::string& earlier) {
+  Settings before;
+  overlay(before, parse_ini(earlier, "the checkpoint's config"));
+  std::vector<std::string> notices;
+  for (const Option& option : options()) {
+    // A key that is newer than the checkpoint had its default.
+    const std::string was =
+        before.contains(option.key) ? before[option.key].value : option.fallback;
+    const std::string& now = config.spellings.at(option.key);
+    if (was == now || option.on_resume == OnResume::Free) continue;
+    const std::string change =
+        fmt::format("{} was {} and is now {}", option.key, was.empty() ? "unset" : was,
+                    now.empty() ? "unset" : now);
+    if (option.on_resume == OnResume::Fixed) throw InputError(change);
+    notices.push_back(change);
+  }
+  return notices;
+}
+
+}  // namespace braid::train

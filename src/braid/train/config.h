@@ -1,0 +1,80 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "braid/data/corpus.h"
+#include "braid/kernels/adamw.h"
+#include "braid/model/config.h"
+#include "braid/optim/schedule.h"
+#include "braid/train/ini.h"
+
+namespace braid::train {
+
+/// Every setting of a run, checked and resolved. options.cpp describes each field.
+struct Config {
+  model::Config model;
+  struct Data {
+    std::vector<std::string> train, valid;
+    double valid_fraction = 0;
+    data::Format format{};
+    int64_t seq_len = 0;
+    bool shuffle = false;
+  } data;
+  struct Train {
+    int64_t global_batch = 0;
+    int64_t micro_batch = 0;
+    int64_t tokens = 0;
+    int64_t steps = 0;
+    int64_t seed = 0;
+    std::filesystem::path init;
+    int64_t threads = 0;
+    int64_t eval_every = 0;
+    int64_t eval_tokens = 0;
+    int64_t stop_after = 0;
+  } train;
+  optim::Schedule schedule;
+  kernels::AdamWOptions adamw;
+  struct Parallel {
+    int64_t zero = 0;
+  } parallel;
+  struct Checkpoint {
+    int64_t every = 0;
+    int64_t keep = 0;
+  } checkpoint;
+  struct Run {
+    std::filesystem::path dir;
+  } run;
+
+  /// Each key's value, in its normal spelling.
+  std::map<std::string, std::string> spellings;
+
+  int64_t batch_tokens() const { return train.global_batch * data.seq_len; }
+};
+
+/// What defaults depend on, besides other settings.
+struct Surroundings {
+  std::filesystem::path config_file;
+  int threads = 1;
+};
+
+/// The settings of a config file.
+std::vector<Setting> read_settings(const std::filesystem::path& file);
+
+/// Throws an InputError, with the closest key as advice, unless the setting's key exists.
+void check_known(const Setting& setting);
+
+/// Defaults, overridden by `file`, overridden by `flags`. Anything wrong is an InputError.
+Config resolve(const std::vector<Setting>& file, const std::vector<Setting>& flags,
+               const Surroundings& surroundings);
+
+/// A config file that resolves to `config` from anywhere.
+std::string to_ini(const Config& config);
+
+/// Throws an InputError unless a run that began with the config file `earlier` may go on under
+/// `config`. Returns a notice for each change to the run's length.
+std::vector<std::string> check_resumable(const Config& config, const std::string& earlier);
+
+}  // namespace braid::train

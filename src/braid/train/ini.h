@@ -1,0 +1,33 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace braid::train {
+
+/// One value for one key, as the user wrote it.
+struct Setting {
+  std::string key;               ///< Such as "model.layers".
+  std::string value;             ///< With its quotes, without its comment.
+  std::string origin;            ///< For messages, such as "small.ini:3".
+  std::filesystem::path folder;  ///< Where its relative paths start.
+};
+
+/// Reads INI text that came from `file`. Names are not case-sensitive. `#` and `;` start a comment
+/// at the start of a line or after a space, outside quotes. Bad syntax and a repeated key are
+/// InputErrors that name the line.
+std::vector<Setting> parse_ini(std::string_view text, const std::filesystem::path& file);
+
+/// `value` without the single or double quotes around it, if it has them. Inside, a doubled quote
+/// stands for one.
+std::string unquote(std::string_view value);
+/// The inverse: `text`, in quotes if it would not read back otherwise.
+std::string quote(std::string_view text);
+/// The comma-separated items of `value`, each unquoted.
+std::vector<std::string> split_list(std::string_view value);
+
+std::string lowercase(std::string_view text);
+
+}  // namespace braid::train

@@ -1,0 +1,169 @@
+#include "braid/train/options.h"
+
+#include "braid/base/range.h"
+#include "braid/kernels/mhc/mhc.h"
+#include "braid/train/values.h"
+
+namespace braid::train {
+namespace {
+
+constexpr int64_t kMostWidth = int64_t{1} << 24;
+constexpr int64_t kMostCount = 1'000'000'000'000'000;
+constexpr Interval kPositive{Interval::Open, 0, 1e30, Interval::Closed};
+constexpr Interval kNotNegative{Interval::Closed, 0, 1e30, Interval::Closed};
+constexpr Interval kFraction{Interval::Closed, 0, 1, Interval::Open};
+constexpr Interval kEpsilon{Interval::Closed, 1e-30, 1, Interval::Closed};
+
+constexpr OnResume kFixed = OnResume::Fixed;
+constexpr OnResume kNotice = OnResume::Notice;
+constexpr OnResume kFree = OnResume::Free;
+
+const Choices<model::ResidualForm> kResiduals{{"mhc", model::ResidualForm::Mhc},
+                                              {"mhc-shifted", model::ResidualForm::MhcShifted},
+                                              {"hc", model::ResidualForm::Hc},
+                                              {"plain", model::ResidualForm::Plain}};
+const Choices<data::Format> kFormats{{"auto", data::Format::Auto},
+                                     {"text", data::Format::Text},
+                                     {"u16", data::Format::U16},
+                                     {"u32", data::Format::U32}};
+const Choices<optim::ScheduleKind> kSchedules{{"cosine", optim::ScheduleKind::Cosine},
+                                              {"constant", optim::ScheduleKind::Constant},
+                                              {"wsd", optim::ScheduleKind::Wsd}};
+
+// READ(integer, 1, 8, c.model.streams) reads the setting with read_integer into config c's field.
+#define READ(kind, ...) [](const Setting& s, Config& c) { return read_##kind(s, __VA_ARGS__); }
+#define DERIVE(value)                                                                 \
+  []([[maybe_unused]] const Config& c, [[maybe_unused]] const Surroundings& around) { \
+    return fmt::format("{}", value);                                                  \
+  }
+
+std::vector<Option> make_options() {
+  return {
+      {"model.residual", "mhc", kFixed, "The residual path: mhc, mhc-shifted, hc or plain.",
+       READ(choice, kResiduals, c.model.residual)},
+      {"model.vocab", "256", kFixed, "Tokens in the vocabulary. Text needs 256.",
+       READ(integer, 1, kMostWidth, c.model.vocab)},
+      {"model.layers", "4", kFixed, "Layers, each of attention and an MLP.",
+       READ(integer, 1, 1024, c.model.layers)},
+      {"model.hidden", "128", kFixed, "Channels in each stream; a multiple of twice the heads.",
+       READ(integer, 2, kMostWidth, c.model.hidden)},
+      {"model.heads", "4", kFixed, "Query heads.", READ(integer, 1, kMostWidth, c.model.heads)},
+      {"model.kv_heads", "heads", kFixed, "Key and value heads; a divisor of the heads.",
+       READ(integer, 1, kMostWidth, c.model.kv_heads), DERIVE(c.model.heads)},
+      {"model.ffn", "8/3 of hidden, up to a multiple of 64", kFixed, "Channels inside the MLP.",
+       READ(integer, 1, kMostWidth, c.model.ffn),
+       DERIVE(round_up(ceil_div(8 * c.model.hidden, 3), 64))},
+      {"model.streams", "4", kFixed, "Residual streams, from 2 to 8. plain ignores it.",
+       READ(integer, kernels::kMinStreams, kernels::kMaxStreams, c.model.streams)},
+      {"model.rope_theta", "10000", kFixed, "The base of the rotary positions.",
+       READ(real, kPositive, c.model.rope_theta)},
+      {"model.norm_eps", "1e-06", kFixed, "Added to the mean square in every RMSNorm.",
+       READ(real, kEpsilon, c.model.norm_eps)},
+      {"model.tie_embeddings", "false", kFixed, "Whether the head is the embedding table.",
+       READ(flag, c.model.tie_embeddings)},
+
+      {"mhc.sinkhorn_iters", "20", kFixed, "Rounds of Sinkhorn's normalisation.",
+       READ(integer, 1, 1000, c.model.mhc.sinkhorn_iters)},
+      {"mhc.eps", "1e-06", kFixed, "Added to the input weights and to Sinkhorn's sums.",
+       READ(real, kFraction, c.model.mhc.eps)},
+      {"mhc.clamp", "0,0", kFixed, "MIN,MAX: bounds on the residual logits. 0,0 is off.",
+       READ(bounds, c.model.mhc.clamp_min, c.model.mhc.clamp_max)},
+      {"mhc.init_scale", "0.01", kFixed, "How much the mixing depends on the token at first.",
+       READ(real, kNotNegative, c.model.mhc.init_scale)},
+      {"mhc.init_bias", "3", kFixed, "How firmly the streams are kept apart at first.",
+       READ(real, kNotNegative, c.model.mhc.init_bias)},
+
+      // Resuming compares the data's fingerprint instead of its path and format, so data may move.
+      {"data.train", "", kFree,
+       "Files, folders or globs, with commas between; or synthetic. Required.",
+       READ(sources, c.data.train)},
+      {"data.valid", "", kFree, "Validation data, given in the same way.",
+       READ(sources, c.data.valid)},
+      {"data.valid_fraction", "0", kFixed, "Holds out this tail of data.train for validation.",
+       READ(real, kFraction, c.data.valid_fraction)},
+      {"data.format", "auto", kFree,
+       "text (a token is a byte), u16 or u32 (raw little-endian tokens), or auto: by the file's "
+       "extension, else text.",
+       READ(choice, kFormats, c.data.format)},
+      {"data.seq_len", "128", kFixed, "Tokens in a sequence.",
+       READ(integer, 1, kMostWidth, c.data.seq_len)},
+      {"data.shuffle", "true", kFixed, "Whether each epoch has a new order.",
+       READ(flag, c.data.shuffle)},
+
+      {"train.global_batch", "16", kFixed, "Sequences in a step, over all ranks.",
+       READ(integer, 1, kMostWidth, c.train.global_batch)},
+      {"train.micro_batch", "2,048 tokens' worth", kFree,
+       "The most sequences that a rank takes at once. Fewer need less memory.",
+       READ(integer, 1, kMostWidth, c.train.micro_batch), DERIVE(ceil_div(2048, c.data.seq_len))},
+      {"train.tokens", "0", kNotice, "The run's length as a budget of tokens, instead of steps.",
+       READ(integer, 0, kMostCount, c.train.tokens)},
+      {"train.steps", "1,000, or enough for tokens", kNotice, "The run's length.",
+       READ(integer, 1, kMostCount, c.train.steps),
+       DERIVE(c.train.tokens > 0 ? steps_for_tokens(c) : 1000)},
+      {"train.seed", "1", kFixed, "Decides the first weights and the order of the data.",
+       READ(integer, 0, INT64_MAX, c.train.seed)},
+      {"train.init", "", kFixed, "An HDF5 file, such as a checkpoint, whose params to start from.",
+       READ(path, c.train.init)},
+      {"train.threads", "the rank's share of its CPUs", kFree, "Compute threads in each rank.",
+       READ(integer, 1, 1024, c.train.threads), DERIVE(around.threads)},
+      {"train.eval_every", "100", kFree,
+       "Steps between validations. There is also one at the last step; 0 leaves only that.",
+       READ(integer, 0, kMostCount, c.train.eval_every)},
+      {"train.eval_tokens", "0", kFree,
+       "Validates on at most this many tokens, but at least one sequence. 0 for all.",
+       READ(integer, 0, kMostCount, c.train.eval_tokens)},
+      {"train.stop_after", "0", kFree,
+       "Saves and stops after this step, on the whole run's schedule. 0 for never.",
+       READ(integer, 0, kMostCount, c.train.stop_after)},
+
+      {"optim.lr", "0.001", kFixed, "The peak learning rate.",
+       READ(real, kNotNegative, c.schedule.lr)},
+      {"optim.min_lr", "lr / 10", kFixed, "The rate at the last step of cosine and wsd.",
+       READ(real, kNotNegative, c.schedule.min_lr),
+       DERIVE(fmt::format("{:.15g}", c.schedule.lr / 10))},
+      {"optim.warmup", "20", kFixed, "Steps over which the rate rises to its peak.",
+       READ(integer, 0, kMostCount, c.schedule.warmup)},
+      {"optim.schedule", "cosine", kFixed,
+       "After the warm-up: cosine, constant, or wsd (constant, then a straight fall).",
+       READ(choice, kSchedules, c.schedule.kind)},
+      {"optim.decay", "steps / 10", kNotice, "The last steps of wsd, over which the rate falls.",
+       READ(integer, 0, kMostCount, c.schedule.decay),
+       DERIVE(c.schedule.kind == optim::ScheduleKind::Wsd ? ceil_div(c.train.steps, 10) : 0)},
+      {"optim.beta1", "0.9", kFixed, "AdamW's decay of the mean gradient.",
+       READ(real, kFraction, c.adamw.beta1)},
+      {"optim.beta2", "0.95", kFixed, "AdamW's decay of the mean squared gradient.",
+       READ(real, kFraction, c.adamw.beta2)},
+      {"optim.eps", "1e-08", kFixed, "Added to AdamW's denominator.",
+       READ(real, kEpsilon, c.adamw.eps)},
+      {"optim.weight_decay", "0.1", kFixed, "For matrices; vectors do not decay.",
+       READ(real, kNotNegative, c.adamw.weight_decay)},
+      {"optim.clip", "1", kFixed, "The largest norm of the whole gradient. 0 for no limit.",
+       READ(real, kNotNegative, c.adamw.clip)},
+
+      {"parallel.zero", "1", kFree, "What ranks share out. 1, the only level, is optimizer state.",
+       READ(integer, 1, 1, c.parallel.zero)},
+
+      {"checkpoint.every", "500", kFree,
+       "Steps between checkpoints. There is also one at the end; 0 for none at all.",
+       READ(integer, 0, kMostCount, c.checkpoint.every)},
+      {"checkpoint.keep", "3", kFree, "How many of the newest checkpoints stay. 0 for all.",
+       READ(integer, 0, kMostCount, c.checkpoint.keep)},
+
+      {"run.dir", "runs/NAME for NAME.ini, in the working directory", kFree,
+       "The run's folder. If it holds a checkpoint, the run resumes.", READ(path, c.run.dir),
+       DERIVE(quote("runs/" + around.config_file.stem().string()))},
+  };
+}
+
+}  // namespace
+
+const std::vector<Option>& options() {
+  static const std::vector<Option> table = make_options();
+  return table;
+}
+
+int64_t steps_for_tokens(const Config& config) {
+  return ceil_div(config.train.tokens, config.batch_tokens());
+}
+
+}  // namespace braid::train

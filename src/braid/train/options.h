@@ -1,0 +1,34 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "braid/train/config.h"
+
+namespace braid::train {
+
+/// Whether a key may differ from the checkpoint's when a run resumes.
+enum class OnResume : uint8_t { Fixed, Notice, Free };
+
+/// One key. Parsing, defaults, checks, --help, config.ini and docs/configuration.md all come from
+/// the table of these.
+struct Option {
+  std::string key;
+  std::string fallback;  ///< The default; with `derive`, a description of it.
+  OnResume on_resume;
+  std::string help;
+  /// Stores a setting in the config, and returns its normal spelling.
+  std::function<std::string(const Setting&, Config&)> read;
+  /// Computes the default. The options before this one have been read.
+  std::function<std::string(const Config&, const Surroundings&)> derive = nullptr;
+
+  std::string section() const { return key.substr(0, key.find('.')); }
+};
+
+const std::vector<Option>& options();
+
+/// The fewest steps that use up `train.tokens`.
+int64_t steps_for_tokens(const Config& config);
+
+}  // namespace braid::train

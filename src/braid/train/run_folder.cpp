@@ -1,0 +1,59 @@
+#include "braid/train/run_folder.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <fstream>
+#include <nlohmann/json.hpp>
+
+#include "braid/kernels/threads.h"
+
+namespace braid::train {
+
+using Json = nlohmann::ordered_json;
+
+void write_status(const std::filesystem::path& dir, const Status& status) {
+  Json json{
+      {"state", status.state},
+      {"step", status.step},
+      {"peak_bytes", status.peak_bytes},
+      {"parameters", status.parameters},
+      {"version", BRAID_VERSION},
+      {"processor", status.processor},
+      {"simd", kernels::simd_target()},
+      {"layout", {{"ranks", status.ranks}, {"data", status.ranks}, {"threads", status.threads}}},
+      {"data_fingerprint", fmt::format("{:016x}", status.data_fingerprint)}};
+  if (!status.error.empty()) json["error"] = status.error;
+  // An error may quote a path that is not UTF-8.
+  replace_file(dir / "status.json",
+               json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n");
+}
+
+MetricsLog::MetricsLog(const std::filesystem::path& dir, int64_t step)
+    : file_(dir / "metrics.jsonl", O_WRONLY | O_CREAT | O_APPEND) {
+  std::ifstream lines(dir / "metrics.jsonl");
+  int64_t kept_bytes = 0;
+  // A crash can leave the last line without its end.
+  for (std::string line; std::getline(lines, line) && !lines.eof();) {
+    const Json metrics = Json::parse(line, nullptr, false);
+    if (metrics.is_object() && metrics.value("step", int64_t{0}) > step) break;
+    if (metrics.is_object()) kept_bytes = lines.tellg();
+  }
+  if (::ftruncate(file_.descriptor(), kept_bytes) != 0) file_.fail("shorten");
+}
+
+void MetricsLog::append(const Metrics& metrics) const {
+  Json json{{"step", metrics.step},
+            {"loss", metrics.result.loss},
+            {"grad_norm", metrics.result.grad_norm},
+            {"lr", metrics.result.learning_rate},
+            {"step_seconds", metrics.step_seconds},
+            {"comm_wait_seconds", metrics.result.comm_wait_seconds},
+            {"tokens_per_s", metrics.tokens_per_s},
+            {"tokens", metrics.tokens},
+            {"flops", metrics.flops}};
+  if (metrics.valid_loss) json["valid_loss"] = *metrics.valid_loss;
+  file_.write(json.dump() + "\n");
+}
+
+}  // namespace braid::train

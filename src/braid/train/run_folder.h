@@ -1,0 +1,52 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+
+#include "braid/base/file.h"
+#include "braid/train/replica.h"
+
+namespace braid::train {
+
+/// One line of metrics.jsonl.
+struct Metrics {
+  int64_t step = 0;
+  StepResult result;
+  double step_seconds = 0;
+  double tokens_per_s = 0;
+  int64_t tokens = 0;  ///< So far, like `flops`.
+  double flops = 0;
+  std::optional<double> valid_loss;
+};
+
+/// status.json.
+struct Status {
+  std::string state;  ///< running, stopped, finished or failed.
+  int64_t step = 0;
+  int64_t peak_bytes = 0;
+  std::string error;
+  std::string processor;
+  int ranks = 0;
+  int64_t threads = 0;
+  int64_t parameters = 0;
+  uint64_t data_fingerprint = 0;
+};
+
+void write_status(const std::filesystem::path& dir, const Status& status);
+
+/// A run's metrics.jsonl, open for appending.
+class MetricsLog {
+ public:
+  /// Drops the lines after `step`: those steps are about to run again.
+  MetricsLog(const std::filesystem::path& dir, int64_t step);
+
+  void append(const Metrics& metrics) const;
+  /// Call it before a checkpoint, which must never be ahead of the log.
+  void sync() const { file_.sync(); }
+
+ private:
+  File file_;
+};
+
+}  // namespace braid::train

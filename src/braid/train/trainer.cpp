@@ -1,0 +1,214 @@
+#include "braid/train/trainer.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "braid/base/log.h"
+#include "braid/base/units.h"
+#include "braid/comm/host.h"
+#include "braid/train/cpus.h"
+
+namespace braid::train {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr double kSecondsBetweenStatuses = 5;
+
+bool is_due(int64_t step, int64_t every) { return every > 0 && step % every == 0; }
+
+std::string counted(int64_t count, std::string_view noun) {
+  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
+}  // namespace
+
+Trainer::Trainer(const comm::mpi::Session& session, comm::Communicator& communicator)
+    : communicator_(communicator), store_(session, device_) {}
+
+void Trainer::run(const fs::path& config_file, const std::vector<Setting>& flags) {
+  configure(config_file, flags);
+  restore();
+  open_folder();
+  while (status_.step < last_step()) take_step();
+  finish();
+}
+
+void Trainer::record_failure(const std::string& error) noexcept {
+  progress_.reset();
+  if (status_.state.empty()) return;
+  try {
+    status_.state = "failed";
+    status_.error = error;
+    write_status(config_.run.dir, status_);
+  } catch (const std::exception& second) {
+    log_warning(second.what());
+  }
+}
+
+int64_t Trainer::last_step() const {
+  const int64_t stop = config_.train.stop_after;
+  return stop > 0 ? std::min(stop, config_.train.steps) : config_.train.steps;
+}
+
+void Trainer::configure(const fs::path& config_file, const std::vector<Setting>& flags) {
+  const std::vector<Affinity> affinities = gather_affinities(communicator_);
+  const int rank = communicator_.rank();
+  comm::agree(communicator_, [&] {
+    config_ =
+        resolve(read_settings(config_file), flags, {config_file, fair_threads(affinities, rank)});
+    data_ = std::make_unique<Datasets>(open_datasets(config_));
+    replica_ = std::make_unique<Replica>(config_, device_, communicator_);
+  });
+  const int64_t cpus = std::ssize(affinities[rank].cpus);
+  if (config_.train.threads > cpus) {
+    warnings_.push_back(fmt::format(
+        "train.threads is {}, but this rank is bound to {}; with mpirun, add --bind-to none",
+        config_.train.threads, counted(cpus, "CPU")));
+  }
+
+  std::vector<uint64_t> peaks(communicator_.size());
+  peaks[rank] = replica_->pool().peak_bytes();
+  peaks = comm::all_reduce(communicator_, peaks);
+  status_ = {.peak_bytes = static_cast<int64_t>(*std::max_element(peaks.begin(), peaks.end())),
+             .processor = device_.name(),
+             .ranks = communicator_.size(),
+             .threads = config_.train.threads,
+             .parameters = replica_->program().parameter_count(),
+             .data_fingerprint = data_->fingerprint};
+}
+
+void Trainer::restore() {
+  // Rank 0 alone looks, since the ranks' views of a network folder can differ.
+  uint64_t newest = 0;
+  comm::on_first_rank(communicator_, [&] {
+    const std::vector<int64_t> steps = checkpoints().steps();
+    if (!steps.empty()) newest = steps.back();
+  });
+  newest = comm::all_reduce(communicator_, {newest})[0];
+  if (newest > 0) {
+    resume(checkpoints().file(static_cast<int64_t>(newest)));
+  } else if (!config_.train.init.empty()) {
+    store_.load(config_.train.init, replica_->weights());
+  } else {
+    replica_->initialize();
+  }
+  replica_->publish();
+}
+
+void Trainer::resume(const fs::path& path) {
+  const checkpoint::Header header = store_.read_header(path);
+  comm::agree(communicator_, [&] {
+    try {
+      for (const std::string& notice : check_resumable(config_, header.config)) {
+        warnings_.push_back(notice + "; the learning rate follows the new length from here on");
+      }
+      if (header.data_fingerprint != data_->fingerprint) {
+        throw InputError("the tokens of data.train have changed");
+      }
+      if (header.step > config_.train.steps) {
+        throw InputError("train.steps is {}, which the run has passed", config_.train.steps);
+      }
+    } catch (const InputError& error) {
+      throw InputError(
+          "cannot resume from {}: {}. Undo the change, or start a new run in another run.dir, "
+          "where train.init can take this checkpoint's weights",
+          path.string(), error.what());
+    }
+  });
+  store_.load(path, replica_->state());
+  status_.step = header.step;
+}
+
+void Trainer::open_folder() {
+  const fs::path& dir = config_.run.dir;
+  comm::on_first_rank(communicator_, [&] {
+    std::error_code error;
+    fs::create_directories(config_.checkpoint.every > 0 ? checkpoints().path() : dir, error);
+    if (error) throw InputError("run.dir: cannot create {}: {}", dir.string(), error.message());
+    if (status_.step == 0 && fs::exists(dir / "metrics.jsonl")) {
+      warnings_.emplace_back("the earlier run in this folder left no checkpoint; starting over");
+    }
+    replace_file(dir / "config.ini", to_ini(config_));
+    metrics_ = std::make_unique<MetricsLog>(dir, status_.step);
+  });
+  status_.state = "running";
+  if (!is_first()) return;
+  write_status(dir, status_);
+  status_written_at_ = now_seconds();
+  log_info(fmt::format(
+      "{} model of {} parameters, on {} of {} and {} each", config_.spellings.at("model.residual"),
+      format_count(static_cast<double>(status_.parameters)), counted(status_.ranks, "rank"),
+      counted(status_.threads, "thread"), format_bytes(status_.peak_bytes)));
+  log_info(
+      fmt::format("{} of {} tokens, from {} tokens of training data",
+                  counted(config_.train.steps, "step"), config_.batch_tokens(),
+                  format_count(static_cast<double>(data_->train.count() * config_.data.seq_len))));
+  log_info(status_.step == 0
+               ? fmt::format("writing to {}", dir.string())
+               : fmt::format("resuming after step {} in {}", status_.step, dir.string()));
+  for (const std::string& warning : warnings_) log_warning(warning);
+  progress_ = std::make_unique<Progress>(status_.step, last_step(), config_.train.steps);
+}
+
+void Trainer::take_step() {
+  const int64_t step = status_.step + 1;
+  const double start = now_seconds();
+  Metrics metrics{.step = step, .result = replica_->train(data_->train, step)};
+  metrics.step_seconds = now_seconds() - start;
+  metrics.tokens_per_s = static_cast<double>(config_.batch_tokens()) / metrics.step_seconds;
+  metrics.tokens = step * config_.batch_tokens();
+  metrics.flops = static_cast<double>(metrics.tokens) * replica_->program().flops_per_token;
+  // Every rank has the same sums, so all stop together.
+  if (!std::isfinite(metrics.result.loss + metrics.result.grad_norm)) {
+    throw comm::SharedError(
+        fmt::format("training diverged at step {}, with a loss of {} and a gradient norm of {}; "
+                    "try a lower optim.lr",
+                    step, metrics.result.loss, metrics.result.grad_norm),
+        1);
+  }
+  const std::optional<data::Windows>& valid = data_->valid;
+  if (valid && (is_due(step, config_.train.eval_every) || step == config_.train.steps)) {
+    metrics.valid_loss = replica_->evaluate(*valid);
+  }
+  status_.step = step;
+  if (is_first()) {
+    metrics_->append(metrics);
+    progress_->show(metrics);
+    if (now_seconds() - status_written_at_ >= kSecondsBetweenStatuses) {
+      write_status(config_.run.dir, status_);
+      status_written_at_ = now_seconds();
+    }
+  }
+  const int64_t every = config_.checkpoint.every;
+  if (is_due(step, every) || (every > 0 && step == last_step())) save();
+}
+
+void Trainer::save() {
+  const fs::path path = checkpoints().file(status_.step);
+  if (is_first()) metrics_->sync();
+  // Rank 0's text, since a default such as train.threads can differ between ranks.
+  const std::string config = comm::all_gather(communicator_, is_first() ? to_ini(config_) : "")[0];
+  store_.save(path, {status_.step, config, data_->fingerprint}, replica_->state());
+  if (!is_first()) return;
+  checkpoints().prune(config_.checkpoint.keep);
+  progress_->say("saved " + path.lexically_relative(config_.run.dir).string());
+}
+
+void Trainer::finish() {
+  const bool finished = status_.step == config_.train.steps;
+  status_.state = finished ? "finished" : "stopped";
+  if (!is_first()) return;
+  progress_.reset();
+  write_status(config_.run.dir, status_);
+  if (finished) {
+    log_info(fmt::format("finished at step {}", status_.step));
+  } else {
+    log_info(fmt::format("stopped after step {}; {}", status_.step,
+                         config_.checkpoint.every > 0
+                             ? "to go on, run again with a later train.stop_after, or none"
+                             : "checkpoint.every is 0, so nothing was saved"));
+  }
+}
+
+}  // namespace braid::train
