@@ -1,0 +1,34 @@
+#!/usr/bin/env bash
+# Installs missing packages and builds build/bin/braid.
+#
+#   scripts/build.sh [--no-install] [--tests] [-DCMAKE_OPTION=VALUE ...]
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+install=true
+tests=OFF
+options=()
+for argument in "$@"; do
+  case $argument in
+    --no-install) install=false ;;
+    --tests) tests=ON ;;
+    -D*) options+=("$argument") ;;
+    *)
+      echo "usage: $0 [--no-install] [--tests] [-DCMAKE_OPTION=VALUE ...]" >&2
+      exit 2
+      ;;
+  esac
+done
+
+if $install; then
+  packages=(
+    g++ cmake ninja-build openmpi-bin libopenmpi-dev libhdf5-openmpi-dev libdnnl-dev libhwy-dev
+    libboost-program-options-dev libfmt-dev libspdlog-dev nlohmann-json3-dev
+  )
+  [[ $tests == OFF ]] || packages+=(libgtest-dev libgmock-dev)
+  scripts/install-packages.sh "${packages[@]}"
+fi
+
+if command -v ninja >/dev/null; then export CMAKE_GENERATOR=${CMAKE_GENERATOR:-Ninja}; fi
+cmake -S . -B build --log-level=WARNING -DBRAID_TESTS=$tests "${options[@]}"
+cmake --build build --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}"

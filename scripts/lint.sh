@@ -1,0 +1,19 @@
+#!/usr/bin/env bash
+# Installs the linters and runs them all. It needs the build folder that scripts/test.sh leaves.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+scripts/install-packages.sh clang-format-14 clang-tidy-14 libomp-14-dev shellcheck git python3-venv
+tools=build/lint-tools
+if [[ ! -x $tools/bin/mypy ]]; then
+  /usr/bin/python3 -m venv $tools
+  $tools/bin/pip install --quiet ruff==0.14.0 mypy==1.18.2
+fi
+
+files() { git ls-files -z --cached --others --exclude-standard -- "$@"; }
+files '*.h' '*.cpp' | xargs -0 clang-format-14 --dry-run --Werror
+files '*.sh' '*.sbatch' .ci/run | xargs -0 shellcheck
+files '*.py' | xargs -0 $tools/bin/ruff check --quiet
+files '*.py' | xargs -0 $tools/bin/ruff format --check --quiet
+files 'scripts/*.py' | xargs -0 $tools/bin/mypy
+$tools/bin/python scripts/tidy.py build

@@ -1,0 +1,54 @@
+"""Runs clang-tidy on every file of a build, skipping those that passed with the same text before.
+
+python scripts/tidy.py BUILD_DIR
+"""
+
+import hashlib
+import json
+import os
+import shlex
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+PASSED = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "braid-tidy"
+TIDY = "clang-tidy-14"
+# One SIMD target is enough: all are compiled from the same source.
+ARGUMENTS = ["--quiet", "--extra-arg=-DHWY_COMPILE_ONLY_STATIC"]
+
+
+def fingerprint(entry: dict[str, str]) -> str:
+    """A hash of the preprocessed file, with its comments, and of the checks."""
+    command = shlex.split(entry["command"])
+    preprocess = [*command[: command.index("-o")], "-E", "-C", "-P", entry["file"]]
+    text = subprocess.check_output(preprocess, cwd=entry["directory"])
+    checks = subprocess.check_output([TIDY, *ARGUMENTS, "--dump-config", entry["file"], "--"])
+    return hashlib.sha256(text.replace(bytes(ROOT), b"") + checks).hexdigest()
+
+
+def passes(build: Path, entry: dict[str, str]) -> bool:
+    mark = PASSED / fingerprint(entry)
+    if mark.exists():
+        return True
+    command = [TIDY, *ARGUMENTS, "-p", str(build), entry["file"]]
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
+    if result.returncode != 0:
+        print(result.stdout + result.stderr, flush=True)
+        return False
+    mark.touch()
+    return True
+
+
+def main(build: Path) -> int:
+    PASSED.mkdir(parents=True, exist_ok=True)
+    entries = json.loads((build / "compile_commands.json").read_text())
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        results = list(pool.map(lambda entry: passes(build, entry), entries))
+    print(f"clang-tidy: {sum(results)} of {len(results)} files are clean")
+    return 0 if all(results) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main(Path(sys.argv[1])))

@@ -1,0 +1,125 @@
+#include <numeric>
+
+#include "braid/data/find_files.h"
+#include "braid/data/windows.h"
+#include "support/checks.h"
+#include "support/files.h"
+
+namespace braid::test {
+namespace {
+
+using data::Format;
+using namespace std::string_literals;
+
+std::vector<int32_t> read(data::Corpus& corpus, Range range) {
+  std::vector<int32_t> tokens(range.size());
+  corpus.read(range.begin, tokens);
+  return tokens;
+}
+
+TEST(FindFiles, TakesFilesFoldersAndGlobsInAFixedOrder) {
+  const TempDir dir;
+  for (const char* name : {"d[1]/b.txt", "d[1]/a/z.txt", "d[1]/B.md", "d[1]/.git/x", "last"})
+    dir.write(name, "x");
+  EXPECT_THAT(
+      data::find_files({dir / "last", dir / "d[1]"}),
+      ElementsAre(dir / "last", dir / "d[1]/B.md", dir / "d[1]/a/z.txt", dir / "d[1]/b.txt"));
+  EXPECT_THAT(data::find_files({dir / "d[1]/*.txt"}), ElementsAre(dir / "d[1]/b.txt"));
+}
+
+TEST(FindFiles, NamesWhatIsMissing) {
+  const TempDir dir;
+  fs::create_directory(dir / "empty");
+  EXPECT_THAT(error_of([&] { data::find_files({dir / "nope"}); }),
+              HasSubstr("nope does not exist"));
+  EXPECT_THAT(error_of([&] { data::find_files({dir / "*.txt"}); }), HasSubstr("matches no file"));
+  EXPECT_THAT(error_of([&] { data::find_files({dir / "empty"}); }), HasSubstr("holds no files"));
+  EXPECT_THAT(error_of([&] { data::find_files({"/dev/null"}); }),
+              HasSubstr("neither a regular file"));
+}
+
+TEST(Corpus, JoinsFilesOfEveryFormat) {
+  const TempDir dir;
+  const auto corpus = data::open_files(
+      {dir.write("a.txt", "a\xFF"), dir.write("empty.txt", ""),
+       dir.write("b.u16", "\x01\x02\x03\x00"s), dir.write("c.u32", "\x00\x00\x01\x00"s)},
+      Format::Auto, 70000);
+  EXPECT_EQ(corpus->size(), 5);
+  EXPECT_THAT(read(*corpus, {0, 5}), ElementsAre('a', 255, 513, 3, 65536));
+  EXPECT_THAT(read(*corpus, {3, 5}), ElementsAre(3, 65536));
+}
+
+TEST(Corpus, RefusesWhatItCannotBeSureOf) {
+  const TempDir dir;
+  const auto open = [&](const char* name, const std::string& bytes, Format format) {
+    return error_of([&] { data::open_files({dir.write(name, bytes)}, format, 256); });
+  };
+  EXPECT_THAT(open("tokens.bin", "abcd", Format::Auto), HasSubstr("set data.format"));
+  EXPECT_THAT(open("tokens", "a\0b\0"s, Format::Auto), HasSubstr("set data.format"));
+  EXPECT_THAT(open("odd", "abc", Format::U16), HasSubstr("no whole number of 2-byte tokens"));
+}
+
+TEST(Corpus, NamesATokenOutsideTheVocabulary) {
+  const TempDir dir;
+  const auto corpus = data::open_files(
+      {dir.write("a", "\x01\0\0\0"s), dir.write("b", "\x02\0\0\0\xFF\xFF\xFF\xFF"s)}, Format::U32,
+      10);
+  EXPECT_THAT(error_of([&] {
+                read(*corpus, {0, 3});
+              }),
+              HasSubstr("/b: token 4294967295 at offset 1 (byte 4)"));
+}
+
+TEST(Corpus, FingerprintFollowsTheTokensAlone) {
+  const TempDir dir;
+  const auto of = [&](const std::vector<fs::path>& files) {
+    return data::fingerprint(*data::open_files(files, Format::Text, 256));
+  };
+  const uint64_t whole = of({dir.write("a", "hello world")});
+  EXPECT_EQ(of({dir.write("b", "hello"), dir.write("c", " world")}), whole);
+  EXPECT_NE(of({dir.write("d", "hello worle")}), whole);
+}
+
+class Counting : public testing::Test {
+ protected:
+  /// Token i is i.
+  std::shared_ptr<data::Corpus> corpus(int size) {
+    std::string bytes(size, 0);
+    std::iota(bytes.begin(), bytes.end(), 0);
+    return data::open_files({dir_.write("tokens", bytes)}, Format::Text, 256);
+  }
+
+ private:
+  TempDir dir_;
+};
+
+TEST_F(Counting, WindowsComeInOrderAndWrap) {
+  const data::Windows windows(corpus(10), {1, 9}, 3, std::nullopt);
+  data::Batch batch;
+  windows.read({1, 3}, batch);
+  EXPECT_EQ(windows.count(), 2);
+  EXPECT_THAT(batch.tokens, ElementsAre(4, 5, 6, 1, 2, 3));
+  EXPECT_THAT(batch.targets, ElementsAre(5, 6, 7, 2, 3, 4));
+}
+
+TEST_F(Counting, EachEpochHasEveryWindowInANewOrder) {
+  const auto tokens = corpus(101);
+  const auto epoch = [&](std::optional<uint64_t> key, int64_t index) {
+    data::Batch batch;
+    data::Windows(tokens, {0, 101}, 2, key).read({50 * index, 50 * index + 50}, batch);
+    return batch.tokens;
+  };
+  EXPECT_THAT(epoch(1, 1), testing::UnorderedElementsAreArray(epoch(std::nullopt, 0)));
+  EXPECT_NE(epoch(1, 0), epoch(1, 1));
+  EXPECT_NE(epoch(1, 0), epoch(2, 0));
+}
+
+TEST_F(Counting, TooFewTokensAreRefused) {
+  EXPECT_THAT(error_of([&] {
+                data::Windows(corpus(4), {0, 4}, 4, std::nullopt);
+              }),
+              HasSubstr("4 tokens are too few"));
+}
+
+}  // namespace
+}  // namespace braid::test

@@ -1,0 +1,90 @@
+#include "braid/kernels/elementwise.h"
+
+#include "braid/device/pointer.h"
+#include "braid/device/stream.h"
+#include "braid/kernels/adamw.h"
+#include "braid/kernels/rotary.h"
+#include "braid/kernels/sums.h"
+#include "braid/kernels/threads.h"
+#include "support/checks.h"
+#include "support/matrix.h"
+
+namespace braid::test {
+namespace {
+
+using kernels::View;
+
+TEST(Elementwise, StoringBf16RoundsToNearestEvenAndKeepsNan) {
+  std::vector<float> values = Draws(1).normals(100);
+  values.insert(values.end(), {1 + 0x1p-8F, 1 + 0x3p-8F, -1 - 0x1p-8F, INFINITY, 3.4e38F});
+  on_every_target([&] {
+    const Matrix to(1, std::ssize(values), DType::BF16);
+    kernels::copy(Matrix(1, values), to, kernels::Write::Overwrite);
+    EXPECT_EQ(to.values(), Matrix(1, values, DType::BF16).values());
+    kernels::copy(Matrix(1, std::ssize(values)), to, kernels::Write::Overwrite);
+    EXPECT_THAT(to.values(), testing::Each(testing::IsNan()));
+  });
+}
+
+TEST(Elementwise, SwigluSurvivesExtremesAndKeepsNan) {
+  on_every_target([] {
+    const Matrix y(1, 5);
+    kernels::swiglu_forward(Matrix(1, {-1e4F, -200, 1, 500, NAN}), Matrix(1, {1, 1, 2, 1, 1}), y);
+    EXPECT_THAT(y.values(),
+                ElementsAre(testing::FloatNear(0, 1e-30F), testing::FloatNear(0, 1e-30F),
+                            testing::FloatNear(1.4621172F, 1e-6F), 500, testing::IsNan()));
+  });
+}
+
+TEST(Rotary, StaysExactAtLatePositions) {
+  const Matrix table(100000, 4);
+  kernels::rotary_table(10000, table);
+  const std::vector<float> values = table.values();
+  EXPECT_TRUE(is_close(
+      std::vector(values.end() - 4, values.end()),
+      std::vector{std::cos(99999.0), std::cos(999.99), std::sin(99999.0), std::sin(999.99)}, 1e-7));
+}
+
+TEST(Sums, AMillionTermsLoseNothing) {
+  on_every_target([] {
+    double total = 1;
+    const Matrix x(1, std::vector<float>(1'000'003, 3));
+    kernels::add_to_total(x, kernels::Term::Square, {address_of(&total), DType::F64, 1, 1});
+    kernels::add_to_total(x, kernels::Term::Value, {address_of(&total), DType::F64, 1, 1});
+    EXPECT_EQ(total, 1 + 12 * 1'000'003);
+  });
+}
+
+TEST(AdamW, NoResultDependsOnAnElementsPlaceInAShard) {
+  on_every_target([] {
+    const auto update = [](const std::vector<Range>& shards) {
+      Draws draws(1);
+      const std::array state{Matrix(100, draws.normals(100)), Matrix(100, draws.normals(100)),
+                             Matrix(100, draws.normals(100)),
+                             Matrix(100, std::vector<float>(100, 0.3F))};
+      double squared_norm = 9;
+      for (const Range shard : shards) {
+        const auto part = [&](int i) { return View(state[i]).slice(shard); };
+        kernels::adamw({0.9, 0.95, 1e-8, 0.1, 1}, 3, 0.01, part(0),
+                       {address_of(&squared_norm), DType::F64, 1, 1}, {part(1), part(2), part(3)});
+      }
+      return std::array{state[1].values(), state[2].values(), state[3].values()};
+    };
+    EXPECT_EQ(update({{0, 100}}), update({{0, 7}, {7, 7}, {7, 58}, {58, 100}}));
+    EXPECT_NE(update({{0, 100}}), update({}));
+  });
+}
+
+TEST(Threads, EveryThreadFlushesDenormals) {
+  Stream stream;
+  stream.call([] {
+    kernels::use_threads(4);
+    const Matrix y(1, 1000);
+    kernels::subtract(Matrix(1, std::vector<float>(1000, 1.5e-38F)),
+                      Matrix(1, std::vector<float>(1000, 1.4e-38F)), y);
+    for (const float value : y.values()) ASSERT_EQ(std::bit_cast<uint32_t>(value), 0);
+  });
+}
+
+}  // namespace
+}  // namespace braid::test

@@ -1,0 +1,105 @@
+#include "braid/kernels/logits.h"
+#include "braid/kernels/matmul.h"
+#include "support/checks.h"
+#include "support/matrix.h"
+
+namespace braid::test {
+namespace {
+
+using kernels::Write;
+
+TEST(Matmul, MatchesTheDefinitionInEveryArrangement) {
+  on_every_target([] {
+    Draws draws(1);
+    for (int trial = 0; trial < 32; ++trial) {
+      const int64_t m = draws.between(1, 70);
+      const int64_t n = draws.between(1, 70);
+      const int64_t k = draws.between(1, 70);
+      const bool flip_a = trial % 2 == 1;
+      const bool flip_b = trial / 2 % 2 == 1;
+      const bool adds = trial / 4 % 2 == 1;
+      const std::vector<float> a = draws.normals(m * k);
+      const std::vector<float> b = draws.normals(k * n);
+      std::vector<float> expected = draws.normals(m * n, adds ? 1 : 0);
+      const Matrix c = adds ? Matrix(m, expected) : Matrix(m, n);
+      for (int64_t i = 0; i < m * n * k; ++i) {
+        const int64_t row = i / k / n;
+        const int64_t column = i / k % n;
+        expected[i / k] += a[flip_a ? i % k * m + row : row * k + i % k] *
+                           b[flip_b ? column * k + i % k : i % k * n + column];
+      }
+      kernels::matmul({Matrix(flip_a ? k : m, a), flip_a}, {Matrix(flip_b ? n : k, b), flip_b}, c,
+                      Write{adds});
+      EXPECT_TRUE(is_close(c.values(), expected, 1e-5)) << "trial " << trial;
+    }
+  });
+}
+
+TEST(Matmul, ASumOverNoTokensIsZero) {
+  const Matrix c(2, 3);
+  kernels::matmul(kernels::transposed(Matrix(0, 2)), {Matrix(0, 3)}, c, Write::Overwrite);
+  EXPECT_THAT(c.values(), testing::Each(0));
+}
+
+TEST(Logits, MatchTheDefinitionAcrossBlocks) {
+  constexpr int64_t kTokens = 1030;
+  constexpr int64_t kVocab = 2100;
+  constexpr int64_t kWidth = 3;
+  Draws draws(1);
+  const std::vector<float> x = draws.normals(kTokens * kWidth, 8);  // Logits beyond exp's range.
+  const std::vector<float> head = draws.normals(kVocab * kWidth, 2);
+  const std::vector<float> d_log_sums = draws.normals(kTokens);
+  const std::vector<float> d_picked = draws.normals(kTokens);
+  std::vector<float> targets(kTokens);
+  std::vector<double> log_sums(kTokens);
+  std::vector<double> picked(kTokens);
+  std::vector<double> dx(x.size());
+  std::vector<double> d_head(head.size());
+  for (int64_t t = 0; t < kTokens; ++t) {
+    const int64_t target = t % 2 == 0 ? kVocab - 1 - t % 100 : draws.between(0, kVocab - 1);
+    targets[t] = static_cast<float>(target);
+    std::vector<double> logits(kVocab);
+    double sum = 0;
+    for (int64_t w = 0; w < kVocab; ++w) {
+      for (int64_t e = 0; e < kWidth; ++e)
+        logits[w] += double{x[t * kWidth + e]} * head[w * kWidth + e];
+      sum += std::exp(logits[w]);
+    }
+    log_sums[t] = std::log(sum);
+    picked[t] = logits[target];
+    for (int64_t w = 0; w < kVocab; ++w) {
+      const double d = d_log_sums[t] * std::exp(logits[w]) / sum + (w == target ? d_picked[t] : 0);
+      for (int64_t e = 0; e < kWidth; ++e) {
+        dx[t * kWidth + e] += d * head[w * kWidth + e];
+        d_head[w * kWidth + e] += d * x[t * kWidth + e];
+      }
+    }
+  }
+  on_every_target([&] {
+    const std::array inputs{Matrix(kTokens, x), Matrix(kVocab, head),
+                            Matrix(kTokens, targets, DType::I32)};
+    const kernels::LogitInputs in{inputs[0], inputs[1], inputs[2]};
+    const std::array out{Matrix(kTokens, 1), Matrix(kTokens, 1), Matrix(kTokens, kWidth),
+                         Matrix(kVocab, kWidth)};
+    const Matrix workspace = Matrix::workspace(logit_statistics_workspace(in));
+    logit_statistics_forward(in, out[0], out[1], workspace.address());
+    logit_statistics_backward(in, out[0], Matrix(kTokens, d_log_sums), Matrix(kTokens, d_picked),
+                              out[2], out[3], Write::Overwrite, workspace.address());
+    EXPECT_TRUE(is_close(out[0].values(), log_sums, 1e-5, 1));
+    EXPECT_TRUE(is_close(out[1].values(), picked, 1e-5, 1));
+    EXPECT_TRUE(is_close(out[2].values(), dx, 5e-5));
+    EXPECT_TRUE(is_close(out[3].values(), d_head, 5e-5));
+  });
+}
+
+TEST(Logits, WorkspaceStopsGrowingAtOneBlock) {
+  const auto bytes = [](int64_t tokens, int64_t vocab) {
+    return kernels::logit_statistics_workspace(
+        {{{}, DType::F32, tokens, 64}, {{}, DType::F32, vocab, 64}});
+  };
+  EXPECT_EQ(bytes(1 << 20, 128000), bytes(4096, 32000));
+  EXPECT_LT(bytes(4096, 32000), 16 << 20);
+}
+
+}  // namespace
+}  // namespace braid::test

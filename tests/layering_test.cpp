@@ -1,0 +1,81 @@
+#include <fstream>
+#include <set>
+#include <sstream>
+
+#include "support/checks.h"
+#include "support/files.h"
+
+namespace braid::test {
+namespace {
+
+using Names = std::set<std::string>;
+
+/// A folder may include itself, and the rows above its own.
+const std::vector<Names> kRows{
+    {"base"},  {"device"},          {"kernels", "memory", "data"},   {"comm"},
+    {"graph"}, {"ops", "executor"}, {"passes", "optim", "parallel"}, {"model", "checkpoint"},
+    {"train"}};
+
+/// Headers, by the start of their name, that only some paths may include.
+const std::map<std::string, Names> kPrivate{
+    {"braid/device/pointer.h", {"device/", "kernels/", "comm/"}},
+    {"braid/kernels/access.h", {"kernels/"}},
+    {"braid/comm/mpi/", {"comm/mpi/", "checkpoint/", "train/trainer."}},
+    {"braid/comm/mpi/group.h", {"comm/mpi/", "checkpoint/"}},
+    {"braid/parallel/", {"parallel/", "train/"}},
+    {"mpi.h", {"comm/mpi/"}},
+    {"hdf5.h", {"checkpoint/"}},
+    {"dnnl", {"kernels/matmul.cpp"}},
+    {"hwy/", {"kernels/"}},
+    {"omp.h", {"kernels/threads.cpp"}},
+    {"boost/program_options", {}}};
+
+std::string folder_of(const std::string& path) { return path.substr(0, path.find('/')); }
+
+int64_t row_of(const std::string& path) {
+  for (int64_t row = 0; row < std::ssize(kRows); ++row) {
+    if (kRows[row].contains(folder_of(path))) return row;
+  }
+  throw Error("{} is in no layer", path);
+}
+
+bool may_include(const std::string& file, const std::string& header) {
+  for (const auto& [prefix, users] : kPrivate) {
+    const auto is_user = [&](const std::string& user) { return file.starts_with(user); };
+    if (header.starts_with(prefix) && std::none_of(users.begin(), users.end(), is_user))
+      return false;
+  }
+  if (!header.starts_with("braid/")) return header.find("..") == std::string::npos;
+  const std::string other = header.substr(header.find('/') + 1);
+  return folder_of(other) == folder_of(file) || row_of(other) < row_of(file);
+}
+
+TEST(Layering, EveryIncludeLineKeepsToTheLayers) {
+  const fs::path root = source_dir() / "src/braid";
+  int includes = 0;
+  for (const fs::path& path : fs::recursive_directory_iterator(root)) {
+    if (path.extension() != ".h" && path.extension() != ".cpp") continue;
+    std::ifstream lines(path);
+    for (std::string line; std::getline(lines, line);) {
+      std::string directive;
+      std::string name;
+      if (!(std::istringstream(line) >> directive >> name) || directive != "#include") continue;
+      EXPECT_TRUE(may_include(path.lexically_relative(root), name.substr(1, name.size() - 2)))
+          << path << ": " << line;
+      ++includes;
+    }
+  }
+  EXPECT_GT(includes, 300);
+}
+
+TEST(Layering, TheRulesRefuseWhatTheyShould) {
+  EXPECT_TRUE(may_include("ops/mhc.cpp", "braid/graph/op.h"));
+  EXPECT_FALSE(may_include("graph/op.h", "braid/ops/mhc.h"));
+  EXPECT_FALSE(may_include("ops/mhc.cpp", "braid/executor/program.h"));
+  EXPECT_FALSE(may_include("model/residual.cpp", "braid/parallel/buckets.h"));
+  EXPECT_FALSE(may_include("train/replica.cpp", "braid/device/pointer.h"));
+  EXPECT_FALSE(may_include("train/trainer.cpp", "mpi.h"));
+}
+
+}  // namespace
+}  // namespace braid::test

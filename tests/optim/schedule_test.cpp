@@ -1,0 +1,31 @@
+#include "braid/optim/schedule.h"
+
+#include "support/checks.h"
+
+namespace braid::test {
+namespace {
+
+using optim::ScheduleKind;
+
+std::vector<double> rates(const optim::Schedule& schedule, int64_t steps) {
+  std::vector<double> all;
+  for (int64_t step = 1; step <= steps; ++step) all.push_back(learning_rate(schedule, step, steps));
+  return all;
+}
+
+TEST(Schedule, HasThreeShapes) {
+  using Rates = std::vector<double>;
+  EXPECT_TRUE(is_close(rates({ScheduleKind::Cosine, 10, 2, 2}, 5), Rates{5, 10, 8, 4, 2}, 1e-12));
+  EXPECT_EQ(rates({ScheduleKind::Constant, 10, 2, 2, 2}, 4), (Rates{5, 10, 10, 10}));
+  EXPECT_EQ(rates({ScheduleKind::Wsd, 10, 2, 2, 2}, 6), (Rates{5, 10, 10, 10, 6, 2}));
+}
+
+TEST(Schedule, SurvivesPhasesThatAreEmptyOrTooLong) {
+  EXPECT_THAT(rates({ScheduleKind::Cosine, 8, 2, 4}, 2), ElementsAre(2, 4));
+  EXPECT_THAT(rates({ScheduleKind::Cosine, 8, 2, 0}, 1), ElementsAre(2));
+  EXPECT_THAT(rates({ScheduleKind::Wsd, 8, 2, 0, 0}, 2), ElementsAre(8, 8));
+  EXPECT_THAT(rates({ScheduleKind::Wsd, 8, 2, 1, 99}, 3), ElementsAre(8, 5, 2));
+}
+
+}  // namespace
+}  // namespace braid::test

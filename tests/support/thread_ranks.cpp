@@ -1,0 +1,70 @@
+#include "support/thread_ranks.h"
+
+#include <gtest/gtest.h>
+
+#include <map>
+
+#include "braid/base/error.h"
+
+namespace braid::test {
+namespace {
+
+struct Mailboxes {
+  std::mutex mutex;
+  std::condition_variable changed;
+  std::map<std::pair<int, int>, std::deque<std::vector<std::byte>>> queues;  // By (from, to).
+};
+
+class ThreadTransport final : public comm::Transport {
+ public:
+  ThreadTransport(Mailboxes& mail, int rank, int size) : mail_(mail), rank_(rank), size_(size) {}
+
+  int rank() const override { return rank_; }
+  int size() const override { return size_; }
+
+  void exchange(std::span<const comm::Outgoing> sends,
+                std::span<const comm::Incoming> receives) override {
+    std::unique_lock lock(mail_.mutex);
+    for (const comm::Outgoing& send : sends) {
+      if (send.bytes.empty()) continue;
+      mail_.queues[{rank_, send.peer}].emplace_back(send.bytes.begin(), send.bytes.end());
+    }
+    mail_.changed.notify_all();
+    for (const comm::Incoming& receive : receives) {
+      if (receive.bytes.empty()) continue;
+      auto& queue = mail_.queues[{receive.peer, rank_}];
+      if (!mail_.changed.wait_for(lock, std::chrono::minutes(1), [&] { return !queue.empty(); })) {
+        throw Error("rank {} waits in vain for rank {}", rank_, receive.peer);
+      }
+      if (queue.front().size() != receive.bytes.size()) throw Error("a message has the wrong size");
+      std::copy(queue.front().begin(), queue.front().end(), receive.bytes.begin());
+      queue.pop_front();
+    }
+  }
+
+ private:
+  Mailboxes& mail_;
+  int rank_;
+  int size_;
+};
+
+}  // namespace
+
+void on_thread_ranks(int ranks, const std::function<void(comm::Communicator&)>& body,
+                     int64_t staging_bytes) {
+  Mailboxes mail;
+  std::vector<std::future<void>> running;
+  running.reserve(ranks);
+  for (int rank = 0; rank < ranks; ++rank) {
+    running.push_back(std::async(std::launch::async, [&, rank] {
+      comm::Communicator communicator(std::make_unique<ThreadTransport>(mail, rank, ranks),
+                                      staging_bytes);
+      body(communicator);
+    }));
+  }
+  for (std::future<void>& rank : running) rank.get();
+  for (const auto& [link, queue] : mail.queues)
+    EXPECT_TRUE(queue.empty()) << "a message was never received";
+}
+
+}  // namespace braid::test
