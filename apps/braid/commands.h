@@ -8,6 +8,10 @@ namespace braid::app {
 /// The words after a command's name.
 using Arguments = std::vector<std::string>;
 
+/// Whether a launcher started this process as a rank other than 0. Those leave it to rank 0 to say
+/// what all would say before MPI has started.
+bool is_later_rank();
+
 /// Each command returns the exit status, or throws.
 int train_command(const Arguments& arguments);
 

@@ -27,11 +27,10 @@ po::options_description key_options() {
 }  // namespace
 
 ConfigArguments parse_config_arguments(const Arguments& arguments) {
-  Arguments words;
-  for (const std::string& word : arguments) {
-    // Boost refuses --key=, which is how a flag unsets what the file gave.
-    const bool unsets = word.starts_with("--") && word.find('=') == word.size() - 1;
-    words.push_back(unsets ? word + "''" : word);
+  Arguments words = arguments;
+  for (std::string& word : words) {
+    // Boost refuses --key=, which is how a flag restores a default.
+    if (word.starts_with("--") && word.find('=') == word.size() - 1) word += ' ';
   }
   std::vector<po::option> parsed;
   try {
@@ -51,7 +50,7 @@ ConfigArguments parse_config_arguments(const Arguments& arguments) {
   ConfigArguments result;
   Arguments files;
   for (const po::option& option : parsed) {
-    const std::string value = option.value.empty() ? "" : option.value.front();
+    const std::string value = option.value.empty() || option.value.front() == " " ? "" : option.value.front();
     if (option.string_key.empty()) {
       files.push_back(value);
     } else {

@@ -1,5 +1,6 @@
 #include <array>
 #include <cstdio>
+#include <cstdlib>
 
 #include "braid/base/error.h"
 #include "commands.h"
@@ -28,6 +29,10 @@ void print_usage(std::FILE* to) {
 }
 
 int run(const Arguments& words) {
+  for (const Command& command : kCommands) {
+    if (!words.empty() && command.name == words[0]) return command.run({words.begin() + 1, words.end()});
+  }
+  if (is_later_rank()) return 0;
   if (words.empty()) {
     print_usage(stderr);
     return 2;
@@ -40,13 +45,17 @@ int run(const Arguments& words) {
     fmt::print("braid {}\n", BRAID_VERSION);
     return 0;
   }
-  for (const Command& command : kCommands) {
-    if (command.name == words[0]) return command.run({words.begin() + 1, words.end()});
-  }
+  
   throw InputError("unknown command {}; 'braid --help' lists the commands", words[0]);
 }
 
 }  // namespace
+
+bool is_later_rank() {
+  const char* rank = std::getenv("PMIX_RANK");
+  return rank != nullptr && std::string_view(rank) != "0";
+}
+
 }  // namespace braid::app
 
 int main(int argc, char** argv) {

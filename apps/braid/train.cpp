@@ -11,6 +11,7 @@ namespace braid::app {
 
 int train_command(const Arguments& arguments) {
   if (asks_for_help(arguments)) {
+    if (is_later_rank()) return 0;
     fmt::print(
         "Usage: [mpirun -np N] braid train CONFIG [--section.key=value ...]\n\n"
         "Trains in run.dir, or resumes from its newest checkpoint. CONFIG is an INI file, and a\n"

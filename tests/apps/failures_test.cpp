@@ -49,6 +49,7 @@ TEST(BadInput, IsReportedOnceUnderMpirun) {
   expect_failure(run.attempt(3, {"--optim.rl=2"}), 2, "unknown key optim.rl");
   expect_failure(run.attempt(3, {"--model.ffn=30"}), 2, "has shape");
   expect_failure(Training("missing.ini").attempt(3), 2, "cannot open missing.ini");
+  expect_failure(run_command(braid_command(3, {"trian"}), source_dir()), 2, "unknown command");
   EXPECT_FALSE(fs::exists(run.dir()));
 }
 
@@ -65,6 +66,12 @@ TEST(BadInput, ATokenThatOnlyOneRankMeetsEndsAll) {
   EXPECT_EQ(run.status()["state"], "failed");
   EXPECT_THAT(run.status()["error"].get<std::string>(), HasSubstr("offset 5500"));
   EXPECT_TRUE(fs::exists(run.checkpoint(2)));
+
+  const Training validated(dir / "run.ini", {"--data.train=synthetic", "--data.valid=" + (dir / "text.txt").string(),
+                                             "--train.eval_every=3", "--checkpoint.every=100"});
+  expect_failure(validated.attempt(2), 2, "text.txt: token 240 at offset 5500");
+  EXPECT_TRUE(fs::exists(validated.checkpoint(3)));
+  EXPECT_THAT(validated.metric("step"), ElementsAre(1, 2, 3));
 }
 
 TEST(BadInput, ResumingRefusesAnotherRunAndChangesNothing) {
@@ -94,6 +101,8 @@ TEST(Failure, DivergenceIsNamedAndNeverSaved) {
   expect_failure(run.attempt(2), 1, "training diverged at step 2");
   EXPECT_EQ(run.status()["state"], "failed");
   EXPECT_FALSE(fs::exists(run.checkpoint(2)));
+  expect_failure(run.attempt(0, {"--train.steps=1", "--data.valid_fraction=0.1"}), 1, "with a validation loss of");
+  EXPECT_FALSE(fs::exists(run.checkpoint(1)));
 }
 
 TEST(Failure, ASaveThatFailsKeepsTheLastCheckpoint) {

@@ -134,6 +134,18 @@ TEST(RunFolder, HasNoCheckpointsIfNoneAreWanted) {
   EXPECT_FALSE(fs::exists(run.dir() / "checkpoints"));
 }
 
+TEST(RunFolder, StartingOverKeepsWhatWasThere) {
+  const Training run(golden_config("plain"), {"--checkpoint.every=0"});
+  fs::create_directory(run.dir());
+  replace_file(run.dir() / "config.ini", "# written by hand");
+  run.train(0);
+  const std::string metrics = read_file(run.dir() / "metrics.jsonl");
+  EXPECT_THAT(run.train(0, {"--train.steps=2"}).out, HasSubstr("earlier-2"));
+  EXPECT_EQ(read_file(run.dir() / "earlier-1/config.ini"), "# written by hand");
+  EXPECT_EQ(read_file(run.dir() / "earlier-2/metrics.jsonl"), metrics);
+  EXPECT_THAT(run.metric("step"), ElementsAre(1, 2));
+}
+
 TEST(Init, TakesTheWeightsOfACheckpointAndNothingElse) {
   const Training first(golden_config("hc"));
   first.train(0);

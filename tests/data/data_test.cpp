@@ -27,6 +27,14 @@ TEST(FindFiles, TakesFilesFoldersAndGlobsInAFixedOrder) {
   EXPECT_THAT(data::find_files({dir / "d[1]/*.txt"}), ElementsAre(dir / "d[1]/b.txt"));
 }
 
+TEST(FindFiles, LeavesOutTheRunsFolderAndLinksThatLoop) {
+  const TempDir dir;
+  dir.write("a.txt", "x");
+  dir.write("runs/mine/config.ini", "x");
+  fs::create_directory_symlink(dir.path(), dir / "runs/up");
+  EXPECT_THAT(data::find_files({dir.path()}, dir / "runs/mine"), ElementsAre(dir / "a.txt"));
+}
+
 TEST(FindFiles, NamesWhatIsMissing) {
   const TempDir dir;
   fs::create_directory(dir / "empty");
@@ -38,10 +46,10 @@ TEST(FindFiles, NamesWhatIsMissing) {
               HasSubstr("neither a regular file"));
 }
 
-TEST(Corpus, JoinsFilesOfEveryFormat) {
+TEST(Corpus, JoinsFilesOfAnyWidth) {
   const TempDir dir;
   const auto corpus = data::open_files(
-      {dir.write("a.txt", "a\xFF"), dir.write("empty.txt", ""),
+      {dir.write("a.u16", "a\0\xFF\0"s), dir.write("empty.txt", ""),
        dir.write("b.u16", "\x01\x02\x03\x00"s), dir.write("c.u32", "\x00\x00\x01\x00"s)},
       Format::Auto, 70000);
   EXPECT_EQ(corpus->size(), 5);
@@ -57,6 +65,8 @@ TEST(Corpus, RefusesWhatItCannotBeSureOf) {
   EXPECT_THAT(open("tokens.bin", "abcd", Format::Auto), HasSubstr("set data.format"));
   EXPECT_THAT(open("tokens", "a\0b\0"s, Format::Auto), HasSubstr("set data.format"));
   EXPECT_THAT(open("odd", "abc", Format::U16), HasSubstr("no whole number of 2-byte tokens"));
+  EXPECT_THAT(error_of([&] { data::open_files({dir.write("a.u16", "ab"), dir.write("meta.json", "{}")}, Format::Auto, 70000); }),
+              HasSubstr("one is text and one holds tokens"));
 }
 
 TEST(Corpus, NamesATokenOutsideTheVocabulary) {

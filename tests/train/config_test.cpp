@@ -52,6 +52,8 @@ TEST(Config, EachMistakeIsNamedWithItsPlace) {
       {"[optim]\nlr = 0,001", "written like 0.5"},
       {"[optim]\nbeta2 = 1", "below 1"},
       {"[optim]\nmin_lr = 1", "must not exceed optim.lr"},
+      {"[optim]\nschedule = wsd\ndecay = 0", "needs some steps to fall over"},
+      {"[model]\nlayers =", "expected a whole number"},
       {"[mhc]\nclamp = 3,-3", "MIN below MAX"},
       {"[data]\nvalid = a\nvalid_fraction = 0.1", "keep one"},
       {"[data]\nvalid = a, synthetic", "cannot be mixed"},
@@ -67,6 +69,12 @@ TEST(Config, EachMistakeIsNamedWithItsPlace) {
                 HasSubstr(mistake.second));
   }
   EXPECT_THAT(error_of([] { config_of(""); }), HasSubstr("data.train is not set"));
+}
+
+TEST(Config, AnEmptyFlagRestoresTheDefault) {
+  EXPECT_EQ(config_of("[train]\nstop_after = 5\ninit = a.h5\n[optim]\nmin_lr = 0",
+                      {"data.train=synthetic", "train.stop_after=", "train.init=", "optim.min_lr="}).spellings,
+            synthetic_config().spellings);
 }
 
 TEST(Config, ABudgetOfTokensReplacesTheFilesSteps) {
@@ -124,6 +132,9 @@ TEST(Config, ResumingAllowsOnlyWhatLeavesTheRunTheSame) {
   EXPECT_THAT(resume("optim.lr=1e-3"), testing::IsEmpty());
   EXPECT_THAT(resume("train.steps=2000"), ElementsAre("train.steps was 1000 and is now 2000"));
   EXPECT_EQ(error_of([&] { resume("train.seed=2"); }), "train.seed was 1 and is now 2");
+  EXPECT_THAT(error_of([&] { resume("train.init=a.h5"); }), HasSubstr("train.init was unset"));
+  EXPECT_THAT(check_resumable(synthetic_config({"train.init=/new/a.h5"}), to_ini(synthetic_config({"train.init=/old/a.h5"}))),
+              testing::IsEmpty());
 }
 
 TEST(Config, EveryShippedConfigResolves) {
@@ -138,7 +149,7 @@ TEST(Config, EveryShippedConfigResolves) {
 TEST(Config, TheManualListsEveryKey) {
   std::string table = "| Key | Default | On resuming | Meaning |\n| --- | --- | --- | --- |\n";
   for (const train::Option& option : train::options()) {
-    constexpr std::array kPolicies{"fixed", "notice", "free"};
+    constexpr std::array kPolicies{"fixed", "movable", "notice", "free"};
     table += fmt::format("| `{}` | {} | {} | {} |\n", option.key,
                          option.fallback.empty() ? "none" : option.fallback,
                          kPolicies.at(static_cast<size_t>(option.on_resume)), option.help);

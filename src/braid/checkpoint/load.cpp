@@ -1,3 +1,5 @@
+#include <algorithm>
+#include <cmath>
 #include <optional>
 #include <set>
 
@@ -82,6 +84,9 @@ void Store::load(const std::filesystem::path& path, std::span<const Shard> shard
       }
       for_pieces(shard, [&](const Box& box, Address address) {
         const std::vector<float> values = hdf5::read_box(dataset, box);
+        if (!std::all_of(values.begin(), values.end(), [](float v) { return std::isfinite(v); })) {
+          throw Error("its {} holds numbers that are not finite", shard.path);
+        }
         found[i] += checksum(box, columns_of(shard.shape), values);
         device_.upload(values, address);
       });

@@ -37,12 +37,15 @@ std::vector<std::string> matches(const std::string& entry) {
   return {found.gl_pathv, found.gl_pathv + found.gl_pathc};
 }
 
-void collect(const fs::path& path, std::vector<std::string>& files) {
+/// `skipped` holds the output folder, and the folders above `path`, to which a link may lead back.
+void collect(const fs::path& path, std::vector<fs::path> skipped, std::vector<std::string>& files) {
   if (fs::is_regular_file(path)) {
     files.push_back(path.string());
   } else if (fs::is_directory(path)) {
+    if (std::count(skipped.begin(), skipped.end(), fs::canonical(path)) > 0) return;
+    skipped.push_back(fs::canonical(path));
     for (const fs::directory_entry& child : fs::directory_iterator(path)) {
-      if (!child.path().filename().string().starts_with('.')) collect(child.path(), files);
+      if (!child.path().filename().string().starts_with('.')) collect(child.path(), skipped, files);
     }
   } else {
     throw InputError("{} is neither a regular file nor a folder", path.string());
@@ -51,12 +54,12 @@ void collect(const fs::path& path, std::vector<std::string>& files) {
 
 }  // namespace
 
-std::vector<fs::path> find_files(const std::vector<std::string>& entries) {
+std::vector<fs::path> find_files(const std::vector<std::string>& entries, const fs::path& output) {
   std::vector<fs::path> all;
   for (const std::string& entry : entries) {
     std::vector<std::string> files;
-    for (const std::string& match : matches(entry)) collect(match, files);
-    if (files.empty()) throw InputError("{} holds no files", entry);
+    for (const std::string& match : matches(entry)) collect(match, {fs::weakly_canonical(output)}, files);
+    if (files.empty()) throw InputError("{} holds no files, hidden ones and run.dir aside", entry);
     std::sort(files.begin(), files.end());
     all.insert(all.end(), files.begin(), files.end());
   }

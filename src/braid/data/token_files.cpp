@@ -92,6 +92,10 @@ class TokenFiles final : public Corpus {
       format = detect(path, std::string_view(mapping.data(), std::min(bytes, kSniffedBytes)));
     }
     const int64_t width = token_bytes(format);
+    if (!files_.empty() && (width == 1) != (files_.front().token_bytes == 1)) {
+      throw InputError("of {} and {}, one is text and one holds tokens; choose one kind, with a glob",
+                       files_.front().path.string(), path.string());
+    }
     if (bytes % width != 0) {
       throw InputError(
           "{} has {} bytes, which is no whole number of {}-byte tokens; check "

@@ -32,6 +32,7 @@ std::string_view name_in_section(std::string_view key) { return key.substr(key.r
 void overlay(Settings& settings, const std::vector<Setting>& layer) {
   for (const Setting& setting : layer) {
     check_known(setting);
+    if (setting.value.empty()) continue;
     if (setting.key == "train.steps") settings.erase("train.tokens");
     if (setting.key == "train.tokens") settings.erase("train.steps");
   }
@@ -45,9 +46,7 @@ void check_together(const Config& c, const Settings& given) {
     return fmt::format("{} = {} ({})", key, c.spellings.at(key),
                        found == given.end() ? "the default" : found->second.origin);
   };
-  if (c.data.train.empty()) {
-    throw InputError("data.train is not set; give it files, folders or globs, or synthetic");
-  }
+  
   if (c.run.dir.empty()) throw InputError("{}: give it a folder", shown("run.dir"));
   if (c.model.hidden % (2 * c.model.heads) != 0) {
     throw InputError("{} must be a multiple of twice {}: rotary positions need heads of even width",
@@ -66,6 +65,9 @@ void check_together(const Config& c, const Settings& given) {
   }
   if (c.schedule.min_lr > c.schedule.lr && c.schedule.kind != optim::ScheduleKind::Constant) {
     throw InputError("{} must not exceed {}", shown("optim.min_lr"), shown("optim.lr"));
+  }
+  if (c.schedule.kind == optim::ScheduleKind::Wsd && c.schedule.decay == 0) {
+    throw InputError("{} needs some steps to fall over, not {}", shown("optim.schedule"), shown("optim.decay"));
   }
   if (static_cast<double>(c.batch_tokens()) * static_cast<double>(c.train.steps) > 1e18 ||
       c.batch_tokens() > INT32_MAX) {
@@ -105,6 +107,9 @@ Config resolve(const std::vector<Setting>& file, const std::vector<Setting>& fla
   Settings given;
   overlay(given, file);
   overlay(given, flags);
+  for (const Setting& flag : flags) {
+    if (flag.value.empty() && given[flag.key].value.empty()) given.erase(flag.key);
+  }
   Config config;
   for (const Option& option : options()) {
     const auto found = given.find(option.key);
@@ -119,6 +124,10 @@ Config resolve(const std::vector<Setting>& file, const std::vector<Setting>& fla
     } catch (const InputError& error) {
       throw InputError("{}: {} = {}: {}", setting.origin, setting.key, setting.value, error.what());
     }
+  }
+  if (config.data.train.empty()) {
+    throw InputError("{}: data.train is not set; give it files, folders or globs, or synthetic",
+                     surroundings.config_file.string());
   }
   check_together(config, given);
   return config;
@@ -148,10 +157,12 @@ std::vector<std::string> check_resumable(const Config& config, const std::string
         before.contains(option.key) ? before[option.key].value : option.fallback;
     const std::string& now = config.spellings.at(option.key);
     if (was == now || option.on_resume == OnResume::Free) continue;
+    const auto file_name = [](const std::string& path) { return std::filesystem::path(unquote(path)).filename(); };
+    if (option.on_resume == OnResume::Movable && file_name(was) == file_name(now)) continue;
     const std::string change =
         fmt::format("{} was {} and is now {}", option.key, was.empty() ? "unset" : was,
                     now.empty() ? "unset" : now);
-    if (option.on_resume == OnResume::Fixed) throw InputError(change);
+    if (option.on_resume != OnResume::Notice) throw InputError(change);
     notices.push_back(change);
   }
   return notices;

@@ -66,7 +66,7 @@ std::vector<Setting> read_settings(const std::filesystem::path& file);
 /// Throws an InputError, with the closest key as advice, unless the setting's key exists.
 void check_known(const Setting& setting);
 
-/// Defaults, overridden by `file`, overridden by `flags`. Anything wrong is an InputError.
+/// Defaults, overridden by `file`, overridden by `flags`, where an empty one restores the default. Anything wrong is an InputError.
 Config resolve(const std::vector<Setting>& file, const std::vector<Setting>& flags,
                const Surroundings& surroundings);
 

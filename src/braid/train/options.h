@@ -9,7 +9,12 @@
 namespace braid::train {
 
 /// Whether a key may differ from the checkpoint's when a run resumes.
-enum class OnResume : uint8_t { Fixed, Notice, Free };
+enum class OnResume : uint8_t {
+  Fixed,
+  Movable,  ///< A path, whose folder may change.
+  Notice,
+  Free
+};
 
 /// One key. Parsing, defaults, checks, --help, config.ini and docs/configuration.md all come from
 /// the table of these.

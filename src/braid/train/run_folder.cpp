@@ -29,6 +29,19 @@ void write_status(const std::filesystem::path& dir, const Status& status) {
                json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n");
 }
 
+std::optional<std::filesystem::path> set_aside_earlier_run(const std::filesystem::path& dir) {
+  std::optional<std::filesystem::path> aside;
+  for (const char* name : {"config.ini", "metrics.jsonl", "status.json"}) {
+    if (!std::filesystem::exists(dir / name)) continue;
+    for (int number = 1; !aside; ++number) {
+      const std::filesystem::path folder = dir / fmt::format("earlier-{}", number);
+      if (std::filesystem::create_directory(folder)) aside = folder;
+    }
+    std::filesystem::rename(dir / name, *aside / name);
+  }
+  return aside;
+}
+
 MetricsLog::MetricsLog(const std::filesystem::path& dir, int64_t step)
     : file_(dir / "metrics.jsonl", O_WRONLY | O_CREAT | O_APPEND) {
   std::ifstream lines(dir / "metrics.jsonl");

@@ -6,6 +6,7 @@
 #include "braid/base/log.h"
 #include "braid/base/units.h"
 #include "braid/comm/host.h"
+#include "braid/kernels/threads.h"
 #include "braid/train/cpus.h"
 
 namespace braid::train {
@@ -19,6 +20,14 @@ bool is_due(int64_t step, int64_t every) { return every > 0 && step % every == 0
 
 std::string counted(int64_t count, std::string_view noun) {
   return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
+/// Every rank has the same sums, so all throw together.
+void expect_finite(int64_t step, std::string_view what, double value) {
+  if (std::isfinite(value)) return;
+  throw comm::SharedError(
+      fmt::format("training diverged at step {}, with a {} of {}; try a lower optim.lr, in a new run.dir",
+                  step, what, value), 1);
 }
 
 }  // namespace
@@ -54,9 +63,11 @@ int64_t Trainer::last_step() const {
 void Trainer::configure(const fs::path& config_file, const std::vector<Setting>& flags) {
   const std::vector<Affinity> affinities = gather_affinities(communicator_);
   const int rank = communicator_.rank();
+  // OpenMP's own default is OMP_NUM_THREADS, if that is set.
+  const int threads = std::min(fair_threads(affinities, rank), kernels::thread_count());
   comm::agree(communicator_, [&] {
     config_ =
-        resolve(read_settings(config_file), flags, {config_file, fair_threads(affinities, rank)});
+        resolve(read_settings(config_file), flags, {config_file, threads});
     data_ = std::make_unique<Datasets>(open_datasets(config_));
     replica_ = std::make_unique<Replica>(config_, device_, communicator_);
   });
@@ -65,6 +76,11 @@ void Trainer::configure(const fs::path& config_file, const std::vector<Setting>&
     warnings_.push_back(fmt::format(
         "train.threads is {}, but this rank is bound to {}; with mpirun, add --bind-to none",
         config_.train.threads, counted(cpus, "CPU")));
+  }
+
+  if (config_.schedule.warmup > config_.train.steps) {
+    warnings_.push_back(fmt::format("optim.warmup is {} steps, so this run never reaches optim.lr",
+                                    config_.schedule.warmup));
   }
 
   std::vector<uint64_t> peaks(communicator_.size());
@@ -97,7 +113,16 @@ void Trainer::restore() {
 }
 
 void Trainer::resume(const fs::path& path) {
-  const checkpoint::Header header = store_.read_header(path);
+  const auto reading = [](const auto& read) {
+    try {
+      return read();
+    } catch (const comm::SharedError& error) {
+      throw comm::SharedError(
+          fmt::format("{}. Without that file, the run would go on from the checkpoint before it", error.what()),
+          error.status());
+    }
+  };
+  const checkpoint::Header header = reading([&] { return store_.read_header(path); });
   comm::agree(communicator_, [&] {
     try {
       for (const std::string& notice : check_resumable(config_, header.config)) {
@@ -116,7 +141,7 @@ void Trainer::resume(const fs::path& path) {
           path.string(), error.what());
     }
   });
-  store_.load(path, replica_->state());
+  reading([&] { store_.load(path, replica_->state()); });
   status_.step = header.step;
 }
 
@@ -126,8 +151,10 @@ void Trainer::open_folder() {
     std::error_code error;
     fs::create_directories(config_.checkpoint.every > 0 ? checkpoints().path() : dir, error);
     if (error) throw InputError("run.dir: cannot create {}: {}", dir.string(), error.message());
-    if (status_.step == 0 && fs::exists(dir / "metrics.jsonl")) {
-      warnings_.emplace_back("the earlier run in this folder left no checkpoint; starting over");
+    if (const auto aside = status_.step == 0 ? set_aside_earlier_run(dir) : std::nullopt) {
+      warnings_.push_back(fmt::format(
+          "there is no checkpoint to resume from, so the run starts at step 1; what the folder held is now in {}",
+          aside->string()));
     }
     replace_file(dir / "config.ini", to_ini(config_));
     metrics_ = std::make_unique<MetricsLog>(dir, status_.step);
@@ -159,29 +186,36 @@ void Trainer::take_step() {
   metrics.tokens_per_s = static_cast<double>(config_.batch_tokens()) / metrics.step_seconds;
   metrics.tokens = step * config_.batch_tokens();
   metrics.flops = static_cast<double>(metrics.tokens) * replica_->program().flops_per_token;
-  // Every rank has the same sums, so all stop together.
-  if (!std::isfinite(metrics.result.loss + metrics.result.grad_norm)) {
-    throw comm::SharedError(
-        fmt::format("training diverged at step {}, with a loss of {} and a gradient norm of {}; "
-                    "try a lower optim.lr",
-                    step, metrics.result.loss, metrics.result.grad_norm),
-        1);
-  }
-  const std::optional<data::Windows>& valid = data_->valid;
-  if (valid && (is_due(step, config_.train.eval_every) || step == config_.train.steps)) {
-    metrics.valid_loss = replica_->evaluate(*valid);
-  }
-  status_.step = step;
-  if (is_first()) {
-    metrics_->append(metrics);
-    progress_->show(metrics);
-    if (now_seconds() - status_written_at_ >= kSecondsBetweenStatuses) {
-      write_status(config_.run.dir, status_);
-      status_written_at_ = now_seconds();
-    }
-  }
+  expect_finite(step, "loss", metrics.result.loss);
+  expect_finite(step, "gradient norm", metrics.result.grad_norm);
+  if (is_due(step, config_.train.eval_every) || step == config_.train.steps) validate(metrics);
+  record(metrics);
   const int64_t every = config_.checkpoint.every;
   if (is_due(step, every) || (every > 0 && step == last_step())) save();
+}
+
+void Trainer::validate(Metrics& metrics) {
+  if (!data_->valid) return;
+  try {
+    metrics.valid_loss = replica_->evaluate(*data_->valid);
+  } catch (const comm::SharedError&) {
+    // A fault in the validation data must not cost the training.
+    record(metrics);
+    if (config_.checkpoint.every > 0) save();
+    throw;
+  }
+  expect_finite(metrics.step, "validation loss", *metrics.valid_loss);
+}
+
+void Trainer::record(const Metrics& metrics) {
+  status_.step = metrics.step;
+  if (!is_first()) return;
+  metrics_->append(metrics);
+  progress_->show(metrics);
+  if (now_seconds() - status_written_at_ >= kSecondsBetweenStatuses) {
+    write_status(config_.run.dir, status_);
+    status_written_at_ = now_seconds();
+  }
 }
 
 void Trainer::save() {

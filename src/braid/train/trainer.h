@@ -35,6 +35,8 @@ class Trainer {
   void resume(const std::filesystem::path& path);
   void open_folder();
   void take_step();
+  void validate(Metrics& metrics);
+  void record(const Metrics& metrics);
   void save();
   void finish();
 

@@ -21,7 +21,7 @@ inline int64_t sinkhorn_history_size(const MhcOptions& options) {
 template <int N>
 class Sinkhorn {
  public:
-  using Matrix = std::array<Vec, N * N>;
+  using Matrix = std::array<Vec, size_t{N} * N>;
 
   /// A softmax over each row, then columns and rows are normalised in turn, columns last. With a
   /// `history`, each step records its result and its scales there.
