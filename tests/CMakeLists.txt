@@ -8,7 +8,7 @@ file(GLOB support CONFIGURE_DEPENDS support/*.cpp)
 add_library(test_support STATIC ${support})
 target_include_directories(test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(test_support
-  PUBLIC braid_train GTest::gmock nlohmann_json::nlohmann_json HDF5::HDF5)
+  PUBLIC braid_experiment GTest::gmock nlohmann_json::nlohmann_json HDF5::HDF5)
 target_compile_definitions(test_support PUBLIC
   BRAID_SOURCE_DIR="${PROJECT_SOURCE_DIR}" BRAID_BINARY="$<TARGET_FILE:braid>"
   BRAID_MPIRUN="${MPIEXEC_EXECUTABLE}")

@@ -14,7 +14,7 @@ using Names = std::set<std::string>;
 const std::vector<Names> kRows{
     {"base"},  {"device"},          {"kernels", "memory", "data"},   {"comm"},
     {"graph"}, {"ops", "executor"}, {"passes", "optim", "parallel"}, {"model", "checkpoint"},
-    {"train"}};
+    {"train"}, {"experiment"}};
 
 /// Headers, by the start of their name, that only some paths may include.
 const std::map<std::string, Names> kPrivate{

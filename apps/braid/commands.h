@@ -14,5 +14,6 @@ bool is_later_rank();
 
 /// Each command returns the exit status, or throws.
 int train_command(const Arguments& arguments);
+int bench_command(const Arguments& arguments);
 
 }  // namespace braid::app

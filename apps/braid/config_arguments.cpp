@@ -26,31 +26,26 @@ po::options_description key_options() {
 
 }  // namespace
 
-ConfigArguments parse_config_arguments(const Arguments& arguments) {
-  Arguments words = arguments;
+po::parsed_options parse_words(Arguments words, const po::options_description& options) {
   for (std::string& word : words) {
     // Boost refuses --key=, which is how a flag restores a default.
     if (word.starts_with("--") && word.find('=') == word.size() - 1) word += ' ';
   }
-  std::vector<po::option> parsed;
   try {
-    // No guessing from a prefix. Unknown keys pass, to be refused as they are in a file.
     const int style = po::command_line_style::unix_style ^ po::command_line_style::allow_guessing;
-    const po::options_description keys = key_options();
-    parsed = po::command_line_parser(words)
-                 .options(keys)
-                 .style(style)
-                 .allow_unregistered()
-                 .run()
-                 .options;
+    return po::command_line_parser(words).options(options).style(style).allow_unregistered().run();
   } catch (const po::error& error) {
-    throw InputError("{}; write --section.key=value", error.what());
+    throw InputError(error.what());
   }
+}
 
+ConfigArguments parse_config_arguments(const Arguments& arguments) {
+  const std::vector<po::option> parsed = parse_words(arguments, key_options()).options;
   ConfigArguments result;
   Arguments files;
   for (const po::option& option : parsed) {
-    const std::string value = option.value.empty() || option.value.front() == " " ? "" : option.value.front();
+    const std::string value =
+        option.value.empty() || option.value.front() == " " ? "" : option.value.front();
     if (option.string_key.empty()) {
       files.push_back(value);
     } else {
@@ -59,7 +54,7 @@ ConfigArguments parse_config_arguments(const Arguments& arguments) {
       train::check_known(result.flags.back());
     }
   }
-  if (files.empty()) throw InputError("no config file given; see 'braid train --help'");
+  if (files.empty()) throw InputError("no config file given; see the command's --help");
   if (files.size() > 1) {
     throw InputError("unexpected argument {} after the config {}; write --section.key=value",
                      files[1], files[0]);

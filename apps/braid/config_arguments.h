@@ -1,5 +1,6 @@
 #pragma once
 
+#include <boost/program_options/parsers.hpp>
 #include <filesystem>
 #include <string>
 
@@ -15,6 +16,10 @@ struct ConfigArguments {
 };
 
 ConfigArguments parse_config_arguments(const Arguments& arguments);
+
+/// Guesses no option from a prefix, and lets unknown ones pass. The result points at `options`.
+boost::program_options::parsed_options parse_words(
+    Arguments words, const boost::program_options::options_description& options);
 
 bool asks_for_help(const Arguments& arguments);
 

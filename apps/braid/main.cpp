@@ -16,6 +16,8 @@ struct Command {
 
 constexpr std::array kCommands{
     Command{"train", "Train, or resume, the run that a config file describes", train_command},
+    Command{"bench", "Measure this machine's speed at the mHC kernels, or at a whole step",
+            bench_command},
 };
 
 void print_usage(std::FILE* to) {
@@ -30,7 +32,8 @@ void print_usage(std::FILE* to) {
 
 int run(const Arguments& words) {
   for (const Command& command : kCommands) {
-    if (!words.empty() && command.name == words[0]) return command.run({words.begin() + 1, words.end()});
+    if (!words.empty() && command.name == words[0])
+      return command.run({words.begin() + 1, words.end()});
   }
   if (is_later_rank()) return 0;
   if (words.empty()) {
@@ -45,7 +48,7 @@ int run(const Arguments& words) {
     fmt::print("braid {}\n", BRAID_VERSION);
     return 0;
   }
-  
+
   throw InputError("unknown command {}; 'braid --help' lists the commands", words[0]);
 }
 

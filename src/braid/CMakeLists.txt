@@ -32,6 +32,8 @@ braid_library(train
          braid_passes
   PRIVATE nlohmann_json::nlohmann_json)
 
+braid_library(experiment PUBLIC braid_train)
+
 target_compile_definitions(braid_base PUBLIC BRAID_VERSION="${PROJECT_VERSION}")
 
 # The kernels are compiled for these targets, and choose among them at run time. They keep vectors

@@ -67,8 +67,9 @@ TEST(BadInput, ATokenThatOnlyOneRankMeetsEndsAll) {
   EXPECT_THAT(run.status()["error"].get<std::string>(), HasSubstr("offset 5500"));
   EXPECT_TRUE(fs::exists(run.checkpoint(2)));
 
-  const Training validated(dir / "run.ini", {"--data.train=synthetic", "--data.valid=" + (dir / "text.txt").string(),
-                                             "--train.eval_every=3", "--checkpoint.every=100"});
+  const Training validated(dir / "run.ini",
+                           {"--data.train=synthetic", "--data.valid=" + (dir / "text.txt").string(),
+                            "--train.eval_every=3", "--checkpoint.every=100"});
   expect_failure(validated.attempt(2), 2, "text.txt: token 240 at offset 5500");
   EXPECT_TRUE(fs::exists(validated.checkpoint(3)));
   EXPECT_THAT(validated.metric("step"), ElementsAre(1, 2, 3));
@@ -101,7 +102,8 @@ TEST(Failure, DivergenceIsNamedAndNeverSaved) {
   expect_failure(run.attempt(2), 1, "training diverged at step 2");
   EXPECT_EQ(run.status()["state"], "failed");
   EXPECT_FALSE(fs::exists(run.checkpoint(2)));
-  expect_failure(run.attempt(0, {"--train.steps=1", "--data.valid_fraction=0.1"}), 1, "with a validation loss of");
+  expect_failure(run.attempt(0, {"--train.steps=1", "--data.valid_fraction=0.1"}), 1,
+                 "with a validation loss of");
   EXPECT_FALSE(fs::exists(run.checkpoint(1)));
 }
 

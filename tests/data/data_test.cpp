@@ -65,7 +65,10 @@ TEST(Corpus, RefusesWhatItCannotBeSureOf) {
   EXPECT_THAT(open("tokens.bin", "abcd", Format::Auto), HasSubstr("set data.format"));
   EXPECT_THAT(open("tokens", "a\0b\0"s, Format::Auto), HasSubstr("set data.format"));
   EXPECT_THAT(open("odd", "abc", Format::U16), HasSubstr("no whole number of 2-byte tokens"));
-  EXPECT_THAT(error_of([&] { data::open_files({dir.write("a.u16", "ab"), dir.write("meta.json", "{}")}, Format::Auto, 70000); }),
+  EXPECT_THAT(error_of([&] {
+                data::open_files({dir.write("a.u16", "ab"), dir.write("meta.json", "{}")},
+                                 Format::Auto, 70000);
+              }),
               HasSubstr("one is text and one holds tokens"));
 }
 

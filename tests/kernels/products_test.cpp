@@ -1,3 +1,5 @@
+#include <bitset>
+
 #include "braid/kernels/logits.h"
 #include "braid/kernels/matmul.h"
 #include "support/checks.h"
@@ -8,36 +10,42 @@ namespace {
 
 using kernels::Write;
 
+// CTest runs this again with ONEDNN_MAX_CPU_ISA set to processors without bf16 units.
 TEST(Matmul, MatchesTheDefinitionInEveryArrangement) {
   on_every_target([] {
     Draws draws(1);
-    for (int trial = 0; trial < 32; ++trial) {
-      const int64_t m = draws.between(1, 70);
+    for (int trial = 0; trial < 64; ++trial) {
+      const int64_t m = draws.between(1, trial % 5 == 0 ? 600 : 70);
       const int64_t n = draws.between(1, 70);
-      const int64_t k = draws.between(1, 70);
-      const bool flip_a = trial % 2 == 1;
-      const bool flip_b = trial / 2 % 2 == 1;
-      const bool adds = trial / 4 % 2 == 1;
-      const std::vector<float> a = draws.normals(m * k);
-      const std::vector<float> b = draws.normals(k * n);
-      std::vector<float> expected = draws.normals(m * n, adds ? 1 : 0);
-      const Matrix c = adds ? Matrix(m, expected) : Matrix(m, n);
+      const int64_t k = draws.between(1, trial % 7 == 0 ? 600 : 70);
+      const std::bitset<6> bits(trial);
+      const auto [flip_a, flip_b, adds] = std::array{bits[0], bits[1], bits[2]};
+      const auto draw = [&](int64_t rows, int64_t count, bool narrow) {
+        return Matrix(rows, Matrix(1, draws.normals(count), DType::BF16).values(),
+                      narrow ? DType::BF16 : DType::F32);
+      };
+      const Matrix a = draw(flip_a ? k : m, m * k, bits[3]);
+      const Matrix b = draw(flip_b ? n : k, k * n, bits[4]);
+      const Matrix c = draw(m, m * n, bits[5]);
+      const std::vector<float> left = a.values();
+      const std::vector<float> right = b.values();
+      std::vector<float> expected = adds ? c.values() : std::vector<float>(m * n);
       for (int64_t i = 0; i < m * n * k; ++i) {
         const int64_t row = i / k / n;
         const int64_t column = i / k % n;
-        expected[i / k] += a[flip_a ? i % k * m + row : row * k + i % k] *
-                           b[flip_b ? column * k + i % k : i % k * n + column];
+        expected[i / k] += left[flip_a ? i % k * m + row : row * k + i % k] *
+                           right[flip_b ? column * k + i % k : i % k * n + column];
       }
-      kernels::matmul({Matrix(flip_a ? k : m, a), flip_a}, {Matrix(flip_b ? n : k, b), flip_b}, c,
-                      Write{adds});
-      EXPECT_TRUE(is_close(c.values(), expected, 1e-5)) << "trial " << trial;
+      kernels::matmul({a, flip_a}, {b, flip_b}, c, Write{adds},
+                      Matrix::workspace(kernels::matmul_workspace(a, b, c)).address());
+      EXPECT_TRUE(is_close(c.values(), expected, bits[5] ? 4e-3 : 1e-5)) << "trial " << trial;
     }
   });
 }
 
 TEST(Matmul, ASumOverNoTokensIsZero) {
   const Matrix c(2, 3);
-  kernels::matmul(kernels::transposed(Matrix(0, 2)), {Matrix(0, 3)}, c, Write::Overwrite);
+  kernels::matmul(kernels::transposed(Matrix(0, 2)), {Matrix(0, 3)}, c, Write::Overwrite, {});
   EXPECT_THAT(c.values(), testing::Each(0));
 }
 

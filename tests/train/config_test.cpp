@@ -73,7 +73,8 @@ TEST(Config, EachMistakeIsNamedWithItsPlace) {
 
 TEST(Config, AnEmptyFlagRestoresTheDefault) {
   EXPECT_EQ(config_of("[train]\nstop_after = 5\ninit = a.h5\n[optim]\nmin_lr = 0",
-                      {"data.train=synthetic", "train.stop_after=", "train.init=", "optim.min_lr="}).spellings,
+                      {"data.train=synthetic", "train.stop_after=", "train.init=", "optim.min_lr="})
+                .spellings,
             synthetic_config().spellings);
 }
 
@@ -133,7 +134,8 @@ TEST(Config, ResumingAllowsOnlyWhatLeavesTheRunTheSame) {
   EXPECT_THAT(resume("train.steps=2000"), ElementsAre("train.steps was 1000 and is now 2000"));
   EXPECT_EQ(error_of([&] { resume("train.seed=2"); }), "train.seed was 1 and is now 2");
   EXPECT_THAT(error_of([&] { resume("train.init=a.h5"); }), HasSubstr("train.init was unset"));
-  EXPECT_THAT(check_resumable(synthetic_config({"train.init=/new/a.h5"}), to_ini(synthetic_config({"train.init=/old/a.h5"}))),
+  EXPECT_THAT(check_resumable(synthetic_config({"train.init=/new/a.h5"}),
+                              to_ini(synthetic_config({"train.init=/old/a.h5"}))),
               testing::IsEmpty());
 }
 

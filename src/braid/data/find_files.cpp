@@ -58,7 +58,8 @@ std::vector<fs::path> find_files(const std::vector<std::string>& entries, const 
   std::vector<fs::path> all;
   for (const std::string& entry : entries) {
     std::vector<std::string> files;
-    for (const std::string& match : matches(entry)) collect(match, {fs::weakly_canonical(output)}, files);
+    for (const std::string& match : matches(entry))
+      collect(match, {fs::weakly_canonical(output)}, files);
     if (files.empty()) throw InputError("{} holds no files, hidden ones and run.dir aside", entry);
     std::sort(files.begin(), files.end());
     all.insert(all.end(), files.begin(), files.end());

@@ -93,8 +93,9 @@ class TokenFiles final : public Corpus {
     }
     const int64_t width = token_bytes(format);
     if (!files_.empty() && (width == 1) != (files_.front().token_bytes == 1)) {
-      throw InputError("of {} and {}, one is text and one holds tokens; choose one kind, with a glob",
-                       files_.front().path.string(), path.string());
+      throw InputError(
+          "of {} and {}, one is text and one holds tokens; choose one kind, with a glob",
+          files_.front().path.string(), path.string());
     }
     if (bytes % width != 0) {
       throw InputError(

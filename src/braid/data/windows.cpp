@@ -13,8 +13,10 @@ Windows::Windows(std::shared_ptr<Corpus> corpus, Range part, int64_t seq_len,
       count_((part.size() - 1) / seq_len),
       shuffle_key_(shuffle_key) {
   if (count_ < 1) {
-    throw InputError("{} tokens are too few: one sequence takes data.seq_len + 1 = {}; give more data, or a shorter data.seq_len", part.size(),
-                     seq_len + 1);
+    throw InputError(
+        "{} tokens are too few: one sequence takes data.seq_len + 1 = {}; give more data, or a "
+        "shorter data.seq_len",
+        part.size(), seq_len + 1);
   }
 }
 

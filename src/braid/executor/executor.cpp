@@ -1,5 +1,6 @@
 #include "braid/executor/executor.h"
 
+#include "braid/base/units.h"
 #include "braid/kernels/elementwise.h"
 #include "braid/kernels/threads.h"
 
@@ -20,9 +21,11 @@ Executor::Executor(Program program, memory::Pool& pool, comm::Communicator& comm
   });
 }
 
-void Executor::run(std::span<const Task> schedule) {
-  for (const Task& task : schedule) enqueue(task);
+void Executor::run(std::span<const Task> schedule, std::vector<Span>* spans) {
+  spans_.clear();
+  for (const Task& task : schedule) enqueue(task, spans != nullptr);
   compute_.synchronize();
+  if (spans != nullptr) spans->assign(spans_.begin(), spans_.end());
 }
 
 Address Executor::address(graph::ValueId id) const {
@@ -30,14 +33,19 @@ Address Executor::address(graph::ValueId id) const {
   return blocks_[placement.block] + placement.offset_bytes;
 }
 
-void Executor::enqueue(const Task& task) {
+void Executor::enqueue(const Task& task, bool timed) {
   const std::vector<Instruction>& segment = program_.segment(task.segment);
   Stream& communication = communicator_.stream();
   std::vector<Event> finished(segment.size());
   Event last_collective;
   for (size_t i = 0; i < segment.size(); ++i) {
     const Instruction& instruction = segment[i];
-    const auto work = [this, &instruction, task] { launch(instruction, task.arguments); };
+    Span* span = timed ? &spans_.emplace_back() : nullptr;
+    const auto work = [this, &instruction, task, span] {
+      const double begin = now_seconds();
+      launch(instruction, task.arguments);
+      if (span != nullptr) *span = {&instruction.node, begin, now_seconds()};
+    };
     if (instruction.node.op->communicates()) {
       communication.wait(compute_.record());
       communication.enqueue(work);

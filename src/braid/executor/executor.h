@@ -16,25 +16,33 @@ struct Task {
   graph::Arguments arguments;
 };
 
+/// When one node ran, by `now_seconds`.
+struct Span {
+  const graph::Node* node = nullptr;
+  double begin = 0;
+  double end = 0;
+};
+
 /// Replays a program. It takes all its memory from the pool when it is made, filled with zeros.
 class Executor {
  public:
   Executor(Program program, memory::Pool& pool, comm::Communicator& communicator);
 
-  /// Returns when the whole schedule has run.
-  void run(std::span<const Task> schedule);
+  /// Returns when the whole schedule has run. With `spans`, it leaves there one for each node.
+  void run(std::span<const Task> schedule, std::vector<Span>* spans = nullptr);
 
   Address address(graph::ValueId id) const;
   Stream& compute_stream() { return compute_; }
 
  private:
-  void enqueue(const Task& task);
+  void enqueue(const Task& task, bool timed);
   void launch(const Instruction& instruction, const graph::Arguments& arguments) const;
   std::vector<kernels::View> views(const std::vector<graph::ValueId>& ids, Range tokens) const;
 
   Program program_;
   comm::Communicator& communicator_;
   std::vector<Address> blocks_;
+  std::deque<Span> spans_;  // A deque, because the streams write to them while more are added.
   Stream compute_;
 };
 

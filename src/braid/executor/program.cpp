@@ -56,9 +56,9 @@ std::vector<size_t> order_streams(const Graph& graph, std::vector<Instruction>& 
   return done_before;
 }
 
-std::vector<kernels::View> input_extents(const Program& program, const Node& node) {
+std::vector<kernels::View> extents(const Program& program, const std::vector<ValueId>& ids) {
   std::vector<kernels::View> views;
-  for (const ValueId id : node.inputs) {
+  for (const ValueId id : ids) {
     views.push_back(id == kAbsent ? kernels::View{} : program.placements[id].extent);
   }
   return views;
@@ -77,8 +77,8 @@ void plan_arena(const Graph& graph, Program& program) {
     for (int64_t i = 0; i < std::ssize(segment); ++i) {
       const Node& node = segment[i].node;
       const Range running = Range{i, static_cast<int64_t>(done_before[i])}.shifted(start);
-      const int64_t workspace =
-          node.op->workspace_bytes(input_extents(program, node), program.threads);
+      const int64_t workspace = node.op->workspace_bytes(
+          extents(program, node.inputs), extents(program, node.outputs), program.threads);
       if (workspace > 0) {
         buffers.push_back({workspace, running});
         offsets.push_back(&segment[i].workspace_offset);
@@ -121,7 +121,7 @@ Program compile(const Graph& graph, int threads, int64_t input_tokens) {
   }
   for (const Node& node : graph.nodes) {
     program.segments.at(static_cast<size_t>(node.segment)).push_back({node});
-    program.forward_flops += node.op->flops(input_extents(program, node));
+    program.forward_flops += node.op->flops(extents(program, node.inputs));
   }
   plan_arena(graph, program);
   for (ValueId id = 0; id < std::ssize(graph.values); ++id) {

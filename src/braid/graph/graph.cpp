@@ -1,9 +1,17 @@
 #include "braid/graph/graph.h"
 
+#include <array>
+
 #include "braid/base/error.h"
 #include "braid/graph/op.h"
 
 namespace braid::graph {
+
+std::string_view name_of(Segment segment) {
+  constexpr std::array<std::string_view, kSegments> kNames{"begin",  "forward", "backward",
+                                                           "update", "publish", "evaluate"};
+  return kNames.at(static_cast<size_t>(segment));
+}
 
 DType Tensor::dtype() const { return graph_->values.at(id_).dtype; }
 

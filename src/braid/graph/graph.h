@@ -22,6 +22,7 @@ enum class Segment : uint8_t {
   Evaluate,  ///< Sums the loss over the ranks, after forward passes alone.
 };
 constexpr size_t kSegments = 6;
+std::string_view name_of(Segment segment);
 
 enum class Storage : uint8_t {
   Arena,  ///< Lives from its first write to its last read.

@@ -62,7 +62,7 @@ class Op {
     throw Error("{}: this op has no gradient", name());
   }
 
-  virtual int64_t workspace_bytes(Views /*in*/, int /*threads*/) const { return 0; }
+  virtual int64_t workspace_bytes(Views /*in*/, Views /*out*/, int /*threads*/) const { return 0; }
   /// Those of a forward op's matrix products; the rest is not counted.
   virtual int64_t flops(Views /*in*/) const { return 0; }
   /// Whether it runs on the communicator's stream.

@@ -17,13 +17,30 @@ namespace braid::kernels::HWY_NAMESPACE {
 constexpr int64_t kBlockTokens = 1024;
 constexpr int64_t kBlockWords = 2048;
 
-/// Computes each block of logits in the workspace, and calls `visit(logits, tokens, words)`.
+/// Room for the largest block.
+struct LogitLayout {
+  View logits;
+  View dx;  ///< Summed over the words in f32, whatever the dtype of x.
+  Address products;
+
+  LogitLayout(const LogitInputs& in, Carver& carver) {
+    const View x = in.x.slice({0, std::min(in.x.rows, kBlockTokens)});
+    const View head = in.head.slice({0, std::min(in.head.rows, kBlockWords)});
+    logits = carver.matrix(DType::F32, x.rows, head.rows);
+    dx = carver.matrix(DType::F32, x.rows, x.columns);
+    products = carver.bytes(
+        std::max(matmul_workspace(x, head, logits), matmul_workspace(logits, x, head)));
+  }
+};
+
+/// Computes each block of logits, and calls `visit(logits, tokens, words)`.
 template <class Visit>
-void for_logits(const LogitInputs& in, Address workspace, const Visit& visit) {
+void for_logits(const LogitInputs& in, const LogitLayout& layout, const Visit& visit) {
   for_blocks({0, in.x.rows}, kBlockTokens, [&](Range tokens) {
     for_blocks({0, in.head.rows}, kBlockWords, [&](Range words) {
-      const View logits{workspace, DType::F32, tokens.size(), words.size()};
-      matmul({in.x.slice(tokens)}, transposed(in.head.slice(words)), logits, Write::Overwrite);
+      const View logits{layout.logits.address, DType::F32, tokens.size(), words.size()};
+      matmul({in.x.slice(tokens)}, transposed(in.head.slice(words)), logits, Write::Overwrite,
+             layout.products);
       visit(logits, tokens, words);
     });
   });
@@ -45,24 +62,29 @@ HWY_FLATTEN float extend_log_sum(float earlier, const float* logits, int64_t cou
 
 void logit_statistics_forward(const LogitInputs& in, const View& log_sums, const View& picked,
                               Address workspace) {
-  for_logits(in, workspace, [&](const View& logits, Range tokens, Range words) HWY_ATTR {
-    parallel_for(logits.rows, [&](Range share, int) HWY_ATTR {
-      for (int64_t i = share.begin; i < share.end; ++i) {
-        const int64_t t = tokens.begin + i;
-        const float earlier = words.begin == 0 ? -INFINITY : *row(log_sums, t);
-        *row(log_sums, t) = extend_log_sum(earlier, row(logits, i), words.size());
-        const int32_t target = *row<int32_t>(in.targets, t);
-        if (words.contains(target)) *row(picked, t) = row(logits, i)[target - words.begin];
-      }
-    });
-  });
+  Carver carver(workspace);
+  for_logits(in, LogitLayout(in, carver),
+             [&](const View& logits, Range tokens, Range words) HWY_ATTR {
+               parallel_for(logits.rows, [&](Range share, int) HWY_ATTR {
+                 for (int64_t i = share.begin; i < share.end; ++i) {
+                   const int64_t t = tokens.begin + i;
+                   const float earlier = words.begin == 0 ? -INFINITY : *row(log_sums, t);
+                   *row(log_sums, t) = extend_log_sum(earlier, row(logits, i), words.size());
+                   const int32_t target = *row<int32_t>(in.targets, t);
+                   if (words.contains(target))
+                     *row(picked, t) = row(logits, i)[target - words.begin];
+                 }
+               });
+             });
 }
 
 void logit_statistics_backward(const LogitInputs& in, const View& log_sums, const View& d_log_sums,
                                const View& d_picked, const View& dx, const View& d_head,
                                Write d_head_write, Address workspace) {
   if (d_head_write == Write::Overwrite) fill(d_head, 0);
-  for_logits(in, workspace, [&](const View& logits, Range tokens, Range words) HWY_ATTR {
+  Carver carver(workspace);
+  const LogitLayout layout(in, carver);
+  for_logits(in, layout, [&](const View& logits, Range tokens, Range words) HWY_ATTR {
     parallel_for(logits.rows, [&](Range share, int) HWY_ATTR {
       for (int64_t i = share.begin; i < share.end; ++i) {
         const int64_t t = tokens.begin + i;
@@ -76,9 +98,12 @@ void logit_statistics_backward(const LogitInputs& in, const View& log_sums, cons
         if (words.contains(target)) values[target - words.begin] += *row(d_picked, t);
       }
     });
-    matmul({logits}, {in.head.slice(words)}, dx.slice(tokens),
-           words.begin == 0 ? Write::Overwrite : Write::Accumulate);
-    matmul(transposed(logits), {in.x.slice(tokens)}, d_head.slice(words), Write::Accumulate);
+    const View sum = layout.dx.slice({0, tokens.size()});
+    matmul({logits}, {in.head.slice(words)}, sum,
+           words.begin == 0 ? Write::Overwrite : Write::Accumulate, layout.products);
+    if (words.end == in.head.rows) copy(sum, dx.slice(tokens), Write::Overwrite);
+    matmul(transposed(logits), {in.x.slice(tokens)}, d_head.slice(words), Write::Accumulate,
+           layout.products);
   });
 }
 
@@ -92,8 +117,7 @@ HWY_EXPORT(logit_statistics_forward);
 HWY_EXPORT(logit_statistics_backward);
 
 int64_t logit_statistics_workspace(const LogitInputs& in) {
-  return std::min(in.x.rows, HWY_NAMESPACE::kBlockTokens) *
-         std::min(in.head.rows, HWY_NAMESPACE::kBlockWords) * size_of(DType::F32);
+  return carved_bytes<HWY_NAMESPACE::LogitLayout>(in);
 }
 
 void logit_statistics_forward(const LogitInputs& in, const View& log_sums, const View& picked,

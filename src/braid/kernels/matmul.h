@@ -14,7 +14,11 @@ struct Factor {
 
 inline Factor transposed(const View& view) { return {view, true}; }
 
-/// c = a b, or c += a b.
-void matmul(const Factor& a, const Factor& b, const View& c, Write write);
+/// Room to convert operands, whichever way this processor needs. None if all are f32.
+int64_t matmul_workspace(const View& a, const View& b, const View& c);
+
+/// c = a b, or c += a b, summed in f32. If any of the three is bf16, a processor with bf16 units
+/// rounds both factors to that; any other widens them to f32, which is faster than emulating.
+void matmul(const Factor& a, const Factor& b, const View& c, Write write, Address workspace);
 
 }  // namespace braid::kernels

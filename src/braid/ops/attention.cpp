@@ -37,7 +37,7 @@ struct AttentionBackward final : Op {
 
   explicit AttentionBackward(AttentionShape given) : shape(given) {}
   std::string_view name() const override { return "attention_backward"; }
-  int64_t workspace_bytes(Views /*in*/, int threads) const override {
+  int64_t workspace_bytes(Views /*in*/, Views /*out*/, int threads) const override {
     return kernels::attention_backward_workspace(shape, threads);
   }
   void run(const Launch& launch) const override {
@@ -52,7 +52,7 @@ struct Attention final : Op {
   explicit Attention(AttentionShape given) : shape(given) {}
   std::string_view name() const override { return "attention"; }
   int64_t flops(Views in) const override { return 2 * in[0].size() * (shape.seq_len + 1); }
-  int64_t workspace_bytes(Views /*in*/, int threads) const override {
+  int64_t workspace_bytes(Views /*in*/, Views /*out*/, int threads) const override {
     return kernels::attention_forward_workspace(shape, threads);
   }
   void run(const Launch& launch) const override {

@@ -14,9 +14,12 @@ struct Product : Op {
   Product(std::string_view name, bool a, bool b) : label(name), transpose_a(a), transpose_b(b) {}
   std::string_view name() const override { return label; }
   bool can_accumulate(size_t /*output*/) const override { return true; }
+  int64_t workspace_bytes(Views in, Views out, int /*threads*/) const override {
+    return kernels::matmul_workspace(in[0], in[1], out[0]);
+  }
   void run(const Launch& launch) const override {
     kernels::matmul({launch.in[0], transpose_a}, {launch.in[1], transpose_b}, launch.out[0],
-                    launch.write(0));
+                    launch.write(0), launch.workspace);
   }
 };
 

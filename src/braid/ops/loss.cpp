@@ -11,7 +11,7 @@ kernels::LogitInputs logit_inputs(Views in) { return {in[0], in[1], in[2]}; }
 struct LogitsBackward final : Op {
   std::string_view name() const override { return "logit_statistics_backward"; }
   bool can_accumulate(size_t output) const override { return output == 1; }
-  int64_t workspace_bytes(Views in, int /*threads*/) const override {
+  int64_t workspace_bytes(Views in, Views /*out*/, int /*threads*/) const override {
     return kernels::logit_statistics_workspace(logit_inputs(in));
   }
   void run(const Launch& launch) const override {
@@ -24,7 +24,7 @@ struct LogitsBackward final : Op {
 struct Logits final : Op {
   std::string_view name() const override { return "logit_statistics"; }
   int64_t flops(Views in) const override { return 2 * in[0].rows * in[1].size(); }
-  int64_t workspace_bytes(Views in, int /*threads*/) const override {
+  int64_t workspace_bytes(Views in, Views /*out*/, int /*threads*/) const override {
     return kernels::logit_statistics_workspace(logit_inputs(in));
   }
   void run(const Launch& launch) const override {

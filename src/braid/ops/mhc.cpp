@@ -20,7 +20,7 @@ struct MhcBackward final : Op {
   std::vector<InPlace> in_place() const override {
     return {{B::kX, size_t{B::kInputs} + B::kY}, {B::kOut, size_t{B::kInputs} + B::kBlockIn}};
   }
-  int64_t workspace_bytes(Views in, int threads) const override {
+  int64_t workspace_bytes(Views in, Views /*out*/, int threads) const override {
     return kernels::mhc_backward_workspace(options, inputs_of(in), threads);
   }
   void run(const Launch& launch) const override {
@@ -87,7 +87,7 @@ Tensors MhcBoundary::gradient(const Derivation& node) const {
   return apply(MhcBackward(options), inputs, gradients);
 }
 
-int64_t MhcBoundary::workspace_bytes(Views in, int threads) const {
+int64_t MhcBoundary::workspace_bytes(Views in, Views /*out*/, int threads) const {
   return kernels::mhc_forward_workspace(options, inputs_of(in), threads);
 }
 

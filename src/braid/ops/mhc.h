@@ -45,7 +45,7 @@ struct MhcBoundary final : Op {
   std::string_view name() const override { return "mhc"; }
   void run(const Launch& launch) const override;
   Tensors gradient(const Derivation& node) const override;
-  int64_t workspace_bytes(Views in, int threads) const override;
+  int64_t workspace_bytes(Views in, Views out, int threads) const override;
   int64_t flops(Views in) const override;
 };
 

@@ -11,7 +11,7 @@ struct RmsNormBackward final : Op {
   explicit RmsNormBackward(float given) : eps(given) {}
   std::string_view name() const override { return "rms_norm_backward"; }
   bool can_accumulate(size_t output) const override { return output == 0; }
-  int64_t workspace_bytes(Views in, int threads) const override {
+  int64_t workspace_bytes(Views in, Views /*out*/, int threads) const override {
     return kernels::rms_norm_backward_workspace(in[0].columns, threads);
   }
   void run(const Launch& launch) const override {

@@ -46,7 +46,7 @@ void check_together(const Config& c, const Settings& given) {
     return fmt::format("{} = {} ({})", key, c.spellings.at(key),
                        found == given.end() ? "the default" : found->second.origin);
   };
-  
+
   if (c.run.dir.empty()) throw InputError("{}: give it a folder", shown("run.dir"));
   if (c.model.hidden % (2 * c.model.heads) != 0) {
     throw InputError("{} must be a multiple of twice {}: rotary positions need heads of even width",
@@ -67,7 +67,8 @@ void check_together(const Config& c, const Settings& given) {
     throw InputError("{} must not exceed {}", shown("optim.min_lr"), shown("optim.lr"));
   }
   if (c.schedule.kind == optim::ScheduleKind::Wsd && c.schedule.decay == 0) {
-    throw InputError("{} needs some steps to fall over, not {}", shown("optim.schedule"), shown("optim.decay"));
+    throw InputError("{} needs some steps to fall over, not {}", shown("optim.schedule"),
+                     shown("optim.decay"));
   }
   if (static_cast<double>(c.batch_tokens()) * static_cast<double>(c.train.steps) > 1e18 ||
       c.batch_tokens() > INT32_MAX) {
@@ -157,7 +158,9 @@ std::vector<std::string> check_resumable(const Config& config, const std::string
         before.contains(option.key) ? before[option.key].value : option.fallback;
     const std::string& now = config.spellings.at(option.key);
     if (was == now || option.on_resume == OnResume::Free) continue;
-    const auto file_name = [](const std::string& path) { return std::filesystem::path(unquote(path)).filename(); };
+    const auto file_name = [](const std::string& path) {
+      return std::filesystem::path(unquote(path)).filename();
+    };
     if (option.on_resume == OnResume::Movable && file_name(was) == file_name(now)) continue;
     const std::string change =
         fmt::format("{} was {} and is now {}", option.key, was.empty() ? "unset" : was,

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <filesystem>
 #include <map>
 #include <string>
@@ -46,6 +47,12 @@ struct Config {
   } checkpoint;
   struct Run {
     std::filesystem::path dir;
+    std::vector<Range> trace;
+
+    bool traces(int64_t step) const {
+      return std::any_of(trace.begin(), trace.end(),
+                         [&](Range steps) { return steps.contains(step); });
+    }
   } run;
 
   /// Each key's value, in its normal spelling.
@@ -66,7 +73,8 @@ std::vector<Setting> read_settings(const std::filesystem::path& file);
 /// Throws an InputError, with the closest key as advice, unless the setting's key exists.
 void check_known(const Setting& setting);
 
-/// Defaults, overridden by `file`, overridden by `flags`, where an empty one restores the default. Anything wrong is an InputError.
+/// Defaults, overridden by `file`, overridden by `flags`, where an empty one restores the default.
+/// Anything wrong is an InputError.
 Config resolve(const std::vector<Setting>& file, const std::vector<Setting>& flags,
                const Surroundings& surroundings);
 

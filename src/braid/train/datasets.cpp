@@ -29,7 +29,8 @@ std::shared_ptr<data::Corpus> open_corpus(const Config& config,
     return data::open_synthetic(synthetic_windows, synthetic_windows * config.data.seq_len + 1,
                                 config.model.vocab);
   }
-  return data::open_files(data::find_files(sources, config.run.dir), config.data.format, config.model.vocab);
+  return data::open_files(data::find_files(sources, config.run.dir), config.data.format,
+                          config.model.vocab);
 }
 
 }  // namespace

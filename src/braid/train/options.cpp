@@ -22,6 +22,7 @@ const Choices<model::ResidualForm> kResiduals{{"mhc", model::ResidualForm::Mhc},
                                               {"mhc-shifted", model::ResidualForm::MhcShifted},
                                               {"hc", model::ResidualForm::Hc},
                                               {"plain", model::ResidualForm::Plain}};
+const Choices<DType> kDTypes{{"f32", DType::F32}, {"bf16", DType::BF16}};
 const Choices<data::Format> kFormats{{"auto", data::Format::Auto},
                                      {"text", data::Format::Text},
                                      {"u16", data::Format::U16},
@@ -61,6 +62,9 @@ std::vector<Option> make_options() {
        READ(real, kEpsilon, c.model.norm_eps)},
       {"model.tie_embeddings", "false", kFixed, "Whether the head is the embedding table.",
        READ(flag, c.model.tie_embeddings)},
+      {"model.dtype", "f32", kFixed,
+       "f32, or bf16 activations and streams. Weights and sums stay f32.",
+       READ(choice, kDTypes, c.model.dtype)},
 
       {"mhc.sinkhorn_iters", "20", kFixed, "Rounds of Sinkhorn's normalisation.",
        READ(integer, 1, 1000, c.model.mhc.sinkhorn_iters)},
@@ -102,8 +106,8 @@ std::vector<Option> make_options() {
        DERIVE(c.train.tokens > 0 ? steps_for_tokens(c) : 1000)},
       {"train.seed", "1", kFixed, "Decides the first weights and the order of the data.",
        READ(integer, 0, INT64_MAX, c.train.seed)},
-      {"train.init", "", OnResume::Movable, "An HDF5 file, such as a checkpoint, whose params to start from.",
-       READ(path, c.train.init)},
+      {"train.init", "", OnResume::Movable,
+       "An HDF5 file, such as a checkpoint, whose params to start from.", READ(path, c.train.init)},
       {"train.threads", "the rank's share of its CPUs", kFree, "Compute threads in each rank.",
        READ(integer, 1, 1024, c.train.threads), DERIVE(around.threads)},
       {"train.eval_every", "100", kFree,
@@ -126,7 +130,8 @@ std::vector<Option> make_options() {
       {"optim.schedule", "cosine", kFixed,
        "After the warm-up: cosine, constant, or wsd (constant, then a straight fall).",
        READ(choice, kSchedules, c.schedule.kind)},
-      {"optim.decay", "steps / 10, for wsd", kNotice, "The last steps of wsd, over which the rate falls.",
+      {"optim.decay", "steps / 10, for wsd", kNotice,
+       "The last steps of wsd, over which the rate falls.",
        READ(integer, 0, kMostCount, c.schedule.decay),
        DERIVE(c.schedule.kind == optim::ScheduleKind::Wsd ? ceil_div(c.train.steps, 10) : 0)},
       {"optim.beta1", "0.9", kFixed, "AdamW's decay of the mean gradient.",
@@ -152,6 +157,8 @@ std::vector<Option> make_options() {
       {"run.dir", "runs/NAME for NAME.ini, in the working directory", kFree,
        "The run's folder. If it holds a checkpoint, the run resumes.", READ(path, c.run.dir),
        DERIVE(quote("runs/" + around.config_file.stem().string()))},
+      {"run.trace", "", kFree, "Steps to record in trace.json, such as 2, 10-12.",
+       READ(steps, c.run.trace)},
   };
 }
 

@@ -78,9 +78,11 @@ StepResult Replica::train(const data::Windows& windows, int64_t step) {
   schedule.push_back({Segment::Publish, arguments});
 
   const double waited = executor_.compute_stream().waited_seconds();
-  executor_.run(schedule);
+  std::vector<executor::Span> spans;
+  executor_.run(schedule, config_.run.traces(step) ? &spans : nullptr);
   return {total(StepProgram::kLoss) / batch_tokens, std::sqrt(total(StepProgram::kSquaredNorm)),
-          arguments.learning_rate, executor_.compute_stream().waited_seconds() - waited};
+          arguments.learning_rate, executor_.compute_stream().waited_seconds() - waited,
+          std::move(spans)};
 }
 
 double Replica::evaluate(const data::Windows& windows) {

@@ -14,6 +14,7 @@ struct StepResult {
   double grad_norm = 0;  ///< Before clipping.
   double learning_rate = 0;
   double comm_wait_seconds = 0;
+  std::vector<executor::Span> spans;  ///< If run.trace lists the step.
 };
 
 /// One rank's model, optimizer state and executor. Making one involves no other rank; all ranks

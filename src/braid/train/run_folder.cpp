@@ -31,7 +31,7 @@ void write_status(const std::filesystem::path& dir, const Status& status) {
 
 std::optional<std::filesystem::path> set_aside_earlier_run(const std::filesystem::path& dir) {
   std::optional<std::filesystem::path> aside;
-  for (const char* name : {"config.ini", "metrics.jsonl", "status.json"}) {
+  for (const char* name : {"config.ini", "metrics.jsonl", "status.json", "trace.json"}) {
     if (!std::filesystem::exists(dir / name)) continue;
     for (int number = 1; !aside; ++number) {
       const std::filesystem::path folder = dir / fmt::format("earlier-{}", number);

@@ -35,7 +35,8 @@ struct Status {
 
 void write_status(const std::filesystem::path& dir, const Status& status);
 
-/// Moves the files that a new run would overwrite into a new folder, and returns that if there were any.
+/// Moves the files that a new run would overwrite into a new folder, and returns that if there were
+/// any.
 std::optional<std::filesystem::path> set_aside_earlier_run(const std::filesystem::path& dir);
 
 /// A run's metrics.jsonl, open for appending.

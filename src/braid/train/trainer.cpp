@@ -26,8 +26,10 @@ std::string counted(int64_t count, std::string_view noun) {
 void expect_finite(int64_t step, std::string_view what, double value) {
   if (std::isfinite(value)) return;
   throw comm::SharedError(
-      fmt::format("training diverged at step {}, with a {} of {}; try a lower optim.lr, in a new run.dir",
-                  step, what, value), 1);
+      fmt::format(
+          "training diverged at step {}, with a {} of {}; try a lower optim.lr, in a new run.dir",
+          step, what, value),
+      1);
 }
 
 }  // namespace
@@ -66,8 +68,7 @@ void Trainer::configure(const fs::path& config_file, const std::vector<Setting>&
   // OpenMP's own default is OMP_NUM_THREADS, if that is set.
   const int threads = std::min(fair_threads(affinities, rank), kernels::thread_count());
   comm::agree(communicator_, [&] {
-    config_ =
-        resolve(read_settings(config_file), flags, {config_file, threads});
+    config_ = resolve(read_settings(config_file), flags, {config_file, threads});
     data_ = std::make_unique<Datasets>(open_datasets(config_));
     replica_ = std::make_unique<Replica>(config_, device_, communicator_);
   });
@@ -118,7 +119,8 @@ void Trainer::resume(const fs::path& path) {
       return read();
     } catch (const comm::SharedError& error) {
       throw comm::SharedError(
-          fmt::format("{}. Without that file, the run would go on from the checkpoint before it", error.what()),
+          fmt::format("{}. Without that file, the run would go on from the checkpoint before it",
+                      error.what()),
           error.status());
     }
   };
@@ -152,13 +154,15 @@ void Trainer::open_folder() {
     fs::create_directories(config_.checkpoint.every > 0 ? checkpoints().path() : dir, error);
     if (error) throw InputError("run.dir: cannot create {}: {}", dir.string(), error.message());
     if (const auto aside = status_.step == 0 ? set_aside_earlier_run(dir) : std::nullopt) {
-      warnings_.push_back(fmt::format(
-          "there is no checkpoint to resume from, so the run starts at step 1; what the folder held is now in {}",
-          aside->string()));
+      warnings_.push_back(
+          fmt::format("there is no checkpoint to resume from, so the run starts at step 1; what "
+                      "the folder held is now in {}",
+                      aside->string()));
     }
     replace_file(dir / "config.ini", to_ini(config_));
     metrics_ = std::make_unique<MetricsLog>(dir, status_.step);
   });
+  trace_ = std::make_unique<Trace>(dir / "trace.json", status_.step, communicator_);
   status_.state = "running";
   if (!is_first()) return;
   write_status(dir, status_);
@@ -209,6 +213,8 @@ void Trainer::validate(Metrics& metrics) {
 
 void Trainer::record(const Metrics& metrics) {
   status_.step = metrics.step;
+  if (config_.run.traces(metrics.step)) trace_->add(metrics.step, metrics.result.spans);
+  if (!config_.run.traces(metrics.step + 1) || metrics.step == last_step()) trace_->flush();
   if (!is_first()) return;
   metrics_->append(metrics);
   progress_->show(metrics);
@@ -220,6 +226,7 @@ void Trainer::record(const Metrics& metrics) {
 
 void Trainer::save() {
   const fs::path path = checkpoints().file(status_.step);
+  trace_->flush();
   if (is_first()) metrics_->sync();
   // Rank 0's text, since a default such as train.threads can differ between ranks.
   const std::string config = comm::all_gather(communicator_, is_first() ? to_ini(config_) : "")[0];

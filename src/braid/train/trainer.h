@@ -8,6 +8,7 @@
 #include "braid/train/progress.h"
 #include "braid/train/replica.h"
 #include "braid/train/run_folder.h"
+#include "braid/train/trace.h"
 
 namespace braid::train {
 
@@ -46,6 +47,7 @@ class Trainer {
   Config config_;
   std::unique_ptr<Datasets> data_;
   std::unique_ptr<Replica> replica_;
+  std::unique_ptr<Trace> trace_;
   std::vector<std::string> warnings_;
   Status status_;
   double status_written_at_ = 0;

@@ -23,6 +23,12 @@ std::optional<Number> parse(std::string text) {
   return value;
 }
 
+/// No number holds a comma, so quotes around the whole list mean nothing.
+std::vector<std::string> numbers_in(const Setting& setting) {
+  const std::vector<std::string> items = split_list(setting.value);
+  return items.size() == 1 ? split_list(items[0]) : items;
+}
+
 fs::path absolute_path(const std::string& text, const fs::path& folder) {
   const char* home = std::getenv("HOME");
   const fs::path path = text.starts_with("~/") && home != nullptr ? home + text.substr(1) : text;
@@ -76,8 +82,7 @@ std::string read_real(const Setting& setting, const Interval& allowed, double& f
 }
 
 std::string read_bounds(const Setting& setting, double& min, double& max) {
-  std::vector<std::string> items = split_list(setting.value);
-  if (items.size() == 1) items = split_list(items[0]);
+  const std::vector<std::string> items = numbers_in(setting);
   if (items.size() == 2) {
     min = parse<double>(items[0]).value_or(NAN);
     max = parse<double>(items[1]).value_or(NAN);
@@ -85,6 +90,23 @@ std::string read_bounds(const Setting& setting, double& min, double& max) {
     if (ascending || (min == 0 && max == 0)) return fmt::format("{},{}", min, max);
   }
   throw InputError("expected MIN,MAX with MIN below MAX, or 0,0 for none");
+}
+
+std::string read_steps(const Setting& setting, std::vector<Range>& field) {
+  std::vector<std::string> spellings;
+  for (const std::string& item : numbers_in(setting)) {
+    const size_t dash = item.find('-');
+    const int64_t first = parse<int64_t>(unquote(item.substr(0, dash))).value_or(0);
+    const int64_t last = dash == std::string::npos
+                             ? first
+                             : parse<int64_t>(unquote(item.substr(dash + 1))).value_or(0);
+    if (first < 1 || last < first || last == INT64_MAX) {
+      throw InputError("expected steps, which count from 1, and ranges of them, such as 2, 10-12");
+    }
+    field.push_back({first, last + 1});
+    spellings.push_back(first == last ? std::to_string(first) : fmt::format("{}-{}", first, last));
+  }
+  return fmt::format("{}", fmt::join(spellings, ", "));
 }
 
 std::string read_flag(const Setting& setting, bool& field) {

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "braid/base/error.h"
+#include "braid/base/range.h"
 #include "braid/train/ini.h"
 
 // Each reader checks a setting, stores it in `field`, and returns the value's one normal spelling.
@@ -26,6 +27,8 @@ std::string read_integer(const Setting& setting, int64_t low, int64_t high, int6
 std::string read_real(const Setting& setting, const Interval& allowed, double& field);
 /// MIN,MAX.
 std::string read_bounds(const Setting& setting, double& min, double& max);
+/// Such as 2, 10-12; or nothing.
+std::string read_steps(const Setting& setting, std::vector<Range>& field);
 std::string read_flag(const Setting& setting, bool& field);
 
 /// Makes the path absolute, and expands a leading ~/. An empty value stays empty.

@@ -1,0 +1,131 @@
+#include "braid/experiment/bench_step.h"
+
+#include <list>
+
+#include "braid/experiment/random_tensors.h"
+#include "braid/experiment/timing.h"
+#include "braid/kernels/matmul.h"
+#include "braid/kernels/roofline.h"
+#include "braid/kernels/threads.h"
+#include "braid/train/datasets.h"
+#include "braid/train/replica.h"
+
+namespace braid::experiment {
+namespace {
+
+using kernels::transposed;
+using kernels::View;
+using kernels::Write;
+
+class LoneRank final : public comm::Transport {
+ public:
+  int rank() const override { return 0; }
+  int size() const override { return 1; }
+  void exchange(std::span<const comm::Outgoing> /*sends*/,
+                std::span<const comm::Incoming> /*receives*/) override {}
+};
+
+/// The three products of each weight matrix, with nothing between them. All share a few buffers, so
+/// they find more in cache than they do in a real step.
+class Products {
+ public:
+  explicit Products(const train::Config& config) : dtype_(config.model.dtype) {
+    const model::Config& model = config.model;
+    const int64_t d = model.hidden;
+    const int64_t kv = d / model.heads * model.kv_heads;
+    for (int64_t layer = 0; layer < model.layers; ++layer) {
+      shapes_.insert(
+          shapes_.end(),
+          {{d, d}, {kv, d}, {kv, d}, {d, d}, {model.ffn, d}, {model.ffn, d}, {d, model.ffn}});
+    }
+    shapes_.emplace_back(model.vocab, d);
+    for (const Range some :
+         parallel::deal_micro_batches(config.train.global_batch, config.train.micro_batch, {})) {
+      tokens_.push_back(some.size() * config.data.seq_len);
+    }
+    const int64_t widest = std::max({d, model.ffn, model.vocab});
+    for (Address* to : {&x_, &y_, &dx_})
+      *to = tensors_.normal(dtype_, tokens_[0], widest, 1, true).address;
+    for (Address* to : {&w_, &dw_})
+      *to = tensors_.normal(DType::F32, widest, d, 0.02, true).address;
+    int64_t workspace = 0;
+    for_each([&](const auto& a, const auto& b, const View& c, Write) {
+      workspace = std::max(workspace, kernels::matmul_workspace(a.view, b.view, c));
+      flops_ += 2 * static_cast<double>(c.size() * a.columns());
+    });
+    workspace_ = tensors_.workspace(workspace);
+  }
+
+  double flops() const { return flops_; }
+  void run() const {
+    for_each([&](const auto& a, const auto& b, const View& c, Write write) {
+      kernels::matmul(a, b, c, write, workspace_);
+    });
+  }
+
+ private:
+  void for_each(const std::function<void(const kernels::Factor&, const kernels::Factor&,
+                                         const View&, Write)>& visit) const {
+    for (const int64_t tokens : tokens_) {
+      for (const auto& [out, in] : shapes_) {
+        const View x{x_, dtype_, tokens, in};
+        const View y{y_, dtype_, tokens, out};
+        const View w{w_, DType::F32, out, in};
+        visit({x}, transposed(w), y, Write::Overwrite);
+        visit(transposed(y), {x}, {dw_, DType::F32, out, in}, Write::Accumulate);
+        visit({y}, {w}, {dx_, dtype_, tokens, in}, Write::Overwrite);
+      }
+    }
+  }
+
+  DType dtype_;
+  std::vector<std::pair<int64_t, int64_t>> shapes_;
+  std::vector<int64_t> tokens_;
+  RandomTensors tensors_;
+  Address x_{}, y_{}, dx_{}, w_{}, dw_{}, workspace_{};
+  double flops_ = 0;
+};
+
+}  // namespace
+
+std::vector<StepTiming> bench_step(const train::Config& config, int rounds) {
+  const train::Datasets data = open_datasets(config);
+  Device device;
+  comm::Communicator communicator(std::make_unique<LoneRank>());
+  std::list<train::Replica> replicas;
+  std::vector<StepTiming> timings;
+  std::vector<std::function<void()>> works;
+  for (const auto& [name, form] :
+       {std::pair{"plain", model::ResidualForm::Plain}, std::pair{"mhc", model::ResidualForm::Mhc},
+        std::pair{"mhc-shifted", model::ResidualForm::MhcShifted}}) {
+    train::Config variant = config;
+    variant.model.residual = form;
+    variant.train.steps = rounds + 1;
+    train::Replica& replica = replicas.emplace_back(variant, device, communicator);
+    replica.initialize();
+    timings.push_back(
+        {name, 0, replica.program().flops_per_token * static_cast<double>(config.batch_tokens())});
+    works.emplace_back([&, step = 0]() mutable { replica.train(data.train, ++step); });
+  }
+
+  Stream stream;
+  std::unique_ptr<Products> products;
+  stream.call([&] {
+    kernels::use_threads(static_cast<int>(config.train.threads));
+    products = std::make_unique<Products>(config);
+  });
+  timings.push_back({"products", 0, products->flops()});
+  works.emplace_back([&] { stream.call([&] { products->run(); }); });
+  double flops = 0;
+  works.emplace_back(
+      [&] { stream.call([&] { flops = kernels::multiply_and_add(products->flops() / 4); }); });
+
+  const std::vector<double> seconds = time_in_turn(works, rounds, 0);
+  for (size_t i = 0; i < timings.size(); ++i) {
+    timings[i].seconds = seconds[i];
+    timings[i].peak_flops_per_s = flops / seconds.back();
+  }
+  return timings;
+}
+
+}  // namespace braid::experiment

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "braid/train/config.h"
+
+namespace braid::experiment {
+
+struct StepTiming {
+  std::string what;  ///< A residual form, or "products".
+  double seconds = 0;
+  double flops = 0;
+  double peak_flops_per_s = 0;
+};
+
+/// Times, in turn and on one rank, a training step of the config's model as `plain`, `mhc` and
+/// `mhc-shifted`, and the products with its attention, MLP and head weights alone.
+std::vector<StepTiming> bench_step(const train::Config& config, int rounds);
+
+}  // namespace braid::experiment

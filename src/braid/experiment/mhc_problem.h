@@ -1,0 +1,54 @@
+#pragma once
+
+#include <string>
+
+#include "braid/experiment/random_tensors.h"
+#include "braid/kernels/mhc/mhc.h"
+
+namespace braid::experiment {
+
+/// `Fused` is post, pre and the norm in one, as a model with `mhc` runs them.
+enum class MhcOperator : uint8_t { Pre, Post, Shifted, Fused };
+
+struct MhcShape {
+  int64_t tokens = 0;
+  int64_t hidden = 0;
+  int streams = 0;
+  DType dtype = DType::F32;
+};
+
+/// What an operator cannot avoid. docs/performance.md has the formulas.
+struct Work {
+  int64_t bytes = 0;
+  double flops = 0;
+};
+
+/// One mHC operator with random operands, to run and to check. Use it on one thread, whose count of
+/// kernel threads stays the same.
+class MhcProblem {
+ public:
+  MhcProblem(MhcOperator op, const MhcShape& shape);
+
+  void forward() const;
+  /// After `forward`.
+  void backward() const;
+  Work forward_work() const;
+  Work backward_work() const;
+
+  /// After both: throws an Error that names the first result that the slow twin disagrees with.
+  void check();
+
+ private:
+  kernels::MhcInputsOf<Numbers> read_token(int64_t token);
+  void check_values(double tolerance);
+  void check_gradients(double tolerance);
+
+  MhcShape shape_;
+  kernels::MhcOptions options_;
+  RandomTensors tensors_;
+  kernels::MhcInputs in_, d_in_;
+  kernels::MhcOutputs out_, d_out_;
+  Address workspace_{};
+};
+
+}  // namespace braid::experiment

@@ -1,0 +1,58 @@
+#include "braid/experiment/random_tensors.h"
+
+#include <algorithm>
+
+#include "braid/base/random.h"
+#include "braid/kernels/elementwise.h"
+
+namespace braid::experiment {
+
+using kernels::View;
+
+View RandomTensors::blank(DType dtype, int64_t rows, int64_t columns) {
+  View view{{}, dtype, rows, columns};
+  view.address = pool_.allocate("a benchmark's tensor", view.bytes());
+  kernels::fill(view, 0);
+  return view;
+}
+
+View RandomTensors::normal(DType dtype, int64_t rows, int64_t columns, double deviation,
+                           bool by_token) {
+  const View view = blank(dtype, rows, columns);
+  const int64_t period = by_token ? std::min(rows, kPeriod) : rows;
+  const View first = blank(DType::F32, period, columns);
+  std::vector<float> values(first.size());
+  for (int64_t i = 0; i < first.size(); ++i) {
+    values[i] = static_cast<float>(deviation * braid::normal(pool_.allocation_count(), i));
+  }
+  device_.upload(values, first.address);
+  for_blocks({0, rows}, period, [&](Range some) {
+    kernels::copy(first.slice({0, some.size()}), view.slice(some), kernels::Write::Overwrite);
+  });
+  return view;
+}
+
+Numbers RandomTensors::read(const View& view) {
+  Numbers numbers;
+  if (view.dtype == DType::BF16) {
+    for (const Bf16 value : device_.download<Bf16>(view.address, view.size()))
+      numbers.push_back(to_float(value));
+  } else {
+    for (const float value : device_.download<float>(view.address, view.size()))
+      numbers.push_back(value);
+  }
+  return numbers;
+}
+
+bool RandomTensors::repeats(const View& view) {
+  const auto bytes = [&](int64_t row) {
+    const View one = view.slice({row, row + 1});
+    return device_.download<char>(one.address, one.bytes());
+  };
+  for (int64_t row = kPeriod; row < view.rows; ++row) {
+    if (bytes(row) != bytes(row % kPeriod)) return false;
+  }
+  return true;
+}
+
+}  // namespace braid::experiment

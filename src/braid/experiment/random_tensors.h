@@ -1,0 +1,33 @@
+#pragma once
+
+#include "braid/experiment/mhc_twin.h"
+#include "braid/kernels/view.h"
+#include "braid/memory/pool.h"
+
+namespace braid::experiment {
+
+/// Makes a benchmark's operands on the device, and reads them back. Use it on the thread that
+/// launches the kernels.
+class RandomTensors {
+ public:
+  /// Rows repeat with this period, so a few tokens' answers check every token. It shares no factor
+  /// with a tile's size.
+  static constexpr int64_t kPeriod = 7;
+
+  /// Zeros, first touched by the threads that will use them.
+  kernels::View blank(DType dtype, int64_t rows, int64_t columns);
+  Address workspace(int64_t bytes) { return blank(DType::U8, bytes, 1).address; }
+  /// Normal values. With `by_token`, the rows repeat.
+  kernels::View normal(DType dtype, int64_t rows, int64_t columns, double deviation, bool by_token);
+
+  /// Empty for an absent view.
+  Numbers read(const kernels::View& view);
+  /// Whether every row has the bits of the one a period before it.
+  bool repeats(const kernels::View& view);
+
+ private:
+  Device device_;
+  memory::Pool pool_{device_};
+};
+
+}  // namespace braid::experiment

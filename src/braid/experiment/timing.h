@@ -1,0 +1,14 @@
+#pragma once
+
+#include <functional>
+#include <vector>
+
+namespace braid::experiment {
+
+/// The median seconds of each of `works`. They take turns, so that a machine whose speed drifts
+/// slows them alike, for at least `least_rounds` rounds and `least_seconds`, after one round to
+/// warm up.
+std::vector<double> time_in_turn(const std::vector<std::function<void()>>& works, int least_rounds,
+                                 double least_seconds);
+
+}  // namespace braid::experiment
