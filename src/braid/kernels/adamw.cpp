@@ -28,7 +28,7 @@ void adamw(const AdamWOptions& options, int64_t step, double learning_rate, cons
     float* weights = row(state.weights);
     float* ms = row(state.m);
     float* vs = row(state.v);
-    for_vectors(share, [&](auto at) HWY_ATTR {
+    for_vectors(share, [&](auto at) INLINED {
       const Vec g = hn::Mul(load(gradients, at), clip);
       Vec m = load(ms, at);
       Vec v = load(vs, at);

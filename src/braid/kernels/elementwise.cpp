@@ -17,7 +17,7 @@ void for_elements(const View& like, const Body& body) {
   with_type(like.dtype, [&](auto type) HWY_ATTR {
     parallel_for(like.size(), 2 * kMaxLanes, [&](Range share, int) HWY_ATTR {
       const Body local = body;  // Vector stores may alias anything but a local.
-      for_vectors(share, [&](auto at) HWY_ATTR { local(type, at); });
+      for_vectors(share, [&](auto at) INLINED { local(type, at); });
     });
   });
 }
@@ -28,31 +28,30 @@ void fill(const View& to, float value) {
       std::fill_n(pointer(to.address) + share.begin, share.size(), std::byte{0});
     });
   } else {
-    for_elements(to, [=]<class T>(T, auto at) HWY_ATTR { store(splat(value), row<T>(to), at); });
+    for_elements(to, [=]<class T>(T, auto at) INLINED { store(splat(value), row<T>(to), at); });
   }
 }
 
 void copy(const View& from, const View& to, Write write) {
   with_type(from.dtype, [&]<class From>(From) HWY_ATTR {
-    for_elements(to, [=]<class T>(T, auto at)
-                         HWY_ATTR { store(load(row<From>(from), at), row<T>(to), at, write); });
+    for_elements(to, [=]<class T>(T, auto at) INLINED { store(load(row<From>(from), at), row<T>(to), at, write); });
   });
 }
 
 void add(const View& a, const View& b, const View& sum) {
-  for_elements(sum, [=]<class T>(T, auto at) HWY_ATTR {
+  for_elements(sum, [=]<class T>(T, auto at) INLINED {
     store(hn::Add(load(row<T>(a), at), load(row<T>(b), at)), row<T>(sum), at);
   });
 }
 
 void subtract(const View& a, const View& b, const View& difference) {
-  for_elements(difference, [=]<class T>(T, auto at) HWY_ATTR {
+  for_elements(difference, [=]<class T>(T, auto at) INLINED {
     store(hn::Sub(a ? load(row<T>(a), at) : zero(), load(row<T>(b), at)), row<T>(difference), at);
   });
 }
 
 void swiglu_forward(const View& gate, const View& up, const View& y) {
-  for_elements(y, [=]<class T>(T, auto at) HWY_ATTR {
+  for_elements(y, [=]<class T>(T, auto at) INLINED {
     const Vec g = load(row<T>(gate), at);
     store(hn::Mul(hn::Mul(g, sigmoid(g)), load(row<T>(up), at)), row<T>(y), at);
   });
@@ -60,7 +59,7 @@ void swiglu_forward(const View& gate, const View& up, const View& y) {
 
 void swiglu_backward(const View& gate, const View& up, const View& dy, const View& d_gate,
                      const View& d_up) {
-  for_elements(dy, [=]<class T>(T, auto at) HWY_ATTR {
+  for_elements(dy, [=]<class T>(T, auto at) INLINED {
     const Vec g = load(row<T>(gate), at);
     const Vec u = load(row<T>(up), at);
     const Vec d = load(row<T>(dy), at);

@@ -17,7 +17,7 @@ void embedding_forward(const View& tokens, const View& table, const View& y) {
       for (int64_t t = share.begin; t < share.end; ++t) {
         const float* from = row(table, *row<int32_t>(tokens, t));
         T* to = row<T>(y, t);
-        for_vectors(y.columns, [&](auto at) HWY_ATTR { store(load(from, at), to, at); });
+        for_vectors(y.columns, [&](auto at) INLINED { store(load(from, at), to, at); });
       }
     });
   });
@@ -32,7 +32,7 @@ void embedding_backward(const View& tokens, const View& dy, const View& d_table,
         const T* from = row<T>(dy, t);
         float* to = row(d_table, *row<int32_t>(tokens, t));
         for_vectors(channels,
-                    [&](auto at) HWY_ATTR { store(load(from, at), to, at, Write::Accumulate); });
+                    [&](auto at) INLINED { store(load(from, at), to, at, Write::Accumulate); });
       }
     });
   });

@@ -51,10 +51,10 @@ HWY_FLATTEN float extend_log_sum(float earlier, const float* logits, int64_t cou
   const Vec nothing = splat(-INFINITY);
   Vec peaks = splat(earlier);
   for_vectors(
-      count, [&](auto at) HWY_ATTR { peaks = hn::Max(peaks, pad(load(logits, at), at, nothing)); });
+      count, [&](auto at) INLINED { peaks = hn::Max(peaks, pad(load(logits, at), at, nothing)); });
   const float peak = max_lanes(peaks);
   Vec sum = zero();
-  for_vectors(count, [&](auto at) HWY_ATTR {
+  for_vectors(count, [&](auto at) INLINED {
     sum = hn::Add(sum, pad(exp(hn::Sub(load(logits, at), splat(peak))), at, zero()));
   });
   return peak + std::log(sum_lanes(sum) + std::exp(earlier - peak));
@@ -91,7 +91,7 @@ void logit_statistics_backward(const LogitInputs& in, const View& log_sums, cons
         const Vec log_sum = splat(*row(log_sums, t));
         const Vec weight = splat(*row(d_log_sums, t));
         float* values = row(logits, i);  // Each logit gives way to its gradient.
-        for_vectors(words.size(), [&](auto at) HWY_ATTR {
+        for_vectors(words.size(), [&](auto at) INLINED {
           store(hn::Mul(weight, exp(hn::Sub(load(values, at), log_sum))), values, at);
         });
         const int32_t target = *row<int32_t>(in.targets, t);

@@ -21,12 +21,12 @@ void rms_norm_forward(const View& x, const View& gain, float eps, const View& y)
         const T* in = row<T>(x, t);
         T* out = row<T>(y, t);
         Vec squares = zero();
-        for_vectors(x.columns, [&](auto at) HWY_ATTR {
+        for_vectors(x.columns, [&](auto at) INLINED {
           const Vec v = load(in, at);
           squares = hn::MulAdd(v, v, squares);
         });
         const Vec scale = splat(inverse_rms(sum_lanes(squares), x.columns, eps));
-        for_vectors(x.columns, [&](auto at) HWY_ATTR {
+        for_vectors(x.columns, [&](auto at) INLINED {
           store(hn::Mul(hn::Mul(load(in, at), scale), load(gains, at)), out, at);
         });
       }
@@ -49,14 +49,14 @@ void rms_norm_backward(const View& x, const View& gain, float eps, const View& d
         T* d_in = row<T>(dx, t);
         Vec squares = zero();
         Vec dot = zero();
-        for_vectors(x.columns, [&](auto at) HWY_ATTR {
+        for_vectors(x.columns, [&](auto at) INLINED {
           const Vec v = load(in, at);
           squares = hn::MulAdd(v, v, squares);
           dot = hn::MulAdd(hn::Mul(load(d_out, at), load(gains, at)), v, dot);
         });
         const float r = inverse_rms(sum_lanes(squares), x.columns, eps);
         const Vec pull = splat(r * r * r * sum_lanes(dot) / static_cast<float>(x.columns));
-        for_vectors(x.columns, [&](auto at) HWY_ATTR {
+        for_vectors(x.columns, [&](auto at) INLINED {
           const Vec v = load(in, at);
           const Vec d = hn::Mul(load(d_out, at), splat(r));
           store(hn::MulAdd(d, v, load(partial, at)), partial, at);

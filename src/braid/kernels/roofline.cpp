@@ -38,11 +38,11 @@ double multiply_and_add(double flops) {
   parallel_for(thread_count(), [&](Range, int thread) HWY_ATTR {
     const Vec factor = splat(seeds[thread]);
     std::array<Vec, kChains> sums;
-    unroll<kChains>([&](int i) HWY_ATTR { sums[i] = splat(static_cast<float>(i)); });
+    unroll<kChains>([&](int i) INLINED { sums[i] = splat(static_cast<float>(i)); });
     for (int64_t round = 0; round < rounds; ++round) {
-      unroll<kChains>([&](int i) HWY_ATTR { sums[i] = hn::MulAdd(sums[i], factor, factor); });
+      unroll<kChains>([&](int i) INLINED { sums[i] = hn::MulAdd(sums[i], factor, factor); });
     }
-    unroll<kChains - 1>([&](int i) HWY_ATTR { sums[0] = hn::Add(sums[0], sums[i + 1]); });
+    unroll<kChains - 1>([&](int i) INLINED { sums[0] = hn::Add(sums[0], sums[i + 1]); });
     seeds[thread] = sum_lanes(sums[0]);
   });
   return static_cast<double>(rounds) * per_round;

@@ -21,7 +21,7 @@ void rotate(const View& x, const View& table, Turn turn, const View& y) {
         for (int64_t head = 0; head < x.columns; head += 2 * half) {
           const T* in = row<T>(x, t) + head;
           T* out = row<T>(y, t) + head;
-          for_vectors(half, [&](auto at) HWY_ATTR {
+          for_vectors(half, [&](auto at) INLINED {
             const Vec cos = load(angles, at);
             const Vec sin = hn::Mul(load(angles + half, at), sign);
             const Vec a = load(in, at);

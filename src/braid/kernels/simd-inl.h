@@ -20,6 +20,10 @@
 #include "braid/kernels/access.h"
 #include "braid/kernels/threads.h"
 
+/// Marks a lambda in an inner loop. Were it called, its vectors would pass through memory, and in
+/// files as large as these compilers stop inlining by themselves.
+#define INLINED HWY_ATTR __attribute__((always_inline))
+
 HWY_BEFORE_NAMESPACE();
 namespace braid::kernels::HWY_NAMESPACE {
 
@@ -41,14 +45,14 @@ HWY_API float max_lanes(Vec v) { return hn::GetLane(hn::MaxOfLanes(Floats{}, v))
 /// Calls `body(0)` to `body(kCount - 1)` with no loop, so arrays of vectors can stay in registers.
 template <int kCount, class Body>
 HWY_API void unroll(const Body& body) {
-  [&]<int... kIndex>(std::integer_sequence<int, kIndex...>) HWY_ATTR { (body(kIndex), ...); }
+  [&]<int... kIndex>(std::integer_sequence<int, kIndex...>) INLINED { (body(kIndex), ...); }
   (std::make_integer_sequence<int, kCount>{});
 }
 
 template <int kCount>
 HWY_API std::array<Vec, kCount> zeros() {
   std::array<Vec, kCount> vectors;
-  unroll<kCount>([&](int i) HWY_ATTR { vectors[i] = zero(); });
+  unroll<kCount>([&](int i) INLINED { vectors[i] = zero(); });
   return vectors;
 }
 
@@ -126,16 +130,13 @@ HWY_API Vec load(const Bf16* from, At at) {
   return hn::BitCast(Floats{}, hn::ShiftLeft<16>(hn::PromoteTo(Words{}, halves)));
 }
 
-/// The nearest value that a T holds, ties to even. (Highway 1.0's own conversion truncates.)
+/// The nearest value that a T holds, ties to even. (Highway 1.0's own conversion truncates.) This is
+/// Veltkamp's splitting: 65535 v, in f32, keeps just eight bits of the last v. It takes a third of
+/// the instructions of rounding the bits, at the price that beyond 5e33 the result is not finite.
 template <class T>
 HWY_API Vec rounded(Vec v) {
   if constexpr (std::is_same_v<T, float>) return v;
-  const Words words;
-  const auto bits = hn::BitCast(words, v);
-  const auto odd = hn::And(hn::ShiftRight<16>(bits), hn::Set(words, 1));
-  const Vec carried = hn::BitCast(Floats{}, hn::Add(hn::Add(bits, hn::Set(words, 0x7FFF)), odd));
-  const Vec upper_half = hn::BitCast(Floats{}, hn::Set(words, 0xFFFF0000));
-  return hn::And(hn::IfThenElse(hn::IsNaN(v), v, carried), upper_half);
+  return hn::MulSub(v, splat(65536), hn::Mul(v, splat(65535)));
 }
 
 /// Stores a value that is already `rounded`.
@@ -163,6 +164,21 @@ HWY_API void store(Vec v, T* to, At at, Write write) {
 /// Saturates near 1e38, and carries NaN through. Highway's own does neither.
 HWY_API Vec exp(Vec x) {
   return hn::IfThenElse(hn::IsNaN(x), x, hn::Exp(Floats{}, hn::Min(x, splat(87.0F))));
+}
+
+/// With several sums in flight, so that none waits for the one before.
+template <class T>
+HWY_API float dot(const T* a, const T* b, int64_t count) {
+  auto sums = zeros<4>();
+  const int64_t whole = count - count % (4 * kLanes);
+  for (int64_t first = 0; first < whole; first += 4 * kLanes) {
+    unroll<4>([&](int i) INLINED {
+      const Whole at{first + i * kLanes};
+      sums[i] = hn::MulAdd(load(a, at), load(b, at), sums[i]);
+    });
+  }
+  for_vectors({whole, count}, [&](auto at) INLINED { sums[0] = hn::MulAdd(load(a, at), load(b, at), sums[0]); });
+  return sum_lanes(hn::Add(hn::Add(sums[0], sums[1]), hn::Add(sums[2], sums[3])));
 }
 
 inline float inverse_rms(float sum_of_squares, int64_t count, float eps) {

@@ -20,7 +20,7 @@ void add_to_total(const View& x, Term term, const View& total) {
     double partial = 0;
     for_blocks(share, kBlock, [&](Range block) HWY_ATTR {
       Vec sum = zero();
-      for_vectors(block, [&](auto at) HWY_ATTR {
+      for_vectors(block, [&](auto at) INLINED {
         const Vec v = load(values, at);
         sum = hn::Add(sum, term == Term::Square ? hn::Mul(v, v) : v);
       });
@@ -33,7 +33,7 @@ void add_to_total(const View& x, Term term, const View& total) {
 
 void sum_partials(const View& partials, const View& to) {
   parallel_for(to.size(), kMaxLanes, [&](Range share, int) HWY_ATTR {
-    for_vectors(share, [&](auto at) HWY_ATTR {
+    for_vectors(share, [&](auto at) INLINED {
       Vec sum = zero();
       for (int64_t i = 0; i < partials.rows; ++i) sum = hn::Add(sum, load(row(partials, i), at));
       store(sum, row(to), at);

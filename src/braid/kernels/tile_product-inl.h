@@ -34,50 +34,59 @@ struct Rows {
   Scalars scalars() const { return {data, stride, 1}; }
 };
 
-/// kRows x kVectors sums stay in registers over the whole depth.
-template <int kRows, int kVectors>
-HWY_NOINLINE HWY_FLATTEN void register_product(Scalars a, Rows b, Rows c, int64_t depth,
-                                               Write write) {
+/// kRows x kVectors sums stay in registers over the whole depth. `each_step` runs once in each.
+template <int kRows, int kVectors, class EachStep>
+HWY_API void register_product(Scalars a, Rows b, Rows c, int64_t depth, Write write,
+                              const EachStep& each_step) {
   auto sums = zeros<kRows * kVectors>();
-  const auto place = [&](int i) HWY_ATTR { return c[i / kVectors] + i % kVectors * kLanes; };
+  const auto place = [&](int i) INLINED { return c[i / kVectors] + i % kVectors * kLanes; };
   if (write == Write::Accumulate) {
-    unroll<kRows * kVectors>([&](int i) HWY_ATTR { sums[i] = load(place(i)); });
+    unroll<kRows * kVectors>([&](int i) INLINED { sums[i] = load(place(i)); });
   }
+#pragma GCC unroll 2
   for (int64_t k = 0; k < depth; ++k) {
+    each_step();
     std::array<Vec, kVectors> right;
-    unroll<kVectors>([&](int v) HWY_ATTR { right[v] = load(b[k] + v * kLanes); });
-    unroll<kRows>([&](int r) HWY_ATTR {
+    unroll<kVectors>([&](int v) INLINED { right[v] = load(b[k] + v * kLanes); });
+    unroll<kRows>([&](int r) INLINED {
       const Vec left = splat(a.data[r * a.row_stride + k * a.column_stride]);
-      unroll<kVectors>([&](int v) HWY_ATTR {
+      unroll<kVectors>([&](int v) INLINED {
         sums[r * kVectors + v] = hn::MulAdd(left, right[v], sums[r * kVectors + v]);
       });
     });
   }
-  unroll<kRows * kVectors>([&](int i) HWY_ATTR { store(sums[i], place(i)); });
+  unroll<kRows * kVectors>([&](int i) INLINED { store(sums[i], place(i)); });
 }
 
 /// Covers `count` items with pieces of the sizes kSizes, largest first: `body(size, first)`.
 template <int... kSizes, class Body>
 HWY_API void cover(int64_t count, const Body& body) {
   int64_t first = 0;
-  const auto take = [&](auto size) HWY_ATTR {
+  const auto take = [&](auto size) INLINED {
     for (; first + size <= count; first += size) body(size, first);
   };
   (take(std::integral_constant<int, kSizes>{}), ...);
 }
 
+/// The vectors across one register_product.
+constexpr int kProductWidth = kManyRegisters ? 4 : 2;
+
+/// kVectors columns of a tile_product. It is inlined, so that strides that are constant cost nothing.
+template <int kVectors, class EachStep>
+HWY_API void strip_product(Scalars a, Rows b, Rows c, int64_t rows, int64_t depth, Write write,
+                           const EachStep& each_step) {
+  cover<6, 4, 1>(rows, [&](auto height, int64_t r) INLINED {
+    register_product<height(), kVectors>({a.data + r * a.row_stride, a.row_stride, a.column_stride}, b,
+                                         c.from(r), depth, write, each_step);
+  });
+}
+
 /// c [rows, columns] = or += a [rows, depth] b [depth, columns]. Columns count in whole vectors,
 /// rounded up.
-inline void tile_product(Scalars a, Rows b, Rows c, int64_t rows, int64_t columns, int64_t depth,
-                         Write write) {
-  cover<kManyRegisters ? 4 : 2, 2, 1>(
-      ceil_div(columns, kLanes), [&](auto width, int64_t v) HWY_ATTR {
-        cover<6, 4, 1>(rows, [&](auto height, int64_t r) HWY_ATTR {
-          register_product<height(), decltype(width)::value>(
-              {a.data + r * a.row_stride, a.row_stride, a.column_stride}, b.from(0, v * kLanes),
-              c.from(r, v * kLanes), depth, write);
-        });
-      });
+HWY_API void tile_product(Scalars a, Rows b, Rows c, int64_t rows, int64_t columns, int64_t depth, Write write) {
+  cover<kProductWidth, 2, 1>(ceil_div(columns, kLanes), [&](auto width, int64_t v) INLINED {
+    strip_product<width()>(a, b.from(0, v * kLanes), c.from(0, v * kLanes), rows, depth, write, [] {});
+  });
 }
 
 }  // namespace braid::kernels::HWY_NAMESPACE

@@ -64,7 +64,7 @@ class BackwardHead {
     for (int64_t i = 0; i < tokens.size(); ++i) {
       const T* result = row<T>(y, tokens.begin + i) + head * width;
       Vec dot = zero();
-      for_vectors(width, [&](auto at) HWY_ATTR {
+      for_vectors(width, [&](auto at) INLINED {
         dot = hn::MulAdd(load(result, at), load(dy_[i] + at.index), dot);
       });
       dots_[i] = sum_lanes(dot);

@@ -71,7 +71,7 @@ HWY_FLATTEN void read_head(const View& from, Range tokens, int64_t head, int64_t
                            Rows to) {
   for (int64_t t = 0; t < tokens.size(); ++t) {
     const T* in = row<T>(from, tokens.begin + t) + head * width;
-    for_vectors(width, [&](auto at) HWY_ATTR {
+    for_vectors(width, [&](auto at) INLINED {
       store(hn::Mul(load(in, at), splat(scale)), to[t] + at.index);
     });
   }
@@ -82,7 +82,7 @@ HWY_FLATTEN void write_head(Rows from, float scale, const View& to, Range tokens
                             int64_t width) {
   for (int64_t t = 0; t < tokens.size(); ++t) {
     T* out = row<T>(to, tokens.begin + t) + head * width;
-    for_vectors(width, [&](auto at) HWY_ATTR {
+    for_vectors(width, [&](auto at) INLINED {
       store(hn::Mul(load(from[t] + at.index), splat(scale)), out, at);
     });
   }
@@ -98,7 +98,7 @@ inline void transpose(Rows from, int64_t rows, int64_t columns, Rows to) {
   const hn::Full128<float> four;
   for (int64_t r = 0; r < rows; r += 4) {
     for (int64_t c = 0; c < columns; c += 4) {
-      const auto line = [&](int i) HWY_ATTR { return hn::LoadU(four, from[r + i] + c); };
+      const auto line = [&](int i) INLINED { return hn::LoadU(four, from[r + i] + c); };
       const auto low_even = hn::InterleaveLower(four, line(0), line(2));
       const auto low_odd = hn::InterleaveLower(four, line(1), line(3));
       const auto high_even = hn::InterleaveUpper(four, line(0), line(2));
@@ -116,7 +116,7 @@ inline void transpose(Rows from, int64_t rows, int64_t columns, Rows to) {
 inline void mask_future(Rows scores, int64_t count) {
   for (int64_t key = 1; key < count; ++key) {
     float* hidden = scores[key];
-    for_vectors(key, [&](auto at) HWY_ATTR {
+    for_vectors(key, [&](auto at) INLINED {
       store(pad(splat(-INFINITY), at, load(hidden + at.index)), hidden + at.index);
     });
   }

@@ -11,12 +11,11 @@ HWY_BEFORE_NAMESPACE();
 namespace braid::kernels::HWY_NAMESPACE {
 
 struct BackwardScratch {
-  Rows y, dy;  ///< A chunk of the streams, and of their gradient.
+  float* y;  ///< A chunk of the streams, then one of their gradient.
   float* history;
 
-  BackwardScratch(const MhcOptions& options, const MhcSizes& sizes, Carver& carver)
-      : y(sizes.carve_chunk(carver)),
-        dy(sizes.carve_chunk(carver)),
+  BackwardScratch(const MhcOptions& options, Carver& carver)
+      : y(carver.floats(2 * kChunkSize)),
         history(carver.floats(sinkhorn_history_size(options))) {}
 };
 
@@ -27,14 +26,14 @@ struct BackwardLayout {
 
   BackwardLayout(const MhcOptions& options, const MhcSizes& sizes, int threads, Carver& carver)
       : projection(sizes, threads, carver),
-        scratch(threads, carver, options, sizes),
+        scratch(threads, carver, options),
         d_alpha(carver.matrix(DType::F32, threads, kMaxLanes)),
         d_bias(carver.matrix(DType::F32, threads, round_up(sizes.maps, kMaxLanes))),
         d_gain(carver.matrix(DType::F32, threads, sizes.padded_channels())) {}
 };
 
 /// One thread's backward pass. It goes over a tile twice, since the mappings' gradient needs sums
-/// over all of a token's channels. Both times it computes y anew, which is cheaper than reading it.
+/// over all of a token's channels. It never reads y: mixing it anew from x, which it needs anyway, is cheaper.
 ///
 /// Below, u is the collapsed block input, r its inverse RMS, h = r u * gain, and w = gain * dh.
 /// Then du = r w - k u, where k = r^3 mean(w u). Without the norm, r = 1 and k = 0.
@@ -50,35 +49,29 @@ class Backward {
         sizes_(options, in),
         layout_(layout),
         thread_(thread),
-        scratch_(layout.scratch.of(thread, options, sizes_)),
-        mappings_(options, in) {}
+        scratch_(layout.scratch.of(thread, options)),
+        mappings_(options, in),
+ writer_(d_in.x, d_in.x.address == d_out.y.address) {}
 
   void run(Range share, const View& saved) {
     layout_.projection.clear(thread_);
     std::fill_n(row(layout_.d_gain, thread_), layout_.d_gain.columns, 0.0F);
     for_blocks(share, kTile, [&](Range tile) HWY_ATTR {
+      prefetcher_.aim({d_out_.y, d_out_.block_in, in_.out, in_.x}, intersect(tile.shifted(kTile), share));
       if (in_.phi || d_out_.block_in) return run_tile(tile, saved);
       for (int64_t token = tile.begin; token < tile.end; ++token) {
-        leave(token, {0, sizes_.channels},
-              StoredStreams<N, T>{row<T>(d_out_.y, token), sizes_.channels});
+        for_blocks({0, sizes_.channels}, kChunk, [&](Range channels) HWY_ATTR {
+          leave(token, channels, Stored<N, T>{row<T>(d_out_.y, token), sizes_.channels});
+        });
       }
     });
     mappings_.write_weight_gradients(row(layout_.d_alpha, thread_), row(layout_.d_bias, thread_));
   }
 
  private:
+  static constexpr int64_t kChunk = chunk_channels(N);
+
   using Maps = Mappings<N>;
-
-  /// A token's row of a chunk in scratch.
-  struct KeptStreams {
-    const float* data;
-    int64_t first_channel;
-
-    template <class At>
-    HWY_INLINE Streams<N> operator()(At at) const {
-      return StoredStreams<N, float>{data + (at.index - first_channel) * N, kLanes}(Whole{0});
-    }
-  };
 
   void run_tile(Range tile, const View& saved) {
     if (in_.phi) {
@@ -93,11 +86,10 @@ class Backward {
     for_blocks({0, sizes_.channels}, kChunk, [&](Range channels) HWY_ATTR {
       for (int64_t t = 0; t < tile.size(); ++t) gather(tile, t, channels);
       if (in_.phi) {
-        layout_.projection.add(d_maps_.data(), scratch_.y, scratch_.dy, tile.size(), channels,
-                               thread_);
+        layout_.projection.add(d_maps_.data(), scratch_.y, tile.size(), channels, thread_, prefetcher_);
       }
       for (int64_t t = 0; t < tile.size(); ++t) {
-        leave(tile.begin + t, channels, KeptStreams{scratch_.dy[t], channels.begin});
+        leave(tile.begin + t, channels, Kept<N>{scratch_.y + kChunkSize + t * kChunkStride, channels.begin});
       }
     });
   }
@@ -105,39 +97,40 @@ class Backward {
   /// Finds a token's r and k, and the gradient of its `pre`: du . y[i] = r w . y[i] - k u . y[i].
   HWY_NOINLINE HWY_FLATTEN void through_collapse(Range tile, int64_t t) {
     const int64_t token = tile.begin + t;
-    const Streams<N> pre = collapse_weights<N>(in_, mappings_, tile, t);
     const T* dh = row<T>(d_out_.block_in, token);
     const float* gain = row(in_.gain);
-    Streams<N> w_y = zeros<N>();
-    Streams<N> u_y = zeros<N>();
-    Vec u_u = zero();
-    with_source<N, T>(in_, token, [&](const auto& source) HWY_ATTR {
-      for_vectors(sizes_.channels, [&](auto at) HWY_ATTR {
-        const Streams<N> y = source(at);
+    Streams<N> d_pre;
+    with_source<N, T>(in_, token, [&]<class Source>(const Source& source) INLINED {
+      constexpr int kTerms = Source::kTerms;
+      const auto weights = source.unmix(collapse_weights<N>(in_, mappings_, tile, t));
+      auto w_dots = zeros<kTerms>();
+      auto u_dots = zeros<kTerms>();
+      Vec u_u = zero();
+      for_vectors<1>({0, sizes_.channels}, prefetcher_, [&](auto at) INLINED {
+        const auto terms = source.read(at);
         Vec w = load(dh, at);
         if (gain != nullptr) {
           w = hn::Mul(w, load(gain, at));
-          const Vec u = collapse<N>(y, pre);
+          const Vec u = weighted_sum(terms, weights);
           u_u = hn::MulAdd(u, u, u_u);
-          unroll<N>([&](int i) HWY_ATTR { u_y[i] = hn::MulAdd(u, y[i], u_y[i]); });
+          unroll<kTerms>([&](int i) INLINED { u_dots[i] = hn::MulAdd(u, terms[i], u_dots[i]); });
         }
-        unroll<N>([&](int i) HWY_ATTR { w_y[i] = hn::MulAdd(w, y[i], w_y[i]); });
+        unroll<kTerms>([&](int i) INLINED { w_dots[i] = hn::MulAdd(w, terms[i], w_dots[i]); });
       });
+      if (gain != nullptr) {
+        const float r = r_[t] = inverse_rms(sum_lanes(u_u), sizes_.channels, options_.norm_eps);
+        k_[t] = r * r * r * sum_lanes(weighted_sum(w_dots, weights)) / static_cast<float>(sizes_.channels);
+        unroll<kTerms>([&](int i) INLINED {
+          w_dots[i] = hn::NegMulAdd(splat(k_[t]), u_dots[i], hn::Mul(splat(r), w_dots[i]));
+        });
+      }
+      d_pre = source.mix(w_dots);
     });
-    float r = 1;
-    float k = 0;
-    if (gain != nullptr) {
-      r = inverse_rms(sum_lanes(u_u), sizes_.channels, options_.norm_eps);
-      k = r * r * r * sum_lanes(collapse<N>(w_y, pre)) / static_cast<float>(sizes_.channels);
-    }
-    r_[t] = r;
-    k_[t] = k;
-    unroll<N>([&](int i) HWY_ATTR {
-      const float d_pre = sum_lanes(hn::NegMulAdd(splat(k), u_y[i], hn::Mul(splat(r), w_y[i])));
+    unroll<N>([&](int i) INLINED {
       if (in_.pre) {
-        row(d_in_.pre, token)[i] = d_pre;
+        row(d_in_.pre, token)[i] = sum_lanes(d_pre[i]);
       } else {
-        d_maps_[i][t] += d_pre;
+        d_maps_[i][t] += sum_lanes(d_pre[i]);
       }
     });
   }
@@ -147,72 +140,73 @@ class Backward {
   HWY_NOINLINE HWY_FLATTEN void gather(Range tile, int64_t t, Range channels) {
     const int64_t token = tile.begin + t;
     const Streams<N> pre = collapse_weights<N>(in_, mappings_, tile, t);
-    const StoredStreams<N, T> given{row<T>(d_out_.y, token), sizes_.channels};
+    const Stored<N, T> given{row<T>(d_out_.y, token), sizes_.channels};
     const T* dh = row<T>(d_out_.block_in, token);
     const float* gain = row(in_.gain);
     float* d_gain = row(layout_.d_gain, thread_);
-    float* kept_y = scratch_.y[t];
-    float* kept_dy = scratch_.dy[t];
+    const Kept<N> kept_y{scratch_.y + t * kChunkStride, channels.begin};
+    const Kept<N> kept_dy{kept_y.data + kChunkSize, channels.begin};
     const Vec pull = splat(pull_[t]);
     const Vec r = splat(r_[t]);
     const Vec k = splat(k_[t]);
-    with_source<N, T>(in_, token, [&](const auto& source) HWY_ATTR {
-      for_vectors(channels, [&](auto at) HWY_ATTR {
-        const Streams<N> y = source(at);
+    with_source<N, T>(in_, token, [&](const auto& source) INLINED {
+      for_vectors<lines_of<T>(2)>(channels, prefetcher_, [&](auto at) INLINED {
+        const Streams<N> y = source.mix(source.read(at));
+        Streams<N> dy = given.data != nullptr ? given.read(at) : zeros<N>();
         Vec du = dh != nullptr ? load(dh, at) : zero();
         if (gain != nullptr) {
-          const Vec u = collapse<N>(y, pre);
+          const Vec u = weighted_sum(y, pre);
           du = hn::Mul(du, r);
-          store(hn::MulAdd(du, u, load(d_gain + at.index)), d_gain + at.index);
+          const Vec sum = hn::MulAdd(du, u, load(d_gain + at.index));
           du = hn::NegMulAdd(k, u, hn::Mul(du, load(gain, at)));
+          store(sum, d_gain + at.index);
         }
-        const Streams<N> dy = given.data != nullptr ? given(at) : zeros<N>();
-        unroll<N>([&](int i) HWY_ATTR {
-          const int64_t column = (at.index - channels.begin) * N + i * kLanes;
-          store(y[i], kept_y + column);
-          store(hn::MulAdd(pre[i], du, hn::MulAdd(pull, y[i], dy[i])), kept_dy + column);
-        });
+        unroll<N>([&](int i) INLINED { dy[i] = hn::MulAdd(pre[i], du, hn::MulAdd(pull, y[i], dy[i])); });
+        kept_y.write(y, at);
+        kept_dy.write(dy, at);
       });
     });
   }
 
   /// Takes the whole gradient of some channels of a token's y back through the entry stage.
-  template <class Source>
-  HWY_NOINLINE HWY_FLATTEN void leave(int64_t token, Range channels, Source gradient) const {
-    T* dx = row<T>(d_in_.x, token);
-    const int64_t stride = sizes_.channels;
+  template <class Gradient>
+  HWY_NOINLINE HWY_FLATTEN void leave(int64_t token, Range channels, Gradient gradient) {
+    // Where this is the only stage, it has all the prefetching to do.
+    constexpr bool kAlone = !std::is_same_v<Gradient, Kept<N>>;
+    const auto dx = writer_.begin(token, channels);
     if (!in_.out) {
-      for_vectors(channels, [&](auto at) HWY_ATTR {
-        const Streams<N> dy = gradient(at);
-        unroll<N>([&](int i) HWY_ATTR { store(dy[i], dx + i * stride, at); });
+      for_vectors(channels, [&](auto at) INLINED {
+        const Streams<N> dy = gradient.read(at);
+        unroll<N>([&](int i) INLINED { dx.write(rounded<T>(dy[i]), i, at); });
       });
-      return;
+      return writer_.end(token, channels);
     }
-    const EnteringStreams<N, T> entry(in_, token);
+    const Mixed<N, T> entry(in_, token);
     T* d_block = row<T>(d_in_.out, token);
-    auto d_res = zeros<N * N>();
-    Streams<N> d_post = zeros<N>();
-    for_vectors(channels, [&](auto at) HWY_ATTR {
-      const Streams<N> dy = gradient(at);
-      store(collapse<N>(dy, entry.post), d_block, at);
-      if (dx == nullptr) return;
-      const Streams<N> x = entry.x(at);
-      const Vec block = load(entry.out, at);
-      unroll<N>([&](int j) HWY_ATTR {
-        Streams<N> weights;
-        unroll<N>([&](int i) HWY_ATTR {
-          weights[i] = entry.res[j * N + i];
-          d_res[j * N + i] = hn::MulAdd(x[j], dy[i], d_res[j * N + i]);
-        });
-        d_post[j] = hn::MulAdd(block, dy[j], d_post[j]);
-        store(collapse<N>(dy, weights), dx + j * stride, at);
-      });
+    if (!in_.x) {
+      return for_vectors(channels, [&](auto at) INLINED { store(entry.unmix(gradient.read(at))[N], d_block, at); });
+    }
+    // Two loops, so that each has its N * (N + 1) sums or weights in registers. This one must come
+    // first, as the other may write over the gradient.
+    auto d_weights = zeros<N*(N + 1)>();
+    for_vectors<kAlone ? lines_of<T>(N + 1) : 1>(channels, prefetcher_, [&](auto at) INLINED {
+      const Streams<N> dy = gradient.read(at);
+      const Streams<N + 1> terms = entry.read(at);
+      unroll<N*(N + 1)>([&](int i) INLINED { d_weights[i] = hn::MulAdd(terms[i / N], dy[i % N], d_weights[i]); });
     });
-    if (dx == nullptr) return;
-    const auto add = [&](Vec sum, float& to)
-                         HWY_ATTR { to = sum_lanes(sum) + (channels.begin == 0 ? 0 : to); };
-    unroll<N * N>([&](int i) HWY_ATTR { add(d_res[i], row(d_in_.res, token)[i]); });
-    unroll<N>([&](int i) HWY_ATTR { add(d_post[i], row(d_in_.post, token)[i]); });
+    float* d_res = row(d_in_.res, token);
+    float* d_post = row(d_in_.post, token);
+    unroll<N*(N + 1)>([&](int i) INLINED {
+      float& sum = i < N * N ? d_res[i] : d_post[i % N];
+      sum = sum_lanes(d_weights[i]) + (channels.begin == 0 ? 0 : sum);
+    });
+    const Mixed<N, T> back(in_, token);
+    for_vectors<kAlone ? lines_of<T>(N + 1) : 1>(channels, prefetcher_, [&](auto at) INLINED {
+      const Streams<N + 1> terms = back.unmix(gradient.read(at));
+      unroll<N>([&](int j) INLINED { dx.write(rounded<T>(terms[j]), j, at); });
+      store(terms[N], d_block, at);
+    });
+    writer_.end(token, channels);
   }
 
   const MhcOptions& options_;
@@ -223,9 +217,11 @@ class Backward {
   const BackwardLayout& layout_;
   int thread_;
   BackwardScratch scratch_;
+  Prefetcher prefetcher_;
   Maps mappings_;
   std::array<TileRow, Maps::kMaps> d_maps_{};
   TileRow pull_{}, r_{}, k_{};
+  StreamWriter<N, T> writer_;
 };
 
 void mhc_backward(const MhcOptions& options, const MhcInputs& in, const View& saved,

@@ -10,11 +10,12 @@ HWY_BEFORE_NAMESPACE();
 namespace braid::kernels::HWY_NAMESPACE {
 
 struct ForwardScratch {
-  Rows y;            ///< The chunk that the projection reads.
-  float* collapsed;  ///< One token's block input, before its norm.
+  float* y;          ///< The chunk that the projection reads.
+  Rows collapsed;  ///< The tile's block input, before its norm.
 
   ForwardScratch(const MhcSizes& sizes, Carver& carver)
-      : y(sizes.carve_chunk(carver)), collapsed(carver.floats(sizes.padded_channels())) {}
+      : y(carver.floats(kChunkSize)),
+        collapsed{carver.floats(kTile * sizes.padded_channels()), sizes.padded_channels()} {}
 };
 
 struct ForwardLayout {
@@ -25,7 +26,8 @@ struct ForwardLayout {
       : projection(sizes, carver), scratch(threads, carver, sizes) {}
 };
 
-/// One thread's forward pass.
+/// One thread's forward pass. With a given `pre`, it reads the streams once. Otherwise it collapses
+/// them after the mappings, from the cache.
 template <int N, class T>
 class Forward {
  public:
@@ -37,29 +39,66 @@ class Forward {
         sizes_(options, in),
         projection_(layout.projection),
         scratch_(layout.scratch.of(thread, sizes_)),
-        mappings_(options, in) {}
+        mappings_(options, in),
+        writer_(out.y, false) {}
 
-  void run(Range tile) {
-    if (in_.phi) map(tile);
-    for (int64_t t = 0; t < tile.size(); ++t) {
-      if (!in_.phi && in_.out) enter(tile.begin + t, {0, sizes_.channels}, nullptr);
-      if (out_.block_in) collapse_token(tile, t);
-    }
+  void run(Range share) {
+    for_blocks(share, kTile, [&](Range tile) HWY_ATTR {
+      prefetcher_.aim({in_.out, in_.x}, intersect(tile.shifted(kTile), share));
+      run_tile(tile);
+    });
   }
 
  private:
-  void map(Range tile) {
-    auto& z = mappings_.saved;
-    z.fill({});
-    TileRow squares{};
+  static constexpr int64_t kChunk = chunk_channels(N);
+
+  void run_tile(Range tile) {
+    mappings_.saved.fill({});
+    squares_ = {};
     for_blocks({0, sizes_.channels}, kChunk, [&](Range channels) HWY_ATTR {
       for (int64_t t = 0; t < tile.size(); ++t) {
-        squares[t] += enter(tile.begin + t, channels, scratch_.y[t]);
+        in_.phi ? enter<true>(tile, t, channels) : enter<false>(tile, t, channels);
       }
-      projection_.add(scratch_.y, tile.size(), channels, z.data());
+      projection_.add(scratch_.y, tile.size(), channels, mappings_.saved.data(), prefetcher_);
     });
+    if (in_.phi) map(tile);
+    for (int64_t t = 0; out_.block_in && t < tile.size(); ++t) {
+      float* collapsed = scratch_.collapsed[in_.pre ? t : 0];
+      if (!in_.pre) collapse(tile, t, collapsed);
+      write_block_in(collapsed, tile.begin + t);
+    }
+  }
+
+  /// Passes some channels of a token's y to all that need them.
+  template <bool kProjects>
+  HWY_NOINLINE HWY_FLATTEN void enter(Range tile, int64_t t, Range channels) {
+    const int64_t token = tile.begin + t;
+    const auto output = writer_.begin(token, channels);
+    const Kept<N> kept{scratch_.y + t * kChunkStride, channels.begin};
+    float* collapsed = in_.pre ? scratch_.collapsed[t] : nullptr;
+    const Streams<N> pre = collapse_weights<N>(in_, mappings_, tile, t);
+    Vec squares = zero();
+    with_source<N, T>(in_, token, [&]<class Source>(const Source& source) INLINED {
+      // The projection has the more time to spare for prefetching.
+      for_vectors<kProjects ? lines_of<T>(2) : lines_of<T>(Source::kTerms)>(channels, prefetcher_, [&](auto at) INLINED {
+        Streams<N> y = source.mix(source.read(at));
+        if constexpr (Source::kTerms > N) {
+          unroll<N>([&](int i) INLINED { output.write(y[i] = rounded<T>(y[i]), i, at); });
+        }
+        if (collapsed != nullptr) store(weighted_sum(y, pre), collapsed + at.index);
+        if (!kProjects) return;
+        kept.write(y, at);
+        squares = hn::Add(squares, weighted_sum(y, y));
+      });
+    });
+    writer_.end(token, channels);
+    squares_[t] += sum_lanes(squares);
+  }
+
+  void map(Range tile) {
+    auto& z = mappings_.saved;
     for (int64_t t = 0; t < kTile; ++t) {
-      z[sizes_.maps][t] = inverse_rms(squares[t], N * sizes_.channels, options_.norm_eps);
+      z[sizes_.maps][t] = inverse_rms(squares_[t], N * sizes_.channels, options_.norm_eps);
     }
     for (int64_t m = 0; m < sizes_.maps; ++m) {
       for (int64_t t = 0; t < kTile; ++t) z[m][t] *= z[sizes_.maps][t];
@@ -72,48 +111,30 @@ class Forward {
     write_columns(&mappings_.values[Mappings<N>::kRes], out_.res, tile);
   }
 
-  /// Writes some channels of a token's y, if it is an output. With a `kept` row it also copies them
-  /// there, and returns the sum of their squares.
-  HWY_NOINLINE HWY_FLATTEN float enter(int64_t token, Range channels, float* kept) const {
-    T* to = row<T>(out_.y, token);
-    const int64_t stride = sizes_.channels;
-    Streams<N> squares = zeros<N>();
-    with_source<N, T>(in_, token, [&](const auto& source) HWY_ATTR {
-      for_vectors(channels, [&](auto at) HWY_ATTR {
-        const Streams<N> y = source(at);
-        if (to != nullptr)
-          unroll<N>([&](int i) HWY_ATTR { store_exact(y[i], to + i * stride, at); });
-        if (kept == nullptr) return;
-        unroll<N>([&](int i) HWY_ATTR {
-          store(y[i], kept + (at.index - channels.begin) * N + i * kLanes);
-          squares[i] = hn::MulAdd(y[i], y[i], squares[i]);
-        });
-      });
+  HWY_NOINLINE HWY_FLATTEN void collapse(Range tile, int64_t t, float* collapsed) {
+    const Streams<N> pre = collapse_weights<N>(in_, mappings_, tile, t);
+    // The last chunk is still in scratch.
+    const Kept<N> kept{scratch_.y + t * kChunkStride, (sizes_.channels - 1) / kChunk * kChunk};
+    for_vectors({kept.first_channel, sizes_.channels}, [&](auto at) INLINED {
+      store(weighted_sum(kept.read(at), pre), collapsed + at.index);
     });
-    unroll<N - 1>([&](int i) HWY_ATTR { squares[0] = hn::Add(squares[0], squares[i + 1]); });
-    return sum_lanes(squares[0]);
+    with_source<N, T>(in_, tile.begin + t, [&]<class Source>(const Source& source) INLINED {
+      for (int64_t index = 0; index < kept.first_channel; index += kLanes) {
+        Streams<N> y = source.mix(source.read(Whole{index}));
+        if constexpr (Source::kTerms > N) unroll<N>([&](int i) INLINED { y[i] = rounded<T>(y[i]); });
+        store(weighted_sum(y, pre), collapsed + index);
+      }
+    });
   }
 
-  HWY_NOINLINE HWY_FLATTEN void collapse_token(Range tile, int64_t t) const {
+  HWY_NOINLINE HWY_FLATTEN void write_block_in(const float* collapsed, int64_t token) const {
     const int64_t channels = sizes_.channels;
-    const StoredStreams<N, T> y{row<T>(in_.out ? out_.y : in_.x, tile.begin + t), channels};
-    const Streams<N> pre = collapse_weights<N>(in_, mappings_, tile, t);
-    T* to = row<T>(out_.block_in, tile.begin + t);
-    if (!in_.gain) {
-      for_vectors(channels, [&](auto at) HWY_ATTR { store(collapse<N>(y(at), pre), to, at); });
-      return;
-    }
-    float* collapsed = scratch_.collapsed;
-    Vec squares = zero();
-    for_vectors(channels, [&](auto at) HWY_ATTR {
-      const Vec u = collapse<N>(y(at), pre);
-      store(u, collapsed + at.index);
-      squares = hn::MulAdd(u, u, squares);
-    });
-    const Vec scale = splat(inverse_rms(sum_lanes(squares), channels, options_.norm_eps));
     const float* gain = row(in_.gain);
-    for_vectors(channels, [&](auto at) HWY_ATTR {
-      store(hn::Mul(hn::Mul(load(collapsed + at.index), scale), load(gain, at)), to, at);
+    T* to = row<T>(out_.block_in, token);
+    const Vec scale = splat(gain == nullptr ? 1 : inverse_rms(dot(collapsed, collapsed, channels), channels, options_.norm_eps));
+    for_vectors(channels, [&](auto at) INLINED {
+      const Vec u = load(collapsed + at.index);
+      store(gain == nullptr ? u : hn::Mul(hn::Mul(u, scale), load(gain, at)), to, at);
     });
   }
 
@@ -123,7 +144,10 @@ class Forward {
   MhcSizes sizes_;
   const Projection& projection_;
   ForwardScratch scratch_;
+  Prefetcher prefetcher_;
   Mappings<N> mappings_;
+  TileRow squares_{};
+  StreamWriter<N, T> writer_;
 };
 
 void mhc_forward(const MhcOptions& options, const MhcInputs& in, const MhcOutputs& out,
@@ -134,8 +158,7 @@ void mhc_forward(const MhcOptions& options, const MhcInputs& in, const MhcOutput
   with_streams(sizes, [&]<int N, class T>() HWY_ATTR {
     if (in.phi) layout.projection.pack(in.phi);
     parallel_for(sizes.tokens, kTile, [&](Range share, int thread) HWY_ATTR {
-      Forward<N, T> forward(options, in, out, layout, thread);
-      for_blocks(share, kTile, [&](Range tile) HWY_ATTR { forward.run(tile); });
+      Forward<N, T>(options, in, out, layout, thread).run(share);
     });
   });
 }

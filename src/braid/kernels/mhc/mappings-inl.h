@@ -149,7 +149,7 @@ template <int N>
 HWY_API Streams<N> collapse_weights(const MhcInputs& in, const Mappings<N>& mappings, Range tile,
                                     int64_t t) {
   Streams<N> pre;
-  unroll<N>([&](int i) HWY_ATTR {
+  unroll<N>([&](int i) INLINED {
     pre[i] = splat(in.pre ? row(in.pre, tile.begin + t)[i] : mappings.values[i][t]);
   });
   return pre;

@@ -21,7 +21,7 @@ void for_phi_vectors(const MhcSizes& sizes, const Body& body) {
     for_blocks(share, 4 * kMaxLanes, [&, sizes](Range channels) HWY_ATTR {
       for (int64_t m = 0; m < sizes.maps; ++m) {
         for (int64_t s = 0; s < sizes.streams; ++s) {
-          for_vectors(channels, [&](auto at) HWY_ATTR {
+          for_vectors(channels, [&](auto at) INLINED {
             body(m, at.index * sizes.streams + s * kLanes, at,
                  (m * sizes.streams + s) * sizes.channels);
           });
@@ -43,7 +43,7 @@ class Projection {
 
   void pack(const View& phi) const {
     for_phi_vectors(sizes_, [*this, from = row(phi)](int64_t m, int64_t column, auto at,
-                                                     int64_t first) HWY_ATTR {
+                                                     int64_t first) INLINED {
       std::array<float, kLanes> lanes;
       store(load(from + first, at), lanes.data());
       float* to = group(m / kGroupRows, column) + m % kGroupRows * kDepth;
@@ -54,14 +54,14 @@ class Projection {
   }
 
   /// Adds the part of z that comes from one chunk `y` of `tokens` tokens.
-  void add(Rows y, int64_t tokens, Range channels, TileRow* z) const {
+  void add(const float* y, int64_t tokens, Range channels, TileRow* z, Prefetcher& prefetcher) const {
     const Range columns = sizes_.columns_of(channels);
     for_blocks({0, sizes_.maps}, kGroupRows, [&](Range maps) HWY_ATTR {
       const float* phi = group(maps.begin / kGroupRows, columns.begin);
       for_blocks({0, tokens}, kTokens, [&](Range some) HWY_ATTR {
         cover<kVectors, 2, 1>(
             ceil_div(maps.size(), kRowsInVector), [&](auto width, int64_t) HWY_ATTR {
-              add_group<width()>(y.from(some.begin), phi, columns.size(), some, maps, z);
+              add_group<width()>(y + some.begin * kChunkStride, phi, columns.size(), some, maps, z, prefetcher);
             });
       });
     });
@@ -81,21 +81,24 @@ class Projection {
 
   /// Lanes for tokens or rows that do not exist compute on stale bytes, and are dropped.
   template <int kWidth>
-  static HWY_NOINLINE HWY_FLATTEN void add_group(Rows y, const float* phi, int64_t columns,
-                                                 Range tokens, Range maps, TileRow* z) {
+  static HWY_NOINLINE HWY_FLATTEN void add_group(const float* y, const float* phi, int64_t columns,
+                                                 Range tokens, Range maps, TileRow* z, Prefetcher& prefetcher) {
+    Ahead ahead = prefetcher.take(columns / kDepth);
     auto sums = zeros<kTokens * kWidth>();
+#pragma GCC unroll 2
     for (int64_t k = 0; k < columns; k += kDepth) {
+      ahead.tick<1>();
       std::array<Vec, kWidth> weights;
-      unroll<kWidth>([&](int v) HWY_ATTR { weights[v] = load(phi + k * kGroupRows + v * kLanes); });
-      unroll<kTokens>([&](int t) HWY_ATTR {
-        const Vec channels = hn::LoadDup128(Floats{}, y[t] + k);
-        unroll<kWidth>([&](int v) HWY_ATTR {
+      unroll<kWidth>([&](int v) INLINED { weights[v] = load(phi + k * kGroupRows + v * kLanes); });
+      unroll<kTokens>([&](int t) INLINED {
+        const Vec channels = hn::LoadDup128(Floats{}, y + t * kChunkStride + k);
+        unroll<kWidth>([&](int v) INLINED {
           sums[t * kWidth + v] = hn::MulAdd(channels, weights[v], sums[t * kWidth + v]);
         });
       });
     }
     std::array<float, kLanes * kTokens * kWidth> totals;
-    unroll<kTokens * kWidth>([&](int i) HWY_ATTR {
+    unroll<kTokens * kWidth>([&](int i) INLINED {
       Vec sum = sums[i];
 #if HWY_TARGET != HWY_SCALAR
       sum = hn::Add(sum, hn::Shuffle2301(sum));
@@ -122,35 +125,36 @@ class ProjectionGradient {
   ProjectionGradient(const MhcSizes& sizes, int threads, Carver& carver)
       : sizes_(sizes),
         threads_(threads),
-        size_(sizes.maps * round_up(sizes.streams * sizes.padded_channels(), kPanel)),
+        size_(sizes.maps * round_up(sizes.streams * sizes.padded_channels(), 4 * kMaxLanes)),
         packed_(carver.floats(size_)),
         partials_(carver.floats(threads * size_)) {}
 
   void pack(const View& phi) const {
     for_phi_vectors(sizes_,
-                    [*this, from = row(phi)](int64_t m, int64_t column, auto at, int64_t first)
-                        HWY_ATTR { store(load(from + first, at), packed_ + place(m, column)); });
+                    [*this, from = row(phi)](int64_t m, int64_t column, auto at, int64_t first) INLINED { store(load(from + first, at), packed_ + place(m, column)); });
   }
 
   void clear(int thread) const { std::fill_n(partials_ + thread * size_, size_, 0.0F); }
 
-  void add(const TileRow* g, Rows y, Rows dy, int64_t tokens, Range channels, int thread) const {
+  /// `y` is a chunk, and the chunk of its gradient follows it.
+  HWY_NOINLINE void add(const TileRow* g, float* y, int64_t tokens, Range channels, int thread, Prefetcher& prefetcher) const {
     const Scalars by_map{g->data(), kTile, 1};
+    const int64_t maps = sizes_.maps;
     const Range columns = sizes_.columns_of(channels);
-    for_blocks(columns, kPanel, [&](Range panel) HWY_ATTR {
-      const int64_t column = panel.begin - columns.begin;
-      const Rows phi{packed_ + place(0, panel.begin), kPanel};
-      const Rows d_phi{partials_ + thread * size_ + place(0, panel.begin), kPanel};
-      tile_product(by_map.transposed(), phi, dy.from(0, column), tokens, panel.size(), sizes_.maps,
-                   Write::Accumulate);
-      tile_product(by_map, y.from(0, column), d_phi, sizes_.maps, panel.size(), tokens,
-                   Write::Accumulate);
+    const int64_t steps = maps * ceil_div(kTile, 6) + tokens * ceil_div(maps, 6);
+    cover<kProductWidth, 1>(columns.size() / kLanes, [&](auto width, int64_t v) INLINED {
+      const int64_t first = place(0, columns.begin + v * kLanes);
+      const Rows chunk{y + v * kLanes, kChunkStride};
+      Ahead ahead = prefetcher.take(steps);
+      const auto tick = [&]() INLINED { ahead.tick<1>(); };
+      strip_product<width()>(by_map.transposed(), {packed_ + first, kPanel}, chunk.from(kTile), kTile, maps, Write::Accumulate, tick);
+      strip_product<width()>(by_map, chunk, {partials_ + thread * size_ + first, kPanel}, maps, tokens, Write::Accumulate, tick);
     });
   }
 
   void write(const View& d_phi) const {
     for_phi_vectors(sizes_, [*this, to = row(d_phi)](int64_t m, int64_t column, auto at,
-                                                     int64_t first) HWY_ATTR {
+                                                     int64_t first) INLINED {
       const float* partial = partials_ + place(m, column);
       Vec sum = zero();
       for (int thread = 0; thread < threads_; ++thread) {
@@ -161,7 +165,7 @@ class ProjectionGradient {
   }
 
  private:
-  static constexpr int64_t kPanel = 64;
+  static constexpr int64_t kPanel = kProductWidth * kLanes;
 
   int64_t place(int64_t m, int64_t column) const {
     return (column / kPanel * sizes_.maps + m) * kPanel + column % kPanel;

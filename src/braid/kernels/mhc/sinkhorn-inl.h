@@ -28,15 +28,15 @@ class Sinkhorn {
   static HWY_FLATTEN void forward(const MhcOptions& options, Matrix& matrix, float* history) {
     const Vec eps = splat(options.eps);
     Matrix m = matrix;
-    unroll<N>([&](int i) HWY_ATTR {
+    unroll<N>([&](int i) INLINED {
       Vec peak = m[i * N];
-      unroll<N>([&](int j) HWY_ATTR { peak = hn::Max(peak, m[i * N + j]); });
+      unroll<N>([&](int j) INLINED { peak = hn::Max(peak, m[i * N + j]); });
       for (int j = 0; j < N; ++j) matrix[i * N + j] = hn::Sub(m[i * N + j], peak);
     });
     for (Vec& entry : matrix) entry = exp(entry);
     m = matrix;
     normalize<Line::Row>(m, zero(), history);
-    unroll<N * N>([&](int i) HWY_ATTR { m[i] = hn::Add(m[i], eps); });
+    unroll<N * N>([&](int i) INLINED { m[i] = hn::Add(m[i], eps); });
     for (int i = 0; i < options.sinkhorn_iters; ++i) {
       if (i > 0) normalize<Line::Row>(m, eps, history);
       normalize<Line::Column>(m, eps, history);
@@ -68,29 +68,29 @@ class Sinkhorn {
 
   template <Line kLine>
   static HWY_INLINE void normalize(Matrix& m, Vec eps, float*& history) {
-    unroll<N>([&](int line) HWY_ATTR {
+    unroll<N>([&](int line) INLINED {
       Vec sum = eps;
-      unroll<N>([&](int i) HWY_ATTR { sum = hn::Add(sum, m[place<kLine>(line, i)]); });
+      unroll<N>([&](int i) INLINED { sum = hn::Add(sum, m[place<kLine>(line, i)]); });
       const Vec scale = hn::Div(splat(1), sum);
-      unroll<N>([&](int i) HWY_ATTR {
+      unroll<N>([&](int i) INLINED {
         m[place<kLine>(line, i)] = hn::Mul(m[place<kLine>(line, i)], scale);
       });
       if (history != nullptr) store(scale, history + (N * N + line) * kLanes);
     });
     if (history == nullptr) return;
-    unroll<N * N>([&](int i) HWY_ATTR { store(m[i], history + i * kLanes); });
+    unroll<N * N>([&](int i) INLINED { store(m[i], history + i * kLanes); });
     history += kRecord;
   }
 
   /// With p a step's result: d = (d - sum(d p)) times its scale, or times p for the softmax.
   template <Line kLine>
   static HWY_INLINE void undo(Matrix& d, const float* record, bool softmax) {
-    unroll<N>([&](int line) HWY_ATTR {
-      const auto p = [&](int i) HWY_ATTR { return load(record + place<kLine>(line, i) * kLanes); };
+    unroll<N>([&](int line) INLINED {
+      const auto p = [&](int i) INLINED { return load(record + place<kLine>(line, i) * kLanes); };
       Vec dot = zero();
-      unroll<N>([&](int i) HWY_ATTR { dot = hn::MulAdd(d[place<kLine>(line, i)], p(i), dot); });
+      unroll<N>([&](int i) INLINED { dot = hn::MulAdd(d[place<kLine>(line, i)], p(i), dot); });
       const Vec scale = load(record + (N * N + line) * kLanes);
-      unroll<N>([&](int i) HWY_ATTR {
+      unroll<N>([&](int i) INLINED {
         Vec& entry = d[place<kLine>(line, i)];
         entry = hn::Mul(hn::Sub(entry, dot), softmax ? p(i) : scale);
       });

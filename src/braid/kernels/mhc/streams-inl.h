@@ -1,4 +1,4 @@
-// How the mHC kernel cuts up the streams, and reads them.
+// How the mHC kernel cuts up the streams, and reads and writes them.
 
 #if defined(BRAID_KERNELS_MHC_STREAMS_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef BRAID_KERNELS_MHC_STREAMS_INL_H
@@ -9,13 +9,21 @@
 
 #include "braid/kernels/mhc/mhc.h"
 #include "braid/kernels/tile_product-inl.h"
+#include "braid/kernels/traffic-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace braid::kernels::HWY_NAMESPACE {
 
-/// A thread works on kTile tokens at a time, and on kChunk channels of each of their streams.
+/// A thread works on kTile tokens at a time, and on a chunk of their channels that fills at most
+/// kChunkColumns floats for each token.
 constexpr int64_t kTile = 16;
-constexpr int64_t kChunk = 512;
+constexpr int64_t kChunkColumns = 2048;
+constexpr int64_t chunk_channels(int64_t streams) { return kChunkColumns / streams / 64 * 64; }
+
+/// Room for a chunk of a tile in f32. A row holds one vector of each stream in turn, then the next
+/// vector of each; one line of padding keeps the rows out of each other's cache sets.
+constexpr int64_t kChunkStride = kChunkColumns + kMaxLanes;
+constexpr int64_t kChunkSize = kTile * kChunkStride;
 
 struct MhcSizes {
   int64_t tokens;
@@ -33,14 +41,7 @@ struct MhcSizes {
 
   int64_t padded_channels() const { return round_up(channels, kMaxLanes); }
 
-  /// Room for a chunk of a tile in f32. A row holds one vector of each stream in turn, then the
-  /// next vector of each; one line of padding keeps the rows out of each other's cache sets.
-  Rows carve_chunk(Carver& carver) const {
-    const int64_t stride = streams * std::min(padded_channels(), kChunk) + kMaxLanes;
-    return {carver.floats(kTile * stride), stride};
-  }
-
-  /// The columns that some `channels` take in that order.
+  /// The columns that some `channels` take in the order of a chunk's row.
   Range columns_of(Range some) const {
     return {some.begin * streams, round_up(some.end, kLanes) * streams};
   }
@@ -54,10 +55,8 @@ void with_streams(const MhcSizes& sizes, const Body& body) {
       return ((sizes.streams == kMinStreams + kMore &&
                (body.template operator()<kMinStreams + kMore, T>(), true)) ||
               ...);
-    }
-    (std::make_integer_sequence<int, kMaxStreams - kMinStreams + 1>{});
-    if (!found)
-      throw Error("mhc: {} streams, not {} to {}", sizes.streams, kMinStreams, kMaxStreams);
+    }(std::make_integer_sequence<int, kMaxStreams - kMinStreams + 1>{});
+    if (!found) throw Error("mhc: {} streams, not {} to {}", sizes.streams, kMinStreams, kMaxStreams);
   });
 }
 
@@ -65,66 +64,151 @@ void with_streams(const MhcSizes& sizes, const Body& body) {
 template <int N>
 using Streams = std::array<Vec, N>;
 
-/// One token's streams, as they lie in memory.
+template <size_t N>
+HWY_API Vec weighted_sum(const std::array<Vec, N>& terms, const std::array<Vec, N>& weights) {
+  Vec sum = hn::Mul(weights[0], terms[0]);
+  unroll<N - 1>([&](int i) INLINED { sum = hn::MulAdd(weights[i + 1], terms[i + 1], sum); });
+  return sum;
+}
+
+/// One token's streams y, where they are the input x. Like Mixed, it gives them in two steps, as
+/// `mix(read(at))`; since `mix` is linear, a sum over channels can be taken before it.
 template <int N, class T>
-struct StoredStreams {
+struct Stored {
+  static constexpr int kTerms = N;
+
   const T* data;
   int64_t stride;
 
   template <class At>
-  HWY_INLINE Streams<N> operator()(At at) const {
-    Streams<N> y;
-    unroll<N>([&](int i) HWY_ATTR { y[i] = load(data + i * stride, at); });
-    return y;
+  HWY_INLINE Streams<N> read(At at) const {
+    Streams<N> x;
+    unroll<N>([&](int i) INLINED { x[i] = load(data + i * stride, at); });
+    return x;
   }
+  HWY_INLINE Streams<N> mix(const Streams<N>& terms) const { return terms; }
+  HWY_INLINE Streams<N> unmix(const Streams<N>& y) const { return y; }
 };
 
-/// One token's streams, computed by the entry stage. They are rounded as if stored, so computing
-/// them again gives the stored bits.
+/// One token's streams y, where the entry stage mixes them from N + 1 terms: x and the block's output.
 template <int N, class T>
-struct EnteringStreams {
-  StoredStreams<N, T> x;
-  const T* out;
-  std::array<Vec, N* N> res = zeros<N * N>();
-  Streams<N> post;
+struct Mixed {
+  static constexpr int kTerms = N + 1;
 
-  HWY_INLINE EnteringStreams(const MhcInputs& in, int64_t token)
-      : x{row<T>(in.x ? in.x : in.out, token), in.x ? in.out.columns : 0},
-        out(row<T>(in.out, token)) {
-    unroll<N>([&](int i) HWY_ATTR { post[i] = splat(in.x ? row(in.post, token)[i] : 1); });
-    if (in.x) unroll<N * N>([&](int i) HWY_ATTR { res[i] = splat(row(in.res, token)[i]); });
+  Stored<N, T> x;
+  const T* out;
+  std::array<Streams<N>, kTerms> weights;  ///< The rows of res, then post.
+
+  HWY_INLINE Mixed(const MhcInputs& in, int64_t token)
+      : x{row<T>(in.x ? in.x : in.out, token), in.x ? in.out.columns : 0}, out(row<T>(in.out, token)) {
+    static constexpr auto kSpread = [] {
+      std::array<float, size_t{kTerms} * N> spread{};
+      std::fill(spread.end() - N, spread.end(), 1.0F);
+      return spread;
+    }();
+    const float* res = in.x ? row(in.res, token) : kSpread.data();
+    const float* post = in.x ? row(in.post, token) : kSpread.end() - N;
+    unroll<N * N>([&](int i) INLINED { weights[i / N][i % N] = splat(res[i]); });
+    unroll<N>([&](int i) INLINED { weights[N][i] = splat(post[i]); });
   }
 
   template <class At>
-  HWY_INLINE Streams<N> operator()(At at) const {
-    const Streams<N> old = x(at);
-    const Vec block = load(out, at);
+  HWY_INLINE Streams<kTerms> read(At at) const {
+    Streams<kTerms> terms;
+    unroll<N>([&](int i) INLINED { terms[i] = load(x.data + i * x.stride, at); });
+    terms[N] = load(out, at);
+    return terms;
+  }
+
+  HWY_INLINE Streams<N> mix(const Streams<kTerms>& terms) const {
     Streams<N> y;
-    unroll<N>([&](int i) HWY_ATTR {
-      Vec sum = hn::Mul(post[i], block);
-      unroll<N>([&](int j) HWY_ATTR { sum = hn::MulAdd(res[j * N + i], old[j], sum); });
-      y[i] = rounded<T>(sum);
+    unroll<N>([&](int i) INLINED {
+      y[i] = hn::Mul(weights[N][i], terms[N]);
+      unroll<N>([&](int j) INLINED { y[i] = hn::MulAdd(weights[j][i], terms[j], y[i]); });
     });
     return y;
   }
+
+  /// The transpose of `mix`.
+  HWY_INLINE Streams<kTerms> unmix(const Streams<N>& y) const {
+    Streams<kTerms> terms;
+    unroll<kTerms>([&](int j) INLINED { terms[j] = weighted_sum(y, weights[j]); });
+    return terms;
+  }
 };
 
-/// Calls `body` with the source of a token's streams y.
+/// Calls `body` with the Stored or Mixed source of a token's streams y.
 template <int N, class T, class Body>
 HWY_API void with_source(const MhcInputs& in, int64_t token, const Body& body) {
   if (in.out) {
-    body(EnteringStreams<N, T>(in, token));
+    body(Mixed<N, T>(in, token));
   } else {
-    body(StoredStreams<N, T>{row<T>(in.x, token), in.x.columns / N});
+    body(Stored<N, T>{row<T>(in.x, token), in.x.columns / N});
   }
 }
 
+/// A token's row of a chunk in scratch.
 template <int N>
-HWY_API Vec collapse(const Streams<N>& y, const Streams<N>& pre) {
-  Vec sum = hn::Mul(pre[0], y[0]);
-  unroll<N - 1>([&](int i) HWY_ATTR { sum = hn::MulAdd(pre[i + 1], y[i + 1], sum); });
-  return sum;
-}
+struct Kept {
+  float* data;
+  int64_t first_channel;
+
+  HWY_INLINE float* place(int64_t channel, int stream) const {
+    return data + (channel - first_channel) * N + stream * kLanes;
+  }
+  template <class At>
+  HWY_INLINE Streams<N> read(At at) const {
+    return Stored<N, float>{place(at.index, 0), kLanes}.read(Whole{0});
+  }
+  template <class At>
+  HWY_INLINE void write(const Streams<N>& y, At at) const {
+    unroll<N>([&](int i) INLINED { store(y[i], place(at.index, i)); });
+  }
+};
+
+/// Writes a chunk of one token's streams. Streams too large to stay in cache are gathered in a small
+/// buffer and then sent past it, one after another.
+template <int N, class T>
+class StreamWriter {
+ public:
+  /// `cached` says that the memory is in cache already, having just been read.
+  StreamWriter(const View& to, bool cached)
+      : to_(to), past_cache_(!cached && to.bytes() > kCachedBytes * thread_count()) {}
+  ~StreamWriter() { hwy::FlushStream(); }
+  StreamWriter(const StreamWriter&) = delete;
+  StreamWriter& operator=(const StreamWriter&) = delete;
+
+  /// Where to put channel c of stream i: at `data[i * stride + c]`.
+  struct Place {
+    T* data;
+    int64_t stride;
+
+    template <class At>
+    HWY_INLINE void write(Vec exact, int stream, At at) const {
+      store_exact(exact, data + stream * stride, at);
+    }
+  };
+
+  Place begin(int64_t token, Range channels) {
+    if (past_cache_) return {buffer_.data() - channels.begin, kChunk};
+    return {row<T>(to_, token), to_.columns / N};
+  }
+
+  HWY_INLINE void end(int64_t token, Range channels) const {
+    for (int i = 0; past_cache_ && i < N; ++i) {
+      copy_past_cache(&buffer_[i * kChunk], channels.size(),
+                      row<T>(to_, token) + i * (to_.columns / N) + channels.begin);
+    }
+  }
+
+ private:
+  static constexpr int64_t kChunk = chunk_channels(N);
+  static constexpr int64_t kCachedBytes = int64_t{1} << 20;  // For each thread.
+
+  alignas(kAlignment) std::array<T, N * kChunk> buffer_;
+  View to_;
+  bool past_cache_;
+};
 
 }  // namespace braid::kernels::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
