@@ -22,6 +22,7 @@
 
 /// Marks a lambda in an inner loop. Were it called, its vectors would pass through memory, and in
 /// files as large as these compilers stop inlining by themselves.
+
 #define INLINED HWY_ATTR __attribute__((always_inline))
 
 HWY_BEFORE_NAMESPACE();
@@ -139,6 +140,10 @@ HWY_API Vec rounded(Vec v) {
   return hn::MulSub(v, splat(65536), hn::Mul(v, splat(65535)));
 }
 
+HWY_API hn::Vec<HalfWords> upper_halves(Vec v) {
+  return hn::TruncateTo(HalfWords{}, hn::ShiftRight<16>(hn::BitCast(Words{}, v)));
+}
+
 /// Stores a value that is already `rounded`.
 template <class At>
 HWY_API void store_exact(Vec v, float* to, At at) {
@@ -147,8 +152,13 @@ HWY_API void store_exact(Vec v, float* to, At at) {
 
 template <class At>
 HWY_API void store_exact(Vec v, Bf16* to, At at) {
-  const auto halves = hn::TruncateTo(HalfWords{}, hn::ShiftRight<16>(hn::BitCast(Words{}, v)));
-  store_lanes(halves, HalfWords{}, reinterpret_cast<uint16_t*>(to), at);
+  store_lanes(upper_halves(v), HalfWords{}, reinterpret_cast<uint16_t*>(to), at);
+}
+
+/// Like store_exact, but past the cache, to a multiple of the vector's size.
+HWY_API void stream_exact(Vec v, float* to) { hn::Stream(v, Floats{}, to); }
+HWY_API void stream_exact(Vec v, Bf16* to) {
+  hn::Stream(upper_halves(v), HalfWords{}, reinterpret_cast<uint16_t*>(to));
 }
 
 template <class T, class At = Whole>

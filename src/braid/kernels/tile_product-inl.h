@@ -34,8 +34,12 @@ struct Rows {
   Scalars scalars() const { return {data, stride, 1}; }
 };
 
+struct FloatTerms {
+  static HWY_INLINE Vec add(Vec a, Vec b, Vec sum) { return hn::MulAdd(a, b, sum); }
+};
+
 /// kRows x kVectors sums stay in registers over the whole depth. `each_step` runs once in each.
-template <int kRows, int kVectors, class EachStep>
+template <int kRows, int kVectors, class Terms, class EachStep>
 HWY_API void register_product(Scalars a, Rows b, Rows c, int64_t depth, Write write,
                               const EachStep& each_step) {
   auto sums = zeros<kRows * kVectors>();
@@ -51,7 +55,7 @@ HWY_API void register_product(Scalars a, Rows b, Rows c, int64_t depth, Write wr
     unroll<kRows>([&](int r) INLINED {
       const Vec left = splat(a.data[r * a.row_stride + k * a.column_stride]);
       unroll<kVectors>([&](int v) INLINED {
-        sums[r * kVectors + v] = hn::MulAdd(left, right[v], sums[r * kVectors + v]);
+        sums[r * kVectors + v] = Terms::add(left, right[v], sums[r * kVectors + v]);
       });
     });
   }
@@ -72,11 +76,11 @@ HWY_API void cover(int64_t count, const Body& body) {
 constexpr int kProductWidth = kManyRegisters ? 4 : 2;
 
 /// kVectors columns of a tile_product. It is inlined, so that strides that are constant cost nothing.
-template <int kVectors, class EachStep>
+template <int kVectors, class Terms, class EachStep>
 HWY_API void strip_product(Scalars a, Rows b, Rows c, int64_t rows, int64_t depth, Write write,
                            const EachStep& each_step) {
   cover<6, 4, 1>(rows, [&](auto height, int64_t r) INLINED {
-    register_product<height(), kVectors>({a.data + r * a.row_stride, a.row_stride, a.column_stride}, b,
+    register_product<height(), kVectors, Terms>({a.data + r * a.row_stride, a.row_stride, a.column_stride}, b,
                                          c.from(r), depth, write, each_step);
   });
 }
@@ -85,7 +89,7 @@ HWY_API void strip_product(Scalars a, Rows b, Rows c, int64_t rows, int64_t dept
 /// rounded up.
 HWY_API void tile_product(Scalars a, Rows b, Rows c, int64_t rows, int64_t columns, int64_t depth, Write write) {
   cover<kProductWidth, 2, 1>(ceil_div(columns, kLanes), [&](auto width, int64_t v) INLINED {
-    strip_product<width()>(a, b.from(0, v * kLanes), c.from(0, v * kLanes), rows, depth, write, [] {});
+    strip_product<width(), FloatTerms>(a, b.from(0, v * kLanes), c.from(0, v * kLanes), rows, depth, write, [] {});
   });
 }
 

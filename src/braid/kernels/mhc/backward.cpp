@@ -5,7 +5,7 @@
 #define HWY_TARGET_INCLUDE "braid/kernels/mhc/backward.cpp"
 #include <hwy/foreach_target.h>
 
-#include "braid/kernels/mhc/projection-inl.h"
+#include "braid/kernels/mhc/projection_gradient-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace braid::kernels::HWY_NAMESPACE {
@@ -176,8 +176,7 @@ class Backward {
     const auto dx = writer_.begin(token, channels);
     if (!in_.out) {
       for_vectors(channels, [&](auto at) INLINED {
-        const Streams<N> dy = gradient.read(at);
-        unroll<N>([&](int i) INLINED { dx.write(rounded<T>(dy[i]), i, at); });
+        dx.write(rounded<T>(gradient.read(at)), at);
       });
       return writer_.end(token, channels);
     }
@@ -203,7 +202,7 @@ class Backward {
     const Mixed<N, T> back(in_, token);
     for_vectors<kAlone ? lines_of<T>(N + 1) : 1>(channels, prefetcher_, [&](auto at) INLINED {
       const Streams<N + 1> terms = back.unmix(gradient.read(at));
-      unroll<N>([&](int j) INLINED { dx.write(rounded<T>(terms[j]), j, at); });
+      dx.write(rounded<T>(terms), at);
       store(terms[N], d_block, at);
     });
     writer_.end(token, channels);

@@ -77,17 +77,23 @@ class Forward {
     const Kept<N> kept{scratch_.y + t * kChunkStride, channels.begin};
     float* collapsed = in_.pre ? scratch_.collapsed[t] : nullptr;
     const Streams<N> pre = collapse_weights<N>(in_, mappings_, tile, t);
+    const bool in_pairs = sizes_.in_pairs;
     Vec squares = zero();
     with_source<N, T>(in_, token, [&]<class Source>(const Source& source) INLINED {
       // The projection has the more time to spare for prefetching.
       for_vectors<kProjects ? lines_of<T>(2) : lines_of<T>(Source::kTerms)>(channels, prefetcher_, [&](auto at) INLINED {
         Streams<N> y = source.mix(source.read(at));
         if constexpr (Source::kTerms > N) {
-          unroll<N>([&](int i) INLINED { output.write(y[i] = rounded<T>(y[i]), i, at); });
+          y = rounded<T>(y);
+          output.write(y, at);
         }
         if (collapsed != nullptr) store(weighted_sum(y, pre), collapsed + at.index);
         if (!kProjects) return;
-        kept.write(y, at);
+        if (std::is_same_v<T, Bf16> && in_pairs) {
+          Kept<(N + 1) / 2>{kept.data, kept.first_channel}.write(pair_streams<N>(y), at);
+        } else {
+          kept.write(y, at);
+        }
         squares = hn::Add(squares, weighted_sum(y, y));
       });
     });
@@ -113,17 +119,17 @@ class Forward {
 
   HWY_NOINLINE HWY_FLATTEN void collapse(Range tile, int64_t t, float* collapsed) {
     const Streams<N> pre = collapse_weights<N>(in_, mappings_, tile, t);
-    // The last chunk is still in scratch.
-    const Kept<N> kept{scratch_.y + t * kChunkStride, (sizes_.channels - 1) / kChunk * kChunk};
-    for_vectors({kept.first_channel, sizes_.channels}, [&](auto at) INLINED {
+    // The last chunk is still in scratch, unless as pairs.
+    const Kept<N> kept{scratch_.y + t * kChunkStride, sizes_.in_pairs ? sizes_.channels : (sizes_.channels - 1) / kChunk * kChunk};
+    for_vectors<1>({kept.first_channel, sizes_.channels}, prefetcher_, [&](auto at) INLINED {
       store(weighted_sum(kept.read(at), pre), collapsed + at.index);
     });
     with_source<N, T>(in_, tile.begin + t, [&]<class Source>(const Source& source) INLINED {
-      for (int64_t index = 0; index < kept.first_channel; index += kLanes) {
-        Streams<N> y = source.mix(source.read(Whole{index}));
-        if constexpr (Source::kTerms > N) unroll<N>([&](int i) INLINED { y[i] = rounded<T>(y[i]); });
-        store(weighted_sum(y, pre), collapsed + index);
-      }
+      for_vectors<1>({0, kept.first_channel}, prefetcher_, [&](auto at) INLINED {
+        Streams<N> y = source.mix(source.read(at));
+        if constexpr (Source::kTerms > N) y = rounded<T>(y);
+        store(weighted_sum(y, pre), collapsed + at.index);
+      });
     });
   }
 

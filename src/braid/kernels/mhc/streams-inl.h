@@ -7,6 +7,7 @@
 #define BRAID_KERNELS_MHC_STREAMS_INL_H
 #endif
 
+#include "braid/kernels/bf16_pairs-inl.h"
 #include "braid/kernels/mhc/mhc.h"
 #include "braid/kernels/tile_product-inl.h"
 #include "braid/kernels/traffic-inl.h"
@@ -31,6 +32,9 @@ struct MhcSizes {
   int64_t channels;
   int64_t maps;  ///< Rows of phi; 0 without the mappings stage.
   DType dtype;
+  /// Whether the products with phi round their factors to bf16, as those with other weights do, and
+  /// take two steps of each sum at once.
+  bool in_pairs = dtype == DType::BF16 && pairs_are_fast();
 
   MhcSizes(const MhcOptions& options, const MhcInputs& in)
       : tokens((in.x ? in.x : in.out).rows),
@@ -41,11 +45,12 @@ struct MhcSizes {
 
   int64_t padded_channels() const { return round_up(channels, kMaxLanes); }
 
-  /// The columns that some `channels` take in the order of a chunk's row.
-  Range columns_of(Range some) const {
-    return {some.begin * streams, round_up(some.end, kLanes) * streams};
-  }
-};
+  };
+
+/// The columns that some `channels` of this many streams take, in the order of a chunk's row.
+inline Range columns_of(Range channels, int64_t streams) {
+  return {channels.begin * streams, round_up(channels.end, kLanes) * streams};
+}
 
 /// Calls `body.operator()<N, T>()` with the stream count and the element type.
 template <class Body>
@@ -63,6 +68,12 @@ void with_streams(const MhcSizes& sizes, const Body& body) {
 /// The same channels of each stream.
 template <int N>
 using Streams = std::array<Vec, N>;
+
+template <class T, size_t N>
+HWY_API std::array<Vec, N> rounded(std::array<Vec, N> vectors) {
+  unroll<N>([&](int i) INLINED { vectors[i] = rounded<T>(vectors[i]); });
+  return vectors;
+}
 
 template <size_t N>
 HWY_API Vec weighted_sum(const std::array<Vec, N>& terms, const std::array<Vec, N>& weights) {
@@ -166,36 +177,42 @@ struct Kept {
   }
 };
 
-/// Writes a chunk of one token's streams. Streams too large to stay in cache are gathered in a small
-/// buffer and then sent past it, one after another.
+/// Writes a chunk of one token's streams. Streams too large to stay in cache go past it: directly, or
+/// by way of a small buffer if they do not start on cache lines.
 template <int N, class T>
 class StreamWriter {
  public:
   /// `cached` says that the memory is in cache already, having just been read.
   StreamWriter(const View& to, bool cached)
-      : to_(to), past_cache_(!cached && to.bytes() > kCachedBytes * thread_count()) {}
+      : to_(to), past_cache_(!cached && to.bytes() > kCachedBytes * thread_count()),
+        buffered_(past_cache_ && (static_cast<uintptr_t>(to.address) | to.columns / N * sizeof(T)) % kAlignment != 0) {}
   ~StreamWriter() { hwy::FlushStream(); }
   StreamWriter(const StreamWriter&) = delete;
   StreamWriter& operator=(const StreamWriter&) = delete;
 
-  /// Where to put channel c of stream i: at `data[i * stride + c]`.
   struct Place {
     T* data;
     int64_t stride;
+    bool direct;
 
-    template <class At>
-    HWY_INLINE void write(Vec exact, int stream, At at) const {
-      store_exact(exact, data + stream * stride, at);
+    /// Writes the first N of `exact`, which are rounded already.
+    template <size_t kCount, class At>
+    HWY_INLINE void write(const std::array<Vec, kCount>& exact, At at) const {
+      if (std::is_same_v<At, Whole> && direct) {
+        unroll<N>([&](int i) INLINED { stream_exact(exact[i], data + i * stride + at.index); });
+      } else {
+        unroll<N>([&](int i) INLINED { store_exact(exact[i], data + i * stride, at); });
+      }
     }
   };
 
   Place begin(int64_t token, Range channels) {
-    if (past_cache_) return {buffer_.data() - channels.begin, kChunk};
-    return {row<T>(to_, token), to_.columns / N};
+    if (buffered_) return {buffer_.data() - channels.begin, kChunk, false};
+    return {row<T>(to_, token), to_.columns / N, past_cache_};
   }
 
   HWY_INLINE void end(int64_t token, Range channels) const {
-    for (int i = 0; past_cache_ && i < N; ++i) {
+    for (int i = 0; buffered_ && i < N; ++i) {
       copy_past_cache(&buffer_[i * kChunk], channels.size(),
                       row<T>(to_, token) + i * (to_.columns / N) + channels.begin);
     }
@@ -208,6 +225,7 @@ class StreamWriter {
   alignas(kAlignment) std::array<T, N * kChunk> buffer_;
   View to_;
   bool past_cache_;
+  bool buffered_;
 };
 
 }  // namespace braid::kernels::HWY_NAMESPACE
