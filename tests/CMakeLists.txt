@@ -22,6 +22,12 @@ add_dependencies(braid_tests braid)
 gtest_discover_tests(braid_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
                      PROPERTIES TIMEOUT 300)
 
+# On processors without bf16 units, products take another path.
+foreach(isa AVX2 AVX512_CORE)
+  add_test(NAME Products.With${isa} COMMAND braid_tests --gtest_filter=Matmul.*:Logits.*:Bf16.Stays*)
+  set_tests_properties(Products.With${isa} PROPERTIES TIMEOUT 300 ENVIRONMENT ONEDNN_MAX_CPU_ISA=${isa})
+endforeach()
+
 add_executable(braid_mpi_tests comm/mpi/group_test.cpp)
 target_link_libraries(braid_mpi_tests PRIVATE test_support)
 foreach(ranks 1 2 3 7)

@@ -16,11 +16,17 @@ using kernels::View;
 
 TEST(Elementwise, StoringBf16RoundsToNearestEvenAndKeepsNan) {
   std::vector<float> values = Draws(1).normals(100);
-  values.insert(values.end(), {1 + 0x1p-8F, 1 + 0x3p-8F, -1 - 0x1p-8F, INFINITY, 3.4e38F});
+  values.insert(values.end(), {1 + 0x1p-8F, 1 + 0x3p-8F, -1 - 0x1p-8F, 5e33F, -1e-30F});
+  // Every way to round, at both ends of a power of two.
+  for (uint32_t bits = 0x3F7E0000; bits < 0x3F820000; ++bits)
+    values.push_back(std::bit_cast<float>(bits));
   on_every_target([&] {
     const Matrix to(1, std::ssize(values), DType::BF16);
     kernels::copy(Matrix(1, values), to, kernels::Write::Overwrite);
-    EXPECT_EQ(to.values(), Matrix(1, values, DType::BF16).values());
+    EXPECT_TRUE(to.values() == Matrix(1, values, DType::BF16).values());
+    const Matrix huge(1, 3, DType::BF16);
+    kernels::copy(Matrix(1, {INFINITY, -INFINITY, 1e35F}), huge, kernels::Write::Overwrite);
+    for (const float value : huge.values()) EXPECT_FALSE(std::isfinite(value));
     kernels::copy(Matrix(1, std::ssize(values)), to, kernels::Write::Overwrite);
     EXPECT_THAT(to.values(), testing::Each(testing::IsNan()));
   });

@@ -100,6 +100,20 @@ TEST(Logits, MatchTheDefinitionAcrossBlocks) {
   });
 }
 
+TEST(Logits, SumTheGradientOfBf16InF32) {
+  constexpr int64_t kVocab = 600'000;  // Summed in bf16, most of its blocks would be lost.
+  const std::array inputs{Matrix(1, std::vector<float>(2), DType::BF16),
+                          Matrix(kVocab, std::vector<float>(2 * kVocab, 1)),
+                          Matrix(1, std::vector{0.0F}, DType::I32)};
+  const kernels::LogitInputs in{inputs[0], inputs[1], inputs[2]};
+  const std::array out{Matrix(1, 1), Matrix(1, 1), Matrix(1, 2, DType::BF16), Matrix(kVocab, 2)};
+  const Matrix workspace = Matrix::workspace(logit_statistics_workspace(in));
+  logit_statistics_forward(in, out[0], out[1], workspace.address());
+  logit_statistics_backward(in, out[0], Matrix(1, std::vector{1.0F}), Matrix(1, std::vector{0.0F}),
+                            out[2], out[3], Write::Overwrite, workspace.address());
+  EXPECT_THAT(out[2].values(), testing::Each(testing::FloatNear(1, 5e-3F)));
+}
+
 TEST(Logits, WorkspaceStopsGrowingAtOneBlock) {
   const auto bytes = [](int64_t tokens, int64_t vocab) {
     return kernels::logit_statistics_workspace(

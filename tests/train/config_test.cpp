@@ -53,6 +53,8 @@ TEST(Config, EachMistakeIsNamedWithItsPlace) {
       {"[optim]\nbeta2 = 1", "below 1"},
       {"[optim]\nmin_lr = 1", "must not exceed optim.lr"},
       {"[optim]\nschedule = wsd\ndecay = 0", "needs some steps to fall over"},
+      {"[run]\ntrace = 5-3", "such as 2, 10-12"},
+      {"[run]\ntrace = 0", "count from 1"},
       {"[model]\nlayers =", "expected a whole number"},
       {"[mhc]\nclamp = 3,-3", "MIN below MAX"},
       {"[data]\nvalid = a\nvalid_fraction = 0.1", "keep one"},
@@ -107,7 +109,7 @@ TEST(Config, AnyPathSurvivesBeingWrittenAndReadBack) {
 
 TEST(Config, ADamagedFileIsReadOrRefusedAsBadInput) {
   Draws draws(1);
-  const std::string good = to_ini(synthetic_config());
+  const std::string good = to_ini(synthetic_config({"run.trace=2, 10 - 12"}));
   int refused = 0;
   for (int trial = 0; trial < 2000; ++trial) {
     std::string text = good;

@@ -27,7 +27,9 @@ HWY_API Vec pair_exact(Vec low, Vec high) {
   return hn::Or(hn::BitCast(Floats{}, hn::ShiftRight<16>(hn::BitCast(Words{}, low))), high);
 }
 
-HWY_API Vec make_pairs(Vec low, Vec high) { return pair_exact(rounded<Bf16>(low), rounded<Bf16>(high)); }
+HWY_API Vec make_pairs(Vec low, Vec high) {
+  return pair_exact(rounded<Bf16>(low), rounded<Bf16>(high));
+}
 
 /// For register_product, where `pairs_are_fast`.
 struct PairTerms {

@@ -34,7 +34,8 @@ void fill(const View& to, float value) {
 
 void copy(const View& from, const View& to, Write write) {
   with_type(from.dtype, [&]<class From>(From) HWY_ATTR {
-    for_elements(to, [=]<class T>(T, auto at) INLINED { store(load(row<From>(from), at), row<T>(to), at, write); });
+    for_elements(to, [=]<class T>(T, auto at)
+                         INLINED { store(load(row<From>(from), at), row<T>(to), at, write); });
   });
 }
 

@@ -50,8 +50,8 @@ void for_logits(const LogitInputs& in, const LogitLayout& layout, const Visit& v
 HWY_FLATTEN float extend_log_sum(float earlier, const float* logits, int64_t count) {
   const Vec nothing = splat(-INFINITY);
   Vec peaks = splat(earlier);
-  for_vectors(
-      count, [&](auto at) INLINED { peaks = hn::Max(peaks, pad(load(logits, at), at, nothing)); });
+  for_vectors(count,
+              [&](auto at) INLINED { peaks = hn::Max(peaks, pad(load(logits, at), at, nothing)); });
   const float peak = max_lanes(peaks);
   Vec sum = zero();
   for_vectors(count, [&](auto at) INLINED {

@@ -131,9 +131,10 @@ HWY_API Vec load(const Bf16* from, At at) {
   return hn::BitCast(Floats{}, hn::ShiftLeft<16>(hn::PromoteTo(Words{}, halves)));
 }
 
-/// The nearest value that a T holds, ties to even. (Highway 1.0's own conversion truncates.) This is
-/// Veltkamp's splitting: 65535 v, in f32, keeps just eight bits of the last v. It takes a third of
-/// the instructions of rounding the bits, at the price that beyond 5e33 the result is not finite.
+/// The nearest value that a T holds, ties to even. (Highway 1.0's own conversion truncates.) This
+/// is Veltkamp's splitting: 65535 v, in f32, keeps just eight bits of the last v. It takes a third
+/// of the instructions of rounding the bits, at the price that beyond 5e33 the result is not
+/// finite.
 template <class T>
 HWY_API Vec rounded(Vec v) {
   if constexpr (std::is_same_v<T, float>) return v;
@@ -187,7 +188,8 @@ HWY_API float dot(const T* a, const T* b, int64_t count) {
       sums[i] = hn::MulAdd(load(a, at), load(b, at), sums[i]);
     });
   }
-  for_vectors({whole, count}, [&](auto at) INLINED { sums[0] = hn::MulAdd(load(a, at), load(b, at), sums[0]); });
+  for_vectors({whole, count},
+              [&](auto at) INLINED { sums[0] = hn::MulAdd(load(a, at), load(b, at), sums[0]); });
   return sum_lanes(hn::Add(hn::Add(sums[0], sums[1]), hn::Add(sums[2], sums[3])));
 }
 

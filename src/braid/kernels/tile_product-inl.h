@@ -75,21 +75,25 @@ HWY_API void cover(int64_t count, const Body& body) {
 /// The vectors across one register_product.
 constexpr int kProductWidth = kManyRegisters ? 4 : 2;
 
-/// kVectors columns of a tile_product. It is inlined, so that strides that are constant cost nothing.
+/// kVectors columns of a tile_product. It is inlined, so that strides that are constant cost
+/// nothing.
 template <int kVectors, class Terms, class EachStep>
 HWY_API void strip_product(Scalars a, Rows b, Rows c, int64_t rows, int64_t depth, Write write,
                            const EachStep& each_step) {
   cover<6, 4, 1>(rows, [&](auto height, int64_t r) INLINED {
-    register_product<height(), kVectors, Terms>({a.data + r * a.row_stride, a.row_stride, a.column_stride}, b,
-                                         c.from(r), depth, write, each_step);
+    register_product<height(), kVectors, Terms>(
+        {a.data + r * a.row_stride, a.row_stride, a.column_stride}, b, c.from(r), depth, write,
+        each_step);
   });
 }
 
 /// c [rows, columns] = or += a [rows, depth] b [depth, columns]. Columns count in whole vectors,
 /// rounded up.
-HWY_API void tile_product(Scalars a, Rows b, Rows c, int64_t rows, int64_t columns, int64_t depth, Write write) {
+HWY_API void tile_product(Scalars a, Rows b, Rows c, int64_t rows, int64_t columns, int64_t depth,
+                          Write write) {
   cover<kProductWidth, 2, 1>(ceil_div(columns, kLanes), [&](auto width, int64_t v) INLINED {
-    strip_product<width(), FloatTerms>(a, b.from(0, v * kLanes), c.from(0, v * kLanes), rows, depth, write, [] {});
+    strip_product<width(), FloatTerms>(a, b.from(0, v * kLanes), c.from(0, v * kLanes), rows, depth,
+                                       write, [] {});
   });
 }
 

@@ -24,14 +24,15 @@ struct Ahead {
 
   template <int kLines>
   HWY_INLINE void tick() {
-    unroll<kLines>([&](int i) INLINED { __builtin_prefetch(pointer(next + i * kAlignment), 0, 2); });
+    unroll<kLines>([&](int i)
+                       INLINED { __builtin_prefetch(pointer(next + i * kAlignment), 0, 2); });
     next = next + kLines * step;
   }
 };
 
 /// Fetches the next tile's operands into the second-level cache, a line at a time from within the
-/// loops that compute this tile, so that memory and arithmetic are busy together. It counts the lines
-/// that those loops offer to fetch in one tile, to spread the next one's evenly.
+/// loops that compute this tile, so that memory and arithmetic are busy together. It counts the
+/// lines that those loops offer to fetch in one tile, to spread the next one's evenly.
 class Prefetcher {
  public:
   /// Starts on these `rows` of the operands, the last operand first.
@@ -44,7 +45,8 @@ class Prefetcher {
     waiting_ = runs_.size();
     next_ = end_;
     // An eighth to spare, since a loop that reaches the end of one operand wastes its other ticks.
-    step_ = std::min(kAlignment, bytes * 9 / 8 / std::max<int64_t>(std::exchange(offered_, 0), 1) + 1);
+    step_ =
+        std::min(kAlignment, bytes * 9 / 8 / std::max<int64_t>(std::exchange(offered_, 0), 1) + 1);
   }
 
   /// For a loop whose ticks come to `lines`.
@@ -77,6 +79,15 @@ HWY_API void for_vectors(Range range, Prefetcher& prefetcher, const Body& body) 
   });
 }
 
+/// Fetches a few `rows` of small operands all at once.
+inline void prefetch_rows(std::initializer_list<View> operands, Range rows) {
+  for (const View& operand : operands) {
+    const View some = operand.slice(rows);
+    for (int64_t i = 0; i < some.bytes(); i += kAlignment)
+      __builtin_prefetch(pointer(some.address + i), 0, 2);
+  }
+}
+
 /// The cache lines that this many vectors of T fill.
 template <class T>
 constexpr int lines_of(int vectors) {
@@ -95,7 +106,8 @@ HWY_API void copy_past_cache(const T* from, int64_t count, T* to) {
   const int64_t end = bytes - (bytes - begin) % kAlignment;
   if (begin > 0) std::memcpy(out, in, begin);
   for (int64_t i = begin; i < end; i += kLanes * size_of(DType::F32)) {
-    hn::Stream(load(reinterpret_cast<const float*>(in + i)), Floats{}, reinterpret_cast<float*>(out + i));
+    hn::Stream(load(reinterpret_cast<const float*>(in + i)), Floats{},
+               reinterpret_cast<float*>(out + i));
   }
   if (end < bytes) std::memcpy(out + end, in + end, bytes - end);
 }

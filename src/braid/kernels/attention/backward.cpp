@@ -38,8 +38,8 @@ class BackwardHead {
       for_blocks(sequence, kBlock, [&](Range queries) HWY_ATTR {
         const Range tokens = queries.shifted(task.first_token);
         read_queries(in.q, y, log_sums, dy, tokens, head);
-        for_blocks({0, queries.end}, kBlock,
-                   [&](Range keys) HWY_ATTR { visit(task, queries, keys); });
+        for_visible_keys(queries,
+                         [&](Range keys, Range seeing) HWY_ATTR { visit(task, seeing, keys); });
         if (!task.owns(queries)) return;
         transpose(dq_lanes_, width, queries.size(), q_);
         write_head<T>(q_, score_scale(shape_), gradients.q, tokens, head, width);
@@ -65,6 +65,7 @@ class BackwardHead {
       const T* result = row<T>(y, tokens.begin + i) + head * width;
       Vec dot = zero();
       for_vectors(width, [&](auto at) INLINED {
+        __builtin_prefetch(result + kRowsAhead * y.columns + at.index);
         dot = hn::MulAdd(load(result, at), load(dy_[i] + at.index), dot);
       });
       dots_[i] = sum_lanes(dot);
@@ -76,20 +77,23 @@ class BackwardHead {
     if (!task.owns(queries) && !task.owns(keys)) return;
     const int64_t width = shape_.head_dim;
     const int64_t count = queries.size();
+    const int64_t first = queries.begin % kBlock;
     const Scalars k = k_.from(keys.begin).scalars();
-    tile_product(k, q_lanes_, weights_, keys.size(), count, width, Write::Overwrite);
-    if (keys == queries) mask_future(weights_, count);
-    tile_product(v_.from(keys.begin).scalars(), dy_lanes_, d_scores_, keys.size(), count, width,
-                 Write::Overwrite);
-    for (int64_t lane = 0; lane < count; lane += kLanes) through_softmax(lane, keys.size());
+    const Rows weights = weights_.from(0, first);
+    const Rows d_scores = d_scores_.from(0, first);
+    tile_product(k, q_lanes_.from(0, first), weights, keys.size(), count, width, Write::Overwrite);
+    if (keys.begin == queries.begin) mask_future(weights, keys.size());
+    tile_product(v_.from(keys.begin).scalars(), dy_lanes_.from(0, first), d_scores, keys.size(),
+                 count, width, Write::Overwrite);
+    for (int64_t lane = 0; lane < count; lane += kLanes) through_softmax(first + lane, keys.size());
     if (task.owns(keys)) {
-      tile_product(weights_.scalars(), dy_, dv_.from(keys.begin), keys.size(), width, count,
-                   Write::Accumulate);
-      tile_product(d_scores_.scalars(), q_, dk_.from(keys.begin), keys.size(), width, count,
-                   Write::Accumulate);
+      tile_product(weights.scalars(), dy_.from(first), dv_.from(keys.begin), keys.size(), width,
+                   count, Write::Accumulate);
+      tile_product(d_scores.scalars(), q_.from(first), dk_.from(keys.begin), keys.size(), width,
+                   count, Write::Accumulate);
     }
     if (task.owns(queries)) {
-      tile_product(k.transposed(), d_scores_, dq_lanes_, width, count, keys.size(),
+      tile_product(k.transposed(), d_scores, dq_lanes_.from(0, first), width, count, keys.size(),
                    keys.begin == 0 ? Write::Overwrite : Write::Accumulate);
     }
   }

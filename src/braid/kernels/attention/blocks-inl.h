@@ -17,6 +17,19 @@ HWY_BEFORE_NAMESPACE();
 namespace braid::kernels::HWY_NAMESPACE {
 
 constexpr int64_t kBlock = 64;
+/// A head's rows lie far apart, so the processor does not fetch them ahead by itself.
+constexpr int64_t kRowsAhead = 12;
+
+/// Calls `visit(keys, queries)` for the blocks of keys that some of `queries` see, with those
+/// queries. The block on the diagonal comes in two halves, which skips a quarter of it.
+template <class Visit>
+HWY_API void for_visible_keys(Range queries, const Visit& visit) {
+  for (int64_t key = 0; key < queries.end;) {
+    const int64_t end = std::min(queries.end, key + (key < queries.begin ? kBlock : kBlock / 2));
+    visit(Range{key, end}, Range{std::max(key, queries.begin), queries.end});
+    key = end;
+  }
+}
 
 /// One thread's share of one key-value head of one sequence. With fewer heads than threads, a head
 /// is cut into `parts`, which take its blocks in turn, since later blocks have more work.
@@ -72,6 +85,7 @@ HWY_FLATTEN void read_head(const View& from, Range tokens, int64_t head, int64_t
   for (int64_t t = 0; t < tokens.size(); ++t) {
     const T* in = row<T>(from, tokens.begin + t) + head * width;
     for_vectors(width, [&](auto at) INLINED {
+      __builtin_prefetch(in + kRowsAhead * from.columns + at.index);
       store(hn::Mul(load(in, at), splat(scale)), to[t] + at.index);
     });
   }
@@ -83,6 +97,7 @@ HWY_FLATTEN void write_head(Rows from, float scale, const View& to, Range tokens
   for (int64_t t = 0; t < tokens.size(); ++t) {
     T* out = row<T>(to, tokens.begin + t) + head * width;
     for_vectors(width, [&](auto at) INLINED {
+      __builtin_prefetch(out + kRowsAhead * to.columns + at.index);
       store(hn::Mul(load(from[t] + at.index), splat(scale)), out, at);
     });
   }

@@ -50,13 +50,15 @@ class ForwardHead {
     peaks_.fill(-INFINITY);
     sums_.fill(0);
     std::fill_n(y_lanes_.data, width * kBlock, 0.0F);
-    for_blocks({0, queries.end}, kBlock, [&](Range keys) HWY_ATTR {
-      tile_product(k_.from(keys.begin).scalars(), q_lanes_, scores_, keys.size(), count, width,
-                   Write::Overwrite);
-      if (keys == queries) mask_future(scores_, count);
-      for (int64_t lane = 0; lane < count; lane += kLanes) weigh(lane, keys.size());
-      tile_product(v_.from(keys.begin).scalars().transposed(), scores_, y_lanes_, width, count,
-                   keys.size(), Write::Accumulate);
+    for_visible_keys(queries, [&](Range keys, Range seeing) HWY_ATTR {
+      const int64_t first = seeing.begin - queries.begin;
+      const Rows scores = scores_.from(0, first);
+      tile_product(k_.from(keys.begin).scalars(), q_lanes_.from(0, first), scores, keys.size(),
+                   seeing.size(), width, Write::Overwrite);
+      if (keys.begin == seeing.begin) mask_future(scores, keys.size());
+      for (int64_t lane = first; lane < count; lane += kLanes) weigh(lane, keys.size());
+      tile_product(v_.from(keys.begin).scalars().transposed(), scores, y_lanes_.from(0, first),
+                   width, seeing.size(), keys.size(), Write::Accumulate);
     });
     for (int64_t lane = 0; lane < count; lane += kLanes) {
       rescale(lane, hn::Div(splat(1), load(&sums_[lane])));

@@ -15,8 +15,7 @@ struct BackwardScratch {
   float* history;
 
   BackwardScratch(const MhcOptions& options, Carver& carver)
-      : y(carver.floats(2 * kChunkSize)),
-        history(carver.floats(sinkhorn_history_size(options))) {}
+      : y(carver.floats(2 * kChunkSize)), history(carver.floats(sinkhorn_history_size(options))) {}
 };
 
 struct BackwardLayout {
@@ -33,7 +32,8 @@ struct BackwardLayout {
 };
 
 /// One thread's backward pass. It goes over a tile twice, since the mappings' gradient needs sums
-/// over all of a token's channels. It never reads y: mixing it anew from x, which it needs anyway, is cheaper.
+/// over all of a token's channels. It never reads y: mixing it anew from x, which it needs anyway,
+/// is cheaper.
 ///
 /// Below, u is the collapsed block input, r its inverse RMS, h = r u * gain, and w = gain * dh.
 /// Then du = r w - k u, where k = r^3 mean(w u). Without the norm, r = 1 and k = 0.
@@ -51,13 +51,17 @@ class Backward {
         thread_(thread),
         scratch_(layout.scratch.of(thread, options)),
         mappings_(options, in),
- writer_(d_in.x, d_in.x.address == d_out.y.address) {}
+        writer_(d_in.x, d_in.x.address == d_out.y.address) {}
 
   void run(Range share, const View& saved) {
     layout_.projection.clear(thread_);
     std::fill_n(row(layout_.d_gain, thread_), layout_.d_gain.columns, 0.0F);
     for_blocks(share, kTile, [&](Range tile) HWY_ATTR {
-      prefetcher_.aim({d_out_.y, d_out_.block_in, in_.out, in_.x}, intersect(tile.shifted(kTile), share));
+      const Range next = intersect(tile.shifted(kTile), share);
+      prefetcher_.aim({d_out_.y, d_out_.block_in, in_.out, in_.x}, next);
+      prefetch_rows({in_.pre, in_.post, in_.res, saved, d_out_.pre, d_out_.post, d_out_.res,
+                     d_in_.pre, d_in_.post, d_in_.res},
+                    next);
       if (in_.phi || d_out_.block_in) return run_tile(tile, saved);
       for (int64_t token = tile.begin; token < tile.end; ++token) {
         for_blocks({0, sizes_.channels}, kChunk, [&](Range channels) HWY_ATTR {
@@ -86,10 +90,12 @@ class Backward {
     for_blocks({0, sizes_.channels}, kChunk, [&](Range channels) HWY_ATTR {
       for (int64_t t = 0; t < tile.size(); ++t) gather(tile, t, channels);
       if (in_.phi) {
-        layout_.projection.add(d_maps_.data(), scratch_.y, tile.size(), channels, thread_, prefetcher_);
+        layout_.projection.add(d_maps_.data(), scratch_.y, tile.size(), channels, thread_,
+                               prefetcher_);
       }
       for (int64_t t = 0; t < tile.size(); ++t) {
-        leave(tile.begin + t, channels, Kept<N>{scratch_.y + kChunkSize + t * kChunkStride, channels.begin});
+        leave(tile.begin + t, channels,
+              Kept<N>{scratch_.y + kChunkSize + t * kChunkStride, channels.begin});
       }
     });
   }
@@ -107,6 +113,8 @@ class Backward {
       auto u_dots = zeros<kTerms>();
       Vec u_u = zero();
       for_vectors<1>({0, sizes_.channels}, prefetcher_, [&](auto at) INLINED {
+        source.prefetch(at.index);
+        __builtin_prefetch(dh + sizes_.channels + at.index);
         const auto terms = source.read(at);
         Vec w = load(dh, at);
         if (gain != nullptr) {
@@ -119,7 +127,8 @@ class Backward {
       });
       if (gain != nullptr) {
         const float r = r_[t] = inverse_rms(sum_lanes(u_u), sizes_.channels, options_.norm_eps);
-        k_[t] = r * r * r * sum_lanes(weighted_sum(w_dots, weights)) / static_cast<float>(sizes_.channels);
+        k_[t] = r * r * r * sum_lanes(weighted_sum(w_dots, weights)) /
+                static_cast<float>(sizes_.channels);
         unroll<kTerms>([&](int i) INLINED {
           w_dots[i] = hn::NegMulAdd(splat(k_[t]), u_dots[i], hn::Mul(splat(r), w_dots[i]));
         });
@@ -152,6 +161,7 @@ class Backward {
     with_source<N, T>(in_, token, [&](const auto& source) INLINED {
       for_vectors<lines_of<T>(2)>(channels, prefetcher_, [&](auto at) INLINED {
         const Streams<N> y = source.mix(source.read(at));
+        if (given.data != nullptr) given.prefetch(at.index);
         Streams<N> dy = given.data != nullptr ? given.read(at) : zeros<N>();
         Vec du = dh != nullptr ? load(dh, at) : zero();
         if (gain != nullptr) {
@@ -161,7 +171,8 @@ class Backward {
           du = hn::NegMulAdd(k, u, hn::Mul(du, load(gain, at)));
           store(sum, d_gain + at.index);
         }
-        unroll<N>([&](int i) INLINED { dy[i] = hn::MulAdd(pre[i], du, hn::MulAdd(pull, y[i], dy[i])); });
+        unroll<N>([&](int i)
+                      INLINED { dy[i] = hn::MulAdd(pre[i], du, hn::MulAdd(pull, y[i], dy[i])); });
         kept_y.write(y, at);
         kept_dy.write(dy, at);
       });
@@ -175,15 +186,15 @@ class Backward {
     constexpr bool kAlone = !std::is_same_v<Gradient, Kept<N>>;
     const auto dx = writer_.begin(token, channels);
     if (!in_.out) {
-      for_vectors(channels, [&](auto at) INLINED {
-        dx.write(rounded<T>(gradient.read(at)), at);
-      });
+      for_vectors(channels, [&](auto at) INLINED { dx.write(rounded<T>(gradient.read(at)), at); });
       return writer_.end(token, channels);
     }
     const Mixed<N, T> entry(in_, token);
     T* d_block = row<T>(d_in_.out, token);
     if (!in_.x) {
-      return for_vectors(channels, [&](auto at) INLINED { store(entry.unmix(gradient.read(at))[N], d_block, at); });
+      return for_vectors(channels, [&](auto at) INLINED {
+        store(entry.unmix(gradient.read(at))[N], d_block, at);
+      });
     }
     // Two loops, so that each has its N * (N + 1) sums or weights in registers. This one must come
     // first, as the other may write over the gradient.
@@ -191,7 +202,8 @@ class Backward {
     for_vectors<kAlone ? lines_of<T>(N + 1) : 1>(channels, prefetcher_, [&](auto at) INLINED {
       const Streams<N> dy = gradient.read(at);
       const Streams<N + 1> terms = entry.read(at);
-      unroll<N*(N + 1)>([&](int i) INLINED { d_weights[i] = hn::MulAdd(terms[i / N], dy[i % N], d_weights[i]); });
+      unroll<N*(N + 1)>(
+          [&](int i) INLINED { d_weights[i] = hn::MulAdd(terms[i / N], dy[i % N], d_weights[i]); });
     });
     float* d_res = row(d_in_.res, token);
     float* d_post = row(d_in_.post, token);

@@ -10,7 +10,7 @@ HWY_BEFORE_NAMESPACE();
 namespace braid::kernels::HWY_NAMESPACE {
 
 struct ForwardScratch {
-  float* y;          ///< The chunk that the projection reads.
+  float* y;        ///< The chunk that the projection reads.
   Rows collapsed;  ///< The tile's block input, before its norm.
 
   ForwardScratch(const MhcSizes& sizes, Carver& carver)
@@ -44,7 +44,9 @@ class Forward {
 
   void run(Range share) {
     for_blocks(share, kTile, [&](Range tile) HWY_ATTR {
-      prefetcher_.aim({in_.out, in_.x}, intersect(tile.shifted(kTile), share));
+      const Range next = intersect(tile.shifted(kTile), share);
+      prefetcher_.aim({in_.out, in_.x}, next);
+      prefetch_rows({in_.pre, in_.post, in_.res, out_.pre, out_.post, out_.res, out_.saved}, next);
       run_tile(tile);
     });
   }
@@ -81,21 +83,23 @@ class Forward {
     Vec squares = zero();
     with_source<N, T>(in_, token, [&]<class Source>(const Source& source) INLINED {
       // The projection has the more time to spare for prefetching.
-      for_vectors<kProjects ? lines_of<T>(2) : lines_of<T>(Source::kTerms)>(channels, prefetcher_, [&](auto at) INLINED {
-        Streams<N> y = source.mix(source.read(at));
-        if constexpr (Source::kTerms > N) {
-          y = rounded<T>(y);
-          output.write(y, at);
-        }
-        if (collapsed != nullptr) store(weighted_sum(y, pre), collapsed + at.index);
-        if (!kProjects) return;
-        if (std::is_same_v<T, Bf16> && in_pairs) {
-          Kept<(N + 1) / 2>{kept.data, kept.first_channel}.write(pair_streams<N>(y), at);
-        } else {
-          kept.write(y, at);
-        }
-        squares = hn::Add(squares, weighted_sum(y, y));
-      });
+      for_vectors<kProjects ? lines_of<T>(2) : lines_of<T>(Source::kTerms)>(
+          channels, prefetcher_, [&](auto at) INLINED {
+            source.prefetch(at.index);
+            Streams<N> y = source.mix(source.read(at));
+            if constexpr (Source::kTerms > N) {
+              y = rounded<T>(y);
+              output.write(y, at);
+            }
+            if (collapsed != nullptr) store(weighted_sum(y, pre), collapsed + at.index);
+            if (!kProjects) return;
+            if (std::is_same_v<T, Bf16> && in_pairs) {
+              Kept<(N + 1) / 2>{kept.data, kept.first_channel}.write(pair_streams<N>(y), at);
+            } else {
+              kept.write(y, at);
+            }
+            squares = hn::Add(squares, weighted_sum(y, y));
+          });
     });
     writer_.end(token, channels);
     squares_[t] += sum_lanes(squares);
@@ -120,7 +124,8 @@ class Forward {
   HWY_NOINLINE HWY_FLATTEN void collapse(Range tile, int64_t t, float* collapsed) {
     const Streams<N> pre = collapse_weights<N>(in_, mappings_, tile, t);
     // The last chunk is still in scratch, unless as pairs.
-    const Kept<N> kept{scratch_.y + t * kChunkStride, sizes_.in_pairs ? sizes_.channels : (sizes_.channels - 1) / kChunk * kChunk};
+    const Kept<N> kept{scratch_.y + t * kChunkStride,
+                       sizes_.in_pairs ? sizes_.channels : (sizes_.channels - 1) / kChunk * kChunk};
     for_vectors<1>({kept.first_channel, sizes_.channels}, prefetcher_, [&](auto at) INLINED {
       store(weighted_sum(kept.read(at), pre), collapsed + at.index);
     });
@@ -137,7 +142,9 @@ class Forward {
     const int64_t channels = sizes_.channels;
     const float* gain = row(in_.gain);
     T* to = row<T>(out_.block_in, token);
-    const Vec scale = splat(gain == nullptr ? 1 : inverse_rms(dot(collapsed, collapsed, channels), channels, options_.norm_eps));
+    const Vec scale = splat(gain == nullptr ? 1
+                                            : inverse_rms(dot(collapsed, collapsed, channels),
+                                                          channels, options_.norm_eps));
     for_vectors(channels, [&](auto at) INLINED {
       const Vec u = load(collapsed + at.index);
       store(gain == nullptr ? u : hn::Mul(hn::Mul(u, scale), load(gain, at)), to, at);

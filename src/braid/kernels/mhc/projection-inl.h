@@ -13,15 +13,17 @@
 HWY_BEFORE_NAMESPACE();
 namespace braid::kernels::HWY_NAMESPACE {
 
-/// Calls `body(m, stream, at, first)` for every vector of phi, on all threads. That stream's part of
-/// row m starts at element `first`.
+/// Calls `body(m, stream, at, first)` for every vector of phi, on all threads. That stream's part
+/// of row m starts at element `first`.
 template <class Body>
 void for_phi_vectors(const MhcSizes& sizes, const Body& body) {
-  parallel_for(sizes.channels, 4 * kMaxLanes, [&](Range share, int) HWY_ATTR {
+  parallel_for(sizes.channels, kMaxLanes, [&](Range share, int) HWY_ATTR {
     for_blocks(share, 4 * kMaxLanes, [local = body, sizes](Range channels) HWY_ATTR {
       for (int64_t m = 0; m < sizes.maps; ++m) {
         for (int64_t s = 0; s < sizes.streams; ++s) {
-          for_vectors(channels, [&](auto at) INLINED { local(m, s, at, (m * sizes.streams + s) * sizes.channels); });
+          for_vectors(channels, [&](auto at) INLINED {
+            local(m, s, at, (m * sizes.streams + s) * sizes.channels);
+          });
         }
       }
     });
@@ -49,11 +51,14 @@ class Projection {
         packed_(carver.floats(round_up(sizes.maps, kMostGroupRows) * columns_)) {}
 
   void pack(const View& phi) const {
-    for_phi_vectors(sizes_, [*this, from = row(phi)](int64_t m, int64_t stream, auto at, int64_t first) INLINED {
+    for_phi_vectors(sizes_, [*this, from = row(phi)](int64_t m, int64_t stream, auto at,
+                                                     int64_t first) INLINED {
       Vec weights = load(from + first, at);
       if (sizes_.in_pairs) {
         if (stream % 2 == 1) return;
-        weights = make_pairs(weights, stream + 1 < sizes_.streams ? load(from + first + sizes_.channels, at) : zero());
+        weights = make_pairs(weights, stream + 1 < sizes_.streams
+                                          ? load(from + first + sizes_.channels, at)
+                                          : zero());
         stream /= 2;
       }
       std::array<float, kLanes> lanes;
@@ -67,15 +72,17 @@ class Projection {
   }
 
   /// Adds the part of z that comes from one chunk `y` of `tokens` tokens.
-  void add(const float* y, int64_t tokens, Range channels, TileRow* z, Prefetcher& prefetcher) const {
+  void add(const float* y, int64_t tokens, Range channels, TileRow* z,
+           Prefetcher& prefetcher) const {
     const Range columns = columns_of(channels, vectors_);
     for_blocks({0, sizes_.maps}, kGroupRows, [&](Range maps) HWY_ATTR {
       const float* phi = group(maps.begin / kGroupRows, columns.begin);
       for_blocks({0, tokens}, kTokens, [&](Range some) HWY_ATTR {
         cover<kVectors, 2, 1>(
             ceil_div(maps.size(), kRowsInVector), [&](auto width, int64_t) HWY_ATTR {
-              const auto run = sizes_.in_pairs ? add_group<width(), PairTerms> : add_group<width(), FloatTerms>;
-run(y + some.begin * kChunkStride, phi, columns.size(), some, maps, z, prefetcher);
+              const auto run =
+                  sizes_.in_pairs ? add_group<width(), PairTerms> : add_group<width(), FloatTerms>;
+              run(y + some.begin * kChunkStride, phi, columns.size(), some, maps, z, prefetcher);
             });
       });
     });
@@ -96,7 +103,8 @@ run(y + some.begin * kChunkStride, phi, columns.size(), some, maps, z, prefetche
   /// Lanes for tokens or rows that do not exist compute on stale bytes, and are dropped.
   template <int kWidth, class Terms>
   static HWY_NOINLINE HWY_FLATTEN void add_group(const float* y, const float* phi, int64_t columns,
-                                                 Range tokens, Range maps, TileRow* z, Prefetcher& prefetcher) {
+                                                 Range tokens, Range maps, TileRow* z,
+                                                 Prefetcher& prefetcher) {
     Ahead ahead = prefetcher.take(columns / kDepth);
     auto sums = zeros<kTokens * kWidth>();
 #pragma GCC unroll 2

@@ -7,7 +7,6 @@
 #define BRAID_KERNELS_MHC_PROJECTION_GRADIENT_INL_H
 #endif
 
-
 #include "braid/kernels/mhc/projection-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -26,7 +25,8 @@ class ProjectionGradient {
         partials_(carver.floats(threads * size_)) {}
 
   void pack(const View& phi) const {
-    for_phi_vectors(sizes_, [*this, from = row(phi), stride = phi.columns](int64_t m, int64_t stream, auto at, int64_t first) INLINED {
+    for_phi_vectors(sizes_, [*this, from = row(phi), stride = phi.columns](
+                                int64_t m, int64_t stream, auto at, int64_t first) INLINED {
       const int64_t column = at.index * sizes_.streams + stream * kLanes;
       if (!sizes_.in_pairs) {
         store(load(from + first, at), packed_ + place(m, phi_rows_, column));
@@ -40,8 +40,10 @@ class ProjectionGradient {
   void clear(int thread) const { std::fill_n(partials_ + thread * size_, size_, 0.0F); }
 
   /// `y` is a chunk, and the chunk of its gradient follows it. Past `tokens`, g must be zero.
-  void add(const TileRow* g, float* y, int64_t tokens, Range channels, int thread, Prefetcher& prefetcher) const {
-    if (!sizes_.in_pairs) return add_with<FloatTerms>(g, g, y, tokens, channels, thread, prefetcher);
+  void add(const TileRow* g, float* y, int64_t tokens, Range channels, int thread,
+           Prefetcher& prefetcher) const {
+    if (!sizes_.in_pairs)
+      return add_with<FloatTerms>(g, g, y, tokens, channels, thread, prefetcher);
     // A lane holds two rows for the sum over rows, and tokens t and t + 8 for the sum over tokens.
     std::array<TileRow, kMostMaps / 2> by_rows;
     std::array<TileRow, kMostMaps> by_tokens;
@@ -55,15 +57,18 @@ class ProjectionGradient {
       });
     }
     std::fill(y + tokens * kChunkStride, y + kChunkSize, 0.0F);
-    add_with<PairTerms>(by_rows.data(), by_tokens.data(), y, kTile / 2, channels, thread, prefetcher);
+    add_with<PairTerms>(by_rows.data(), by_tokens.data(), y, kTile / 2, channels, thread,
+                        prefetcher);
   }
 
   void write(const View& d_phi) const {
-    for_phi_vectors(sizes_, [*this, to = row(d_phi)](int64_t m, int64_t stream, auto at, int64_t first) INLINED {
+    for_phi_vectors(sizes_, [*this, to = row(d_phi)](int64_t m, int64_t stream, auto at,
+                                                     int64_t first) INLINED {
       const int64_t column = at.index * sizes_.streams + stream * kLanes;
       const float* partial = partials_ + place(m, sizes_.maps, column);
       Vec sum = zero();
-      for (int thread = 0; thread < threads_; ++thread) sum = hn::Add(sum, load(partial + thread * size_));
+      for (int thread = 0; thread < threads_; ++thread)
+        sum = hn::Add(sum, load(partial + thread * size_));
       store(sum, to + first, at);
     });
   }
@@ -77,8 +82,9 @@ class ProjectionGradient {
   }
 
   template <class Terms>
-  HWY_NOINLINE void add_with(const TileRow* g_for_dy, const TileRow* g_for_phi, float* y, int64_t tokens,
-                             Range channels, int thread, Prefetcher& prefetcher) const {
+  HWY_NOINLINE void add_with(const TileRow* g_for_dy, const TileRow* g_for_phi, float* y,
+                             int64_t tokens, Range channels, int thread,
+                             Prefetcher& prefetcher) const {
     const int64_t maps = sizes_.maps;
     const int64_t phi_rows = phi_rows_;
     const Range columns = columns_of(channels, sizes_.streams);
@@ -93,22 +99,24 @@ class ProjectionGradient {
         streams = {pairs.data(), kPanel};
         unroll<kTile / 2 * kWidth>([&](int i) INLINED {
           const float* low = chunk[i / kWidth] + i % kWidth * kLanes;
-          store(make_pairs(load(low), load(low + kChunkSize / 2)), streams[i / kWidth] + i % kWidth * kLanes);
+          store(make_pairs(load(low), load(low + kChunkSize / 2)),
+                streams[i / kWidth] + i % kWidth * kLanes);
         });
       }
       Ahead ahead = prefetcher.take(steps);
       const auto tick = [&]() INLINED { ahead.tick<1>(); };
-      strip_product<kWidth, Terms>({g_for_dy->data(), 1, kTile}, {packed_ + place(0, phi_rows, column), kPanel},
+      strip_product<kWidth, Terms>({g_for_dy->data(), 1, kTile},
+                                   {packed_ + place(0, phi_rows, column), kPanel},
                                    chunk.from(kTile), kTile, phi_rows, Write::Accumulate, tick);
       strip_product<kWidth, Terms>({g_for_phi->data(), kTile, 1}, streams,
-                                   {partials_ + thread * size_ + place(0, maps, column), kPanel}, maps, tokens,
-                                   Write::Accumulate, tick);
+                                   {partials_ + thread * size_ + place(0, maps, column), kPanel},
+                                   maps, tokens, Write::Accumulate, tick);
     });
   }
 
   MhcSizes sizes_;
   int threads_;
-  
+
   int64_t phi_rows_;
   int64_t size_;
   float* packed_;

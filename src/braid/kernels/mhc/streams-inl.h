@@ -44,8 +44,7 @@ struct MhcSizes {
         dtype((in.x ? in.x : in.out).dtype) {}
 
   int64_t padded_channels() const { return round_up(channels, kMaxLanes); }
-
-  };
+};
 
 /// The columns that some `channels` of this many streams take, in the order of a chunk's row.
 inline Range columns_of(Range channels, int64_t streams) {
@@ -60,8 +59,10 @@ void with_streams(const MhcSizes& sizes, const Body& body) {
       return ((sizes.streams == kMinStreams + kMore &&
                (body.template operator()<kMinStreams + kMore, T>(), true)) ||
               ...);
-    }(std::make_integer_sequence<int, kMaxStreams - kMinStreams + 1>{});
-    if (!found) throw Error("mhc: {} streams, not {} to {}", sizes.streams, kMinStreams, kMaxStreams);
+    }
+    (std::make_integer_sequence<int, kMaxStreams - kMinStreams + 1>{});
+    if (!found)
+      throw Error("mhc: {} streams, not {} to {}", sizes.streams, kMinStreams, kMaxStreams);
   });
 }
 
@@ -97,11 +98,16 @@ struct Stored {
     unroll<N>([&](int i) INLINED { x[i] = load(data + i * stride, at); });
     return x;
   }
+  /// Brings the same place of the next token into the nearest cache.
+  HWY_INLINE void prefetch(int64_t index) const {
+    unroll<N>([&](int i) INLINED { __builtin_prefetch(data + (N + i) * stride + index); });
+  }
   HWY_INLINE Streams<N> mix(const Streams<N>& terms) const { return terms; }
   HWY_INLINE Streams<N> unmix(const Streams<N>& y) const { return y; }
 };
 
-/// One token's streams y, where the entry stage mixes them from N + 1 terms: x and the block's output.
+/// One token's streams y, where the entry stage mixes them from N + 1 terms: x and the block's
+/// output.
 template <int N, class T>
 struct Mixed {
   static constexpr int kTerms = N + 1;
@@ -111,7 +117,8 @@ struct Mixed {
   std::array<Streams<N>, kTerms> weights;  ///< The rows of res, then post.
 
   HWY_INLINE Mixed(const MhcInputs& in, int64_t token)
-      : x{row<T>(in.x ? in.x : in.out, token), in.x ? in.out.columns : 0}, out(row<T>(in.out, token)) {
+      : x{row<T>(in.x ? in.x : in.out, token), in.x ? in.out.columns : 0},
+        out(row<T>(in.out, token)) {
     static constexpr auto kSpread = [] {
       std::array<float, size_t{kTerms} * N> spread{};
       std::fill(spread.end() - N, spread.end(), 1.0F);
@@ -129,6 +136,11 @@ struct Mixed {
     unroll<N>([&](int i) INLINED { terms[i] = load(x.data + i * x.stride, at); });
     terms[N] = load(out, at);
     return terms;
+  }
+
+  HWY_INLINE void prefetch(int64_t index) const {
+    x.prefetch(index);
+    __builtin_prefetch(out + x.stride + index);
   }
 
   HWY_INLINE Streams<N> mix(const Streams<kTerms>& terms) const {
@@ -177,15 +189,18 @@ struct Kept {
   }
 };
 
-/// Writes a chunk of one token's streams. Streams too large to stay in cache go past it: directly, or
-/// by way of a small buffer if they do not start on cache lines.
+/// Writes a chunk of one token's streams. Streams too large to stay in cache go past it: directly,
+/// or by way of a small buffer if they do not start on cache lines.
 template <int N, class T>
 class StreamWriter {
  public:
   /// `cached` says that the memory is in cache already, having just been read.
   StreamWriter(const View& to, bool cached)
-      : to_(to), past_cache_(!cached && to.bytes() > kCachedBytes * thread_count()),
-        buffered_(past_cache_ && (static_cast<uintptr_t>(to.address) | to.columns / N * sizeof(T)) % kAlignment != 0) {}
+      : to_(to),
+        past_cache_(!cached && to.bytes() > kCachedBytes * thread_count()),
+        buffered_(past_cache_ &&
+                  (static_cast<uintptr_t>(to.address) | to.columns / N * sizeof(T)) % kAlignment !=
+                      0) {}
   ~StreamWriter() { hwy::FlushStream(); }
   StreamWriter(const StreamWriter&) = delete;
   StreamWriter& operator=(const StreamWriter&) = delete;

@@ -1,0 +1,144 @@
+"""Times Braid and PyTorch in turn, and prints the tables of docs/performance.md.
+
+Run it with a Python that has torch, after scripts/build.sh:
+
+    python scripts/compare.py [--only kernels|step] [--threads 2] [--rounds 3]
+"""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+ROOT = Path(__file__).resolve().parent.parent
+BRAID = [ROOT / "build/bin/braid", "bench"]
+PYTORCH = [sys.executable, "-B", ROOT / "scripts/reference/bench.py"]
+# Without these, page faults make PyTorch look several times slower than it is.
+ALLOCATOR = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "17179869184"}
+MODES = {"eager": [], "compiled": ["--compile"]}
+
+# Tokens, channels, and whether PyTorch runs too.
+SHAPES = [
+    (1024, 3584, True),
+    (2048, 3584, False),
+    (4096, 3584, True),
+    (20480, 3584, False),
+    (1024, 768, True),
+    (1024, 5000, True),
+]
+OPS = [op + way for op in ("pre", "post", "shifted") for way in ("", "_backward")]
+
+
+def run(*command: object) -> list[dict[str, Any]]:
+    """Runs a benchmark, and returns the JSON objects that it prints."""
+    words = [str(word) for word in command]
+    print(" ".join(words), file=sys.stderr)
+    output = subprocess.check_output(words, env=os.environ | ALLOCATOR, text=True)
+    return [json.loads(line) for line in output.splitlines()]
+
+
+class Samples:
+    """Measurements by name, over the rounds."""
+
+    def __init__(self) -> None:
+        self.values: dict[tuple[object, ...], list[float]] = defaultdict(list)
+
+    def add(self, value: float, *name: object) -> None:
+        self.values[name].append(value)
+
+    def median(self, *name: object) -> float:
+        return statistics.median(self.values[name])
+
+
+def print_table(title: str, header: list[str], rows: Iterable[list[str]]) -> None:
+    print(f"\n{title}\n")
+    for cells in (header, ["---"] * len(header), *rows):
+        print("| " + " | ".join(cells) + " |", flush=True)
+
+
+def compare_kernels(threads: int, rounds: int) -> None:
+    samples = Samples()
+    for _ in range(rounds):
+        for tokens, hidden, with_peer in SHAPES:
+            shape = ["--tokens", tokens, "--hidden", hidden, "--threads", threads]
+            for row in run(*BRAID, "kernels", *shape, "--milliseconds", 500, "--json"):
+                samples.add(row["ms"], tokens, hidden, row["op"], "braid")
+                samples.add(row["ms"] / row["floor_ms"], tokens, hidden, row["op"], "floors")
+            for mode, flags in MODES.items() if with_peer else ():
+                for row in run(*PYTORCH, "kernels", *shape, "--repeats", 3, *flags):
+                    samples.add(row["ms"], tokens, hidden, row["op"], mode)
+
+    def against_floor(*name: object) -> str:
+        return f"{samples.median(*name, 'braid'):.1f} ({samples.median(*name, 'floors'):.2f})"
+
+    def against_peer(*name: object) -> str:
+        best = min(samples.median(*name, mode) for mode in MODES)
+        return f"{best / samples.median(*name, 'braid'):.1f}"
+
+    header = ["Tokens", "Channels", *(f"`{op}`" for op in OPS)]
+    print_table(
+        "Milliseconds, and in brackets the time over the floor:",
+        header,
+        ([f"{t:,}", f"{d:,}", *(against_floor(t, d, op) for op in OPS)] for t, d, _ in SHAPES),
+    )
+    print_table(
+        "How many times as fast as the better of eager and compiled PyTorch:",
+        header,
+        ([f"{t:,}", f"{d:,}", *(against_peer(t, d, op) for op in OPS)] for t, d, p in SHAPES if p),
+    )
+
+
+def compare_step(threads: int, rounds: int) -> None:
+    config = ROOT / "configs/speed.ini"
+    peer = [*PYTORCH, "step", "--config", config, "--threads", threads, "--repeats", 3]
+    samples = Samples()
+    for _ in range(rounds):
+        for residual in ("plain", "mhc"):
+            rows = run(*BRAID, "step", config, f"--train.threads={threads}", "--rounds=7", "--json")
+            for row in rows:
+                samples.add(row["ms"], row["what"], "braid")
+                samples.add(row["ms"] / rows[0]["ms"], row["what"], "plain")
+                samples.add(row["ms"] / rows[-1]["ms"], row["what"], "products")
+                samples.add(row["share_of_peak"], row["what"], "peak")
+            for mode, flags in MODES.items():
+                samples.add(run(*peer, "--residual", residual, *flags)[0]["ms"], residual, mode)
+
+    def cells(what: str) -> list[str]:
+        ms = samples.median(what, "braid")
+        ratios = [f"{samples.median(what, base):.3f}" for base in ("plain", "products")]
+        own = [what, f"{ms:.0f}", *ratios, f"{samples.median(what, 'peak'):.0%}"]
+        if what not in ("plain", "mhc"):
+            return [*own, "", "", ""]
+        peers = [samples.median(what, mode) for mode in MODES]
+        return [*own, *(f"{peer:.0f}" for peer in peers), f"{min(peers) / ms:.2f}"]
+
+    header = ["Step", "ms", "Over plain", "Over products", "Of FMA peak"]
+    print_table(
+        "A step of configs/speed.ini:",
+        [*header, "PyTorch eager, ms", "Compiled, ms", "Speed-up"],
+        map(cells, ("plain", "mhc", "mhc-shifted", "products")),
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("--only", choices=("kernels", "step"))
+    parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=3)
+    args = parser.parse_args()
+    if args.only != "step":
+        compare_kernels(args.threads, args.rounds)
+    if args.only != "kernels":
+        compare_step(args.threads, args.rounds)
+
+
+if __name__ == "__main__":
+    main()
