@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).resolve().parent.parent
-BRAID = [ROOT / "build/bin/braid", "bench"]
+BRAID = [str(ROOT / "build/bin/braid"), "bench"]
 PYTORCH = [sys.executable, "-B", ROOT / "scripts/reference/bench.py"]
 # Without these, page faults make PyTorch look several times slower than it is.
 ALLOCATOR = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "17179869184"}
@@ -30,7 +30,9 @@ SHAPES = [
     (4096, 3584, True),
     (20480, 3584, False),
     (1024, 768, True),
+    (20480, 768, False),
     (1024, 5000, True),
+    (20480, 5000, False),
 ]
 OPS = [op + way for op in ("pre", "post", "shifted") for way in ("", "_backward")]
 
@@ -134,6 +136,10 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
+    if args.rounds < 1 or not Path(BRAID[0]).exists():
+        parser.error("it needs at least one round, and the program that scripts/build.sh makes")
+    smallest = ["kernels", "--tokens=1", "--milliseconds=0", f"--threads={args.threads}"]
+    print(subprocess.check_output([*BRAID, *smallest], text=True).splitlines()[0])
     if args.only != "step":
         compare_kernels(args.threads, args.rounds)
     if args.only != "kernels":

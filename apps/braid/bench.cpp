@@ -101,7 +101,8 @@ void bench_kernels(Arguments arguments) {
 
 void bench_step(Arguments arguments) {
   po::options_description options(
-      "Times a step on one rank with each residual form, and its weight products alone");
+      "Times a step from random weights, on one rank, with each residual form, and its weight "
+      "products alone. It writes no file");
   options.add_options()("rounds", number(9), "Steps to time of each.");
   const auto values =
       take_options(arguments, "step CONFIG [--section.key=value ...] [OPTIONS]", options);

@@ -98,8 +98,10 @@ TEST(BadInput, ResumingRefusesAnotherRunAndChangesNothing) {
 }
 
 TEST(Failure, DivergenceIsNamedAndNeverSaved) {
-  const Training run(golden_config("hc"), {"--optim.lr=1e30", "--checkpoint.every=2"});
+  const Training run(golden_config("hc"),
+                     {"--optim.lr=1e30", "--checkpoint.every=2", "--run.trace=1-5"});
   expect_failure(run.attempt(2), 1, "training diverged at step 2");
+  EXPECT_THAT(read_file(run.dir() / "trace.json"), HasSubstr("adamw"));
   EXPECT_EQ(run.status()["state"], "failed");
   EXPECT_FALSE(fs::exists(run.checkpoint(2)));
   expect_failure(run.attempt(0, {"--train.steps=1", "--data.valid_fraction=0.1"}), 1,

@@ -45,7 +45,7 @@ TEST(Threads, SixtyFourGiveTheGoldenResult) {
 TEST(Trace, HasATrackForEachRankAndStreamAndSurvivesResuming) {
   const Training run(golden_config("mhc"), {"--run.trace=2, 4-6"});
   run.train(2, {"--train.stop_after=4"});
-  run.train(2);
+  run.train(0);
   std::map<int, std::string> names;
   std::map<int, double> ends;
   std::map<int, int> adamws;
@@ -63,7 +63,7 @@ TEST(Trace, HasATrackForEachRankAndStreamAndSurvivesResuming) {
     if (name == "adamw") ++adamws[event.at("args").at("step")];
   }
   EXPECT_EQ(ends.size(), 4);
-  EXPECT_EQ(adamws, (std::map<int, int>{{2, 4}, {4, 4}, {5, 4}, {6, 4}}));
+  EXPECT_EQ(adamws, (std::map<int, int>{{2, 4}, {4, 4}, {5, 2}, {6, 2}}));
 }
 
 std::vector<json> bench(Words arguments) {

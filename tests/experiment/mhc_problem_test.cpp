@@ -16,10 +16,12 @@ void check_all_operators(const MhcShape& shape) {
        {MhcOperator::Pre, MhcOperator::Post, MhcOperator::Shifted, MhcOperator::Fused}) {
     MhcProblem problem(op, shape);
     problem.forward();
+    SCOPED_TRACE(fmt::format("operator {}, {} tokens, {} channels, {}", static_cast<int>(op),
+                             shape.tokens, shape.hidden, name_of(shape.dtype)));
     problem.backward();
-    EXPECT_NO_THROW(problem.check())
-        << fmt::format("operator {}, {} tokens, {} channels, {}", static_cast<int>(op),
-                       shape.tokens, shape.hidden, name_of(shape.dtype));
+    EXPECT_NO_THROW(problem.check());
+    problem.backward_in_place();
+    EXPECT_NO_THROW(problem.check());
   }
 }
 
@@ -48,6 +50,8 @@ TEST(MhcProblem, StreamsTooLargeForTheCacheMatchTheTwin) {
     }
   });
 }
+
+TEST(MhcProblem, OneChannelMatchesTheTwin) { check_all_operators({9, 1, 4, DType::F32}); }
 
 TEST(MhcProblem, MoreThreadsThanTilesMatchTheTwin) {
   kernels::use_threads(64);

@@ -137,6 +137,22 @@ TEST_P(MhcGradient, Shifted) {
        }});
 }
 
+TEST_P(MhcGradient, AnInputThatNoUsedOutputNeedsGetsZero) {
+  const Expression expression{
+      {streams, {kT, d}, {kT, n}, {kT, n}, {kT, n, n}, {d}}, [&](In x) {
+        const Tensor y = ops::mhc_shifted(x[0], x[1], {.pre = x[2], .post = x[3], .res = x[4]}, {},
+                                          x[5], options)
+                             .y;
+        return Tensors{ops::swiglu(y, y)};
+      }};
+  on_thread_ranks(1, [&](comm::Communicator& communicator) {
+    const Values gradients =
+        evaluate(expression, draw_inputs(expression, 1), Passes::All, communicator).gradients;
+    EXPECT_THAT(gradients[2], testing::Each(0));
+    EXPECT_THAT(gradients[5], testing::Each(0));
+  });
+}
+
 TEST_P(MhcGradient, SpreadAndMappings) {
   check_gradients({{{kT, d}, phi, {{3}}, {maps}}, [&](In x) {
                      const Tensor y = ops::mhc_spread(x[0], options);

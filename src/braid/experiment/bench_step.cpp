@@ -117,8 +117,9 @@ std::vector<StepTiming> bench_step(const train::Config& config, int rounds) {
   timings.push_back({"products", 0, products->flops()});
   works.emplace_back([&] { stream.call([&] { products->run(); }); });
   double flops = 0;
-  works.emplace_back(
-      [&] { stream.call([&] { flops = kernels::multiply_and_add(products->flops() / 4); }); });
+  works.emplace_back([&] {
+    stream.call([&] { flops = kernels::multiply_and_add(std::max(products->flops() / 4, 1e9)); });
+  });
 
   const std::vector<double> seconds = time_in_turn(works, rounds, 0);
   for (size_t i = 0; i < timings.size(); ++i) {

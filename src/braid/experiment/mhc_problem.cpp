@@ -2,10 +2,10 @@
 
 #include <array>
 #include <cmath>
-#include <numeric>
+#include <utility>
 
 #include "braid/base/error.h"
-#include "braid/base/random.h"
+#include "braid/kernels/elementwise.h"
 #include "braid/kernels/threads.h"
 
 namespace braid::experiment {
@@ -35,8 +35,10 @@ int64_t bytes_of(Operands operands) {
   return bytes;
 }
 
-double dot(const Numbers& a, const Numbers& b) {
-  return std::inner_product(a.begin(), a.end(), b.begin(), 0.0);
+double largest(const Numbers& numbers) {
+  double magnitude = 0;
+  for (const double number : numbers) magnitude = std::max(magnitude, std::abs(number));
+  return magnitude;
 }
 
 View row_of(const View& view, int64_t token) {
@@ -96,6 +98,17 @@ void MhcProblem::backward() const {
   mhc_backward(options_, in_, out_.saved, d_out_, d_in_, workspace_);
 }
 
+void MhcProblem::backward_in_place() const {
+  kernels::MhcOutputs d_out = d_out_;
+  const auto move_into = [](View& gradient, const View& result) {
+    if (!gradient || !result) return;
+    kernels::copy(std::exchange(gradient, result), result, kernels::Write::Overwrite);
+  };
+  move_into(d_out.y, d_in_.x);
+  move_into(d_out.block_in, d_in_.out);
+  mhc_backward(options_, in_, out_.saved, d_out, d_in_, workspace_);
+}
+
 Work MhcProblem::forward_work() const {
   const int64_t n = shape_.streams;
   const int64_t per_channel = (in_.out ? 2 * n * (n + 1) : 0) +
@@ -114,78 +127,61 @@ Work MhcProblem::backward_work() const {
 
 void MhcProblem::check() {
   const double tolerance = shape_.dtype == DType::F32 ? 1e-4 : 3e-2;
-  check_values(tolerance);
-  check_gradients(tolerance);
+  const auto expect = [&](const std::string& name, const View& result, const Numbers& wanted,
+                          double scale) {
+    const Numbers actual = tensors_.read(result);
+    for (size_t i = 0; i < actual.size(); ++i) {
+      if (std::abs(actual[i] - wanted.at(i)) <= tolerance * std::max(1.0, scale)) continue;
+      throw Error("the kernel's {} is wrong: element {} is {}, not {}", name, i, actual[i],
+                  wanted[i]);
+    }
+  };
+  // As for the golden files, an error counts against the largest magnitude in the token's row.
+  const auto expect_row = [&](const std::string& name, const View& result, int64_t token,
+                              const Numbers& wanted) {
+    expect(name, row_of(result, token), wanted, largest(wanted));
+    if (token == 0 && !tensors_.repeats(result))
+      throw Error("the kernel's {} differs between equal tokens", name);
+  };
+  const auto gradient_name = [](size_t i) {
+    return fmt::format("gradient of {}", kInputNames.at(i));
+  };
+
+  TwinInputs sums;
+  std::array<double, kInputNames.size()> scales{};
+  for (int64_t token = 0; token < std::min(shape_.tokens, RandomTensors::kPeriod); ++token) {
+    TwinResults twin = run_twin(token);
+    for (size_t i = 0; i < kOutputNames.size(); ++i) {
+      expect_row(kOutputNames[i], *fields(out_)[i], token, *fields(twin.out)[i]);
+    }
+    for (size_t i = 0; i < kFirstWeight; ++i) {
+      expect_row(gradient_name(i), *fields(d_in_)[i], token, *fields(twin.d_in)[i]);
+    }
+    const auto copies =
+        static_cast<double>(ceil_div(shape_.tokens - token, RandomTensors::kPeriod));
+    for (size_t i = kFirstWeight; i < kInputNames.size(); ++i) {
+      const Numbers& term = *fields(twin.d_in)[i];
+      fields(sums)[i]->resize(term.size());
+      for (size_t j = 0; j < term.size(); ++j) (*fields(sums)[i])[j] += copies * term[j];
+      scales[i] += copies * largest(term);
+    }
+  }
+  for (size_t i = kFirstWeight; i < kInputNames.size(); ++i) {
+    expect(gradient_name(i), *fields(d_in_)[i], *fields(sums)[i], scales[i]);
+  }
 }
 
-kernels::MhcInputsOf<Numbers> MhcProblem::read_token(int64_t token) {
-  kernels::MhcInputsOf<Numbers> in;
+TwinResults MhcProblem::run_twin(int64_t token) {
+  TwinInputs in;
+  TwinOutputs d_out;
   for (size_t i = 0; i < kInputNames.size(); ++i) {
     const View& view = *fields(in_)[i];
     *fields(in)[i] = tensors_.read(i < kFirstWeight ? row_of(view, token) : view);
   }
-  return in;
-}
-
-void MhcProblem::check_values(double tolerance) {
-  for (int64_t token = 0; token < std::min(shape_.tokens, RandomTensors::kPeriod); ++token) {
-    kernels::MhcOutputsOf<Numbers> expected = mhc_twin(options_, read_token(token));
-    for (size_t i = 0; i < kOutputNames.size(); ++i) {
-      const View& result = *fields(out_)[i];
-      const Numbers actual = tensors_.read(row_of(result, token));
-      bool right = token > 0 || tensors_.repeats(result);
-      const Numbers& wanted = *fields(expected)[i];
-      double scale = 1;  // As for the golden files, the largest magnitude in the token's row.
-      for (const double value : wanted) scale = std::max(scale, std::abs(value));
-      for (size_t j = 0; j < actual.size(); ++j) {
-        right = right && std::abs(actual[j] - wanted.at(j)) <= tolerance * scale;
-      }
-      if (!right) throw Error("the kernel's {} is wrong", kOutputNames[i]);
-    }
+  for (size_t i = 0; i < kOutputNames.size(); ++i) {
+    *fields(d_out)[i] = tensors_.read(row_of(*fields(d_out_)[i], token));
   }
-}
-
-// The twin has no backward pass. Instead, a gradient's product with a random direction must equal
-// the slope along it of the twin's outputs, weighted by their gradients.
-void MhcProblem::check_gradients(double tolerance) {
-  constexpr double kStep = 1e-7;
-  for (size_t i = 0; i < kInputNames.size(); ++i) {
-    const View& gradient = *fields(d_in_)[i];
-    if (!gradient) continue;
-    const bool is_weight = i >= kFirstWeight;
-    double slope = 0;
-    double product = 0;
-    double squares = 0;
-    for (int64_t token = 0; token < std::min(shape_.tokens, RandomTensors::kPeriod); ++token) {
-      const Numbers actual = tensors_.read(is_weight ? gradient : row_of(gradient, token));
-      Numbers direction(actual.size());
-      for (int64_t j = 0; j < std::ssize(direction); ++j)
-        direction[j] = normal(is_weight ? 0 : token, j);
-      const auto weighted_outputs = [&, start = read_token(token)](double step) {
-        kernels::MhcInputsOf<Numbers> in = start;
-        for (size_t j = 0; j < direction.size(); ++j) (*fields(in)[i])[j] += step * direction[j];
-        kernels::MhcOutputsOf<Numbers> out = mhc_twin(options_, in);
-        double sum = 0;
-        for (size_t o = 0; o < kOutputNames.size(); ++o) {
-          sum += dot(tensors_.read(row_of(*fields(d_out_)[o], token)), *fields(out)[o]);
-        }
-        return sum;
-      };
-      const int64_t copies =
-          is_weight ? ceil_div(shape_.tokens - token, RandomTensors::kPeriod) : 1;
-      const double own = static_cast<double>(copies) *
-                         (weighted_outputs(kStep) - weighted_outputs(-kStep)) / (2 * kStep);
-      slope += own;
-      squares += own * own + (!is_weight || token == 0 ? dot(actual, actual) : 0);
-      if (!is_weight || token == 0) product += dot(actual, direction);
-    }
-    if (std::abs(product - slope) <= tolerance * std::sqrt(squares + 1e-2) &&
-        (is_weight || tensors_.repeats(gradient))) {
-      continue;
-    }
-    throw Error("the kernel's gradient of {} is wrong: a slope of {} should be {}", kInputNames[i],
-                product, slope);
-  }
+  return mhc_twin(options_, in, d_out);
 }
 
 }  // namespace braid::experiment

@@ -32,6 +32,8 @@ class MhcProblem {
   void forward() const;
   /// After `forward`.
   void backward() const;
+  /// The same, with results written over the gradients that they come from, as in a model.
+  void backward_in_place() const;
   Work forward_work() const;
   Work backward_work() const;
 
@@ -39,9 +41,7 @@ class MhcProblem {
   void check();
 
  private:
-  kernels::MhcInputsOf<Numbers> read_token(int64_t token);
-  void check_values(double tolerance);
-  void check_gradients(double tolerance);
+  TwinResults run_twin(int64_t token);
 
   MhcShape shape_;
   kernels::MhcOptions options_;

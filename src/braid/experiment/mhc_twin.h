@@ -8,9 +8,17 @@ namespace braid::experiment {
 
 using Numbers = std::vector<double>;
 
-/// The mHC kernel's slow, obvious twin: one token in f64, with every output that its inputs allow.
-/// An empty operand is absent.
-kernels::MhcOutputsOf<Numbers> mhc_twin(const kernels::MhcOptions& options,
-                                        const kernels::MhcInputsOf<Numbers>& in);
+using TwinInputs = kernels::MhcInputsOf<Numbers>;
+using TwinOutputs = kernels::MhcOutputsOf<Numbers>;
+
+struct TwinResults {
+  TwinOutputs out;
+  TwinInputs d_in;
+};
+
+/// The mHC kernel's slow, obvious twin, with Sinkhorn and no clamp: both passes over one token, in
+/// f64. An empty operand is absent.
+TwinResults mhc_twin(const kernels::MhcOptions& options, const TwinInputs& in,
+                     const TwinOutputs& d_out);
 
 }  // namespace braid::experiment

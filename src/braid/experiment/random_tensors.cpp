@@ -12,7 +12,7 @@ using kernels::View;
 View RandomTensors::blank(DType dtype, int64_t rows, int64_t columns) {
   View view{{}, dtype, rows, columns};
   view.address = pool_.allocate("a benchmark's tensor", view.bytes());
-  kernels::fill(view, 0);
+  kernels::fill(view, NAN);
   return view;
 }
 

@@ -14,9 +14,9 @@ class RandomTensors {
   /// with a tile's size.
   static constexpr int64_t kPeriod = 7;
 
-  /// Zeros, first touched by the threads that will use them.
+  /// NaNs, which show up if read, first touched by the threads that will use them.
   kernels::View blank(DType dtype, int64_t rows, int64_t columns);
-  Address workspace(int64_t bytes) { return blank(DType::U8, bytes, 1).address; }
+  Address workspace(int64_t bytes) { return blank(DType::F32, ceil_div(bytes, 4), 1).address; }
   /// Normal values. With `by_token`, the rows repeat.
   kernels::View normal(DType dtype, int64_t rows, int64_t columns, double deviation, bool by_token);
 

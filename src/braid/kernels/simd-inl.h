@@ -43,11 +43,11 @@ HWY_API Vec zero() { return hn::Zero(Floats{}); }
 HWY_API float sum_lanes(Vec v) { return hn::GetLane(hn::SumOfLanes(Floats{}, v)); }
 HWY_API float max_lanes(Vec v) { return hn::GetLane(hn::MaxOfLanes(Floats{}, v)); }
 
-/// Calls `body(0)` to `body(kCount - 1)` with no loop, so arrays of vectors can stay in registers.
+/// Calls `body(0)` to `body(kCount - 1)` unrolled, so arrays of vectors can stay in registers.
 template <int kCount, class Body>
 HWY_API void unroll(const Body& body) {
-  [&]<int... kIndex>(std::integer_sequence<int, kIndex...>) INLINED { (body(kIndex), ...); }
-  (std::make_integer_sequence<int, kCount>{});
+#pragma GCC unroll 128
+  for (int i = 0; i < kCount; ++i) body(i);
 }
 
 template <int kCount>

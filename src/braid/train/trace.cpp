@@ -38,16 +38,20 @@ std::string track_names(int ranks) {
 }  // namespace
 
 Trace::Trace(std::filesystem::path file, int64_t resumed_step, comm::Communicator& communicator)
-    : file_(std::move(file)), communicator_(communicator) {
+    : file_(std::move(file)), communicator_(communicator), processes_(communicator.size()) {
   double end_us = 0;
   comm::on_first_rank(communicator, [&] {
     if (resumed_step == 0 || !std::filesystem::exists(file_)) return;
-    const Json earlier = Json::parse(read_file(file_), nullptr, false);
-    if (!earlier.contains("traceEvents")) return;
-    for (const Json& event : earlier["traceEvents"]) {
-      if (event.at("ph") != "X" || event.at("args").at("step") > resumed_step) continue;
-      events_ += entry(event);
-      end_us = std::max(end_us, event.at("ts").get<double>() + event.at("dur").get<double>());
+    try {
+      const Json earlier = Json::parse(read_file(file_));
+      for (const Json& event : earlier.at("traceEvents")) {
+        if (event.at("ph") != "X" || event.at("args").at("step") > resumed_step) continue;
+        events_ += entry(event);
+        end_us = std::max(end_us, event.at("ts").get<double>() + event.at("dur").get<double>());
+        processes_ = std::max(processes_, event.at("pid").get<int>());
+      }
+    } catch (const Json::exception&) {
+      throw InputError("{} is not a trace that Braid wrote; move it away", file_.string());
     }
   });
   // The ranks leave a collective at nearly one moment, which lines up their clocks.
@@ -81,7 +85,7 @@ void Trace::add(int64_t step, const std::vector<executor::Span>& spans) {
 void Trace::flush() {
   if (!std::exchange(changed_, false) || communicator_.rank() != 0) return;
   replace_file(file_, fmt::format("{{\"traceEvents\": [{}{}\n]}}\n",
-                                  track_names(communicator_.size()).substr(1), events_));
+                                  track_names(processes_).substr(1), events_));
 }
 
 }  // namespace braid::train

@@ -23,6 +23,7 @@ class Trace {
  private:
   std::filesystem::path file_;
   comm::Communicator& communicator_;
+  int processes_;       ///< The most ranks that any traced step had.
   std::string events_;  ///< On rank 0: JSON objects, each after a comma.
   double origin_ = 0;   ///< The moment, on this rank's clock, that the trace calls 0.
   bool changed_ = false;

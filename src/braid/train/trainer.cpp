@@ -52,6 +52,7 @@ void Trainer::record_failure(const std::string& error) noexcept {
     status_.state = "failed";
     status_.error = error;
     write_status(config_.run.dir, status_);
+    trace_->flush();
   } catch (const std::exception& second) {
     log_warning(second.what());
   }
@@ -82,6 +83,12 @@ void Trainer::configure(const fs::path& config_file, const std::vector<Setting>&
   if (config_.schedule.warmup > config_.train.steps) {
     warnings_.push_back(fmt::format("optim.warmup is {} steps, so this run never reaches optim.lr",
                                     config_.schedule.warmup));
+  }
+
+  for (const Range steps : config_.run.trace) {
+    if (steps.begin <= config_.train.steps) continue;
+    warnings_.push_back(
+        fmt::format("run.trace lists step {}, which this run never reaches", steps.begin));
   }
 
   std::vector<uint64_t> peaks(communicator_.size());

@@ -54,7 +54,7 @@ class Backward {
         writer_(d_in.x, d_in.x.address == d_out.y.address) {}
 
   void run(Range share, const View& saved) {
-    layout_.projection.clear(thread_);
+    if (!share.empty()) layout_.projection.clear(thread_);
     std::fill_n(row(layout_.d_gain, thread_), layout_.d_gain.columns, 0.0F);
     for_blocks(share, kTile, [&](Range tile) HWY_ATTR {
       const Range next = intersect(tile.shifted(kTile), share);
@@ -62,7 +62,7 @@ class Backward {
       prefetch_rows({in_.pre, in_.post, in_.res, saved, d_out_.pre, d_out_.post, d_out_.res,
                      d_in_.pre, d_in_.post, d_in_.res},
                     next);
-      if (in_.phi || d_out_.block_in) return run_tile(tile, saved);
+      if (in_.phi || in_.pre || !d_out_.y) return run_tile(tile, saved);
       for (int64_t token = tile.begin; token < tile.end; ++token) {
         for_blocks({0, sizes_.channels}, kChunk, [&](Range channels) HWY_ATTR {
           leave(token, channels, Stored<N, T>{row<T>(d_out_.y, token), sizes_.channels});
@@ -85,6 +85,7 @@ class Backward {
       read_columns(d_out_.res, tile, int64_t{N} * N, &d_maps_[Maps::kRes]);
       mappings_.map_pre();
     }
+    std::fill(row(d_in_.pre, tile.begin), row(d_in_.pre, tile.end), 0.0F);
     for (int64_t t = 0; d_out_.block_in && t < tile.size(); ++t) through_collapse(tile, t);
     if (in_.phi) mappings_.backward(d_maps_, pull_, N * sizes_.channels, scratch_.history);
     for_blocks({0, sizes_.channels}, kChunk, [&](Range channels) HWY_ATTR {

@@ -18,11 +18,11 @@ class ProjectionGradient {
  public:
   ProjectionGradient(const MhcSizes& sizes, int threads, Carver& carver)
       : sizes_(sizes),
-        threads_(threads),
+        threads_(std::min<int64_t>(threads, ceil_div(sizes.tokens, kTile))),
         phi_rows_(sizes.in_pairs ? ceil_div(sizes.maps, 2) : sizes.maps),
         size_(sizes.maps * round_up(sizes.streams * sizes.padded_channels(), 4 * kMaxLanes)),
         packed_(carver.floats(size_)),
-        partials_(carver.floats(threads * size_)) {}
+        partials_(carver.floats(threads_ * size_)) {}
 
   void pack(const View& phi) const {
     for_phi_vectors(sizes_, [*this, from = row(phi), stride = phi.columns](
@@ -115,7 +115,7 @@ class ProjectionGradient {
   }
 
   MhcSizes sizes_;
-  int threads_;
+  int64_t threads_;  // Those that get a tile.
 
   int64_t phi_rows_;
   int64_t size_;
