@@ -36,9 +36,12 @@ struct PairTerms {
   static HWY_INLINE Vec add([[maybe_unused]] Vec a, [[maybe_unused]] Vec b, Vec sum) {
 #if HWY_TARGET == HWY_AVX3
     // Highway 1.0 has no target with this instruction.
-    asm("vdpbf16ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
-#endif
+    auto raw = sum.raw;
+    asm("vdpbf16ps %2, %1, %0" : "+v"(raw) : "v"(a.raw), "v"(b.raw));
+    return Vec{raw};
+#else
     return sum;
+#endif
   }
 };
 

@@ -47,7 +47,6 @@ HWY_API void register_product(Scalars a, Rows b, Rows c, int64_t depth, Write wr
   if (write == Write::Accumulate) {
     unroll<kRows * kVectors>([&](int i) INLINED { sums[i] = load(place(i)); });
   }
-#pragma GCC unroll 2
   for (int64_t k = 0; k < depth; ++k) {
     each_step();
     std::array<Vec, kVectors> right;

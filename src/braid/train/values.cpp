@@ -1,6 +1,6 @@
 #include "braid/train/values.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <charconv>
 #include <cmath>

@@ -107,7 +107,6 @@ class Projection {
                                                  Prefetcher& prefetcher) {
     Ahead ahead = prefetcher.take(columns / kDepth);
     auto sums = zeros<kTokens * kWidth>();
-#pragma GCC unroll 2
     for (int64_t k = 0; k < columns; k += kDepth) {
       ahead.tick<1>();
       std::array<Vec, kWidth> weights;
