@@ -58,6 +58,7 @@ std::vector<size_t> order_streams(const Graph& graph, std::vector<Instruction>& 
 
 std::vector<kernels::View> extents(const Program& program, const std::vector<ValueId>& ids) {
   std::vector<kernels::View> views;
+  views.reserve(ids.size());
   for (const ValueId id : ids) {
     views.push_back(id == kAbsent ? kernels::View{} : program.placements[id].extent);
   }
