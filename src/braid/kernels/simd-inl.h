@@ -125,6 +125,37 @@ HWY_API Vec load(const float* from, At at = {0}) {
   return load_lanes(Floats{}, from, at);
 }
 
+#if HWY_TARGET == HWY_AVX2
+// AVX2 is slow to move bytes between the halves of a vector, so bf16 converts within each half.
+
+/// Each byte of `places` picks one from the same half of `v`, or is 0x80 for a zero.
+template <class V>
+HWY_API hn::Vec<Words> pick_bytes(V v, const std::array<uint32_t, kLanes>& places) {
+  return hn::TableLookupBytesOr0(hn::BitCast(Words{}, v), hn::LoadU(Words{}, places.data()));
+}
+
+HWY_API Vec load(const Bf16* from, Whole at) {
+  static constexpr std::array<uint32_t, kLanes> kPlaces{0x01008080, 0x03028080, 0x05048080,
+                                                        0x07068080, 0x09088080, 0x0B0A8080,
+                                                        0x0D0C8080, 0x0F0E8080};
+  const auto twice = hn::LoadDup128(hn::Repartition<uint16_t, Floats>{},
+                                    reinterpret_cast<const uint16_t*>(from) + at.index);
+  return hn::BitCast(Floats{}, pick_bytes(twice, kPlaces));
+}
+
+HWY_API hn::Vec<HalfWords> upper_halves(Vec v) {
+  static constexpr std::array<uint32_t, kLanes> kPlaces{0x07060302, 0x0F0E0B0A, 0x80808080,
+                                                        0x80808080, 0x80808080, 0x80808080,
+                                                        0x07060302, 0x0F0E0B0A};
+  const auto apart = hn::BitCast(hn::Repartition<uint16_t, Floats>{}, pick_bytes(v, kPlaces));
+  return hn::Or(hn::LowerHalf(HalfWords{}, apart), hn::UpperHalf(HalfWords{}, apart));
+}
+#else
+HWY_API hn::Vec<HalfWords> upper_halves(Vec v) {
+  return hn::TruncateTo(HalfWords{}, hn::ShiftRight<16>(hn::BitCast(Words{}, v)));
+}
+#endif
+
 template <class At>
 HWY_API Vec load(const Bf16* from, At at) {
   const auto halves = load_lanes(HalfWords{}, reinterpret_cast<const uint16_t*>(from), at);
@@ -139,10 +170,6 @@ template <class T>
 HWY_API Vec rounded(Vec v) {
   if constexpr (std::is_same_v<T, float>) return v;
   return hn::MulSub(v, splat(65536), hn::Mul(v, splat(65535)));
-}
-
-HWY_API hn::Vec<HalfWords> upper_halves(Vec v) {
-  return hn::TruncateTo(HalfWords{}, hn::ShiftRight<16>(hn::BitCast(Words{}, v)));
 }
 
 /// Stores a value that is already `rounded`.

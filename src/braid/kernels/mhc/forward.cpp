@@ -55,12 +55,15 @@ class Forward {
   static constexpr int64_t kChunk = chunk_channels(N);
 
   void run_tile(Range tile) {
-    mappings_.saved.fill({});
-    squares_ = {};
+    if (in_.phi) {
+      mappings_.saved.fill({});
+      squares_ = {};
+    }
     for_blocks({0, sizes_.channels}, kChunk, [&](Range channels) HWY_ATTR {
       for (int64_t t = 0; t < tile.size(); ++t) {
         in_.phi ? enter<true>(tile, t, channels) : enter<false>(tile, t, channels);
       }
+      if (!in_.phi) return;
       projection_.add(scratch_.y, tile.size(), channels, mappings_.saved.data(), prefetcher_);
     });
     if (in_.phi) map(tile);
@@ -69,6 +72,13 @@ class Forward {
       if (!in_.pre) collapse(tile, t, collapsed);
       write_block_in(collapsed, tile.begin + t);
     }
+  }
+
+  /// The streams y, rounded as they are in memory.
+  template <class Source, class At>
+  static HWY_INLINE Streams<N> as_stored(const Source& source, At at) {
+    const Streams<N> y = source.mix(source.read(at));
+    return Source::kTerms > N ? rounded<T>(y) : y;
   }
 
   /// Passes some channels of a token's y to all that need them.
@@ -86,11 +96,8 @@ class Forward {
       for_vectors<kProjects ? lines_of<T>(2) : lines_of<T>(Source::kTerms)>(
           channels, prefetcher_, [&](auto at) INLINED {
             source.prefetch(at.index);
-            Streams<N> y = source.mix(source.read(at));
-            if constexpr (Source::kTerms > N) {
-              y = rounded<T>(y);
-              output.write(y, at);
-            }
+            const Streams<N> y = as_stored(source, at);
+            if constexpr (Source::kTerms > N) output.write(y, at);
             if (collapsed != nullptr) store(weighted_sum(y, pre), collapsed + at.index);
             if (!kProjects) return;
             if (std::is_same_v<T, Bf16> && in_pairs) {
@@ -129,11 +136,9 @@ class Forward {
     for_vectors<1>({kept.first_channel, sizes_.channels}, prefetcher_, [&](auto at) INLINED {
       store(weighted_sum(kept.read(at), pre), collapsed + at.index);
     });
-    with_source<N, T>(in_, tile.begin + t, [&]<class Source>(const Source& source) INLINED {
+    with_source<N, T>(in_, tile.begin + t, [&](const auto& source) INLINED {
       for_vectors<1>({0, kept.first_channel}, prefetcher_, [&](auto at) INLINED {
-        Streams<N> y = source.mix(source.read(at));
-        if constexpr (Source::kTerms > N) y = rounded<T>(y);
-        store(weighted_sum(y, pre), collapsed + at.index);
+        store(weighted_sum(as_stored(source, at), pre), collapsed + at.index);
       });
     });
   }

@@ -26,11 +26,11 @@ template <class Terms>
 HWY_NOINLINE void ProjectionGradient::add_with(const TileRow* g_for_dy, const TileRow* g_for_phi,
                                                float* y, int64_t tokens, Range channels, int thread,
                                                Prefetcher& prefetcher) const {
-  if (std::is_same_v<Terms, PairTerms>) tokens = kTile / 2;
+  const int64_t depth = std::is_same_v<Terms, PairTerms> ? kTile / 2 : tokens;
   const int64_t maps = sizes_.maps;
   const int64_t phi_rows = phi_rows_;
   const Range columns = columns_of(channels, sizes_.streams);
-  const int64_t steps = phi_rows * ceil_div(kTile, 6) + tokens * ceil_div(maps, 6);
+  const int64_t steps = phi_rows * ceil_div(kTile, 6) + depth * ceil_div(maps, 6);
   alignas(kAlignment) std::array<float, kTile / 2 * kPanel> pairs;
   cover<kProductWidth, 1>(columns.size() / kLanes, [&](auto width, int64_t v) INLINED {
     constexpr int kWidth = decltype(width)::value;
@@ -52,7 +52,7 @@ HWY_NOINLINE void ProjectionGradient::add_with(const TileRow* g_for_dy, const Ti
                                  kTile, phi_rows, Write::Accumulate, tick);
     strip_product<kWidth, Terms>({g_for_phi->data(), kTile, 1}, streams,
                                  {partials_ + thread * size_ + place(0, maps, column), kPanel},
-                                 maps, tokens, Write::Accumulate, tick);
+                                 maps, depth, Write::Accumulate, tick);
   });
 }
 
