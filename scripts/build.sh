@@ -23,9 +23,9 @@ done
 if $install; then
   packages=(
     g++ cmake ninja-build openmpi-bin libopenmpi-dev libhdf5-openmpi-dev libdnnl-dev libhwy-dev
-    libboost-program-options-dev libfmt-dev libspdlog-dev nlohmann-json3-dev
+    libboost-program-options-dev libfmt-dev libspdlog-dev nlohmann-json3-dev libssl-dev
   )
-  [[ $tests == OFF ]] || packages+=(libgtest-dev libgmock-dev)
+  [[ $tests == OFF ]] || packages+=(libgtest-dev libgmock-dev pkg-config python3-numpy python3-h5py)
   scripts/install-packages.sh "${packages[@]}"
 fi
 

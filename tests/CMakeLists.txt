@@ -4,23 +4,61 @@ include(GoogleTest)
 # Tests build several times faster with less optimisation.
 add_compile_options(-O1)
 
-file(GLOB support CONFIGURE_DEPENDS support/*.cpp)
-add_library(test_support STATIC ${support})
-target_include_directories(test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(test_support
-  PUBLIC braid_experiment GTest::gmock nlohmann_json::nlohmann_json HDF5::HDF5)
-target_compile_definitions(test_support PUBLIC
-  BRAID_SOURCE_DIR="${PROJECT_SOURCE_DIR}" BRAID_BINARY="$<TARGET_FILE:braid>"
-  BRAID_MPIRUN="${MPIEXEC_EXECUTABLE}")
+# add_script_test(NAME COMMAND...) may exit with 77, to say that it is skipped.
+function(add_script_test name)
+  add_test(NAME ${name} COMMAND ${ARGN} WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
+  set_tests_properties(${name} PROPERTIES TIMEOUT 300 SKIP_RETURN_CODE 77)
+endfunction()
 
-# Everything but mpi/ runs in one process; those in apps/ start the real program from there.
+function(add_gtests name)
+  add_executable(${name} ${ARGN})
+  target_link_libraries(${name} PRIVATE GTest::gtest_main)
+  gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
+                       PROPERTIES TIMEOUT 300)
+endfunction()
+
+# The communicator's tests need no kernels, so they are quick to build with a sanitizer.
+file(GLOB support CONFIGURE_DEPENDS support/*.cpp)
+set(light "/(collectives|relay|temp_dir|thread_ranks).cpp")
+set(comm_support ${support})
+list(FILTER comm_support INCLUDE REGEX ${light})
+list(FILTER support EXCLUDE REGEX ${light})
+
+add_library(comm_support STATIC ${comm_support})
+target_include_directories(comm_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(comm_support PUBLIC braid_comm braid_memory GTest::gmock)
+target_compile_definitions(comm_support PUBLIC BRAID_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+
+file(GLOB sources CONFIGURE_DEPENDS comm/*_test.cpp comm/tcp/*_test.cpp)
+add_gtests(braid_comm_tests ${sources})
+target_link_libraries(braid_comm_tests PRIVATE comm_support)
+
+file(GLOB sources CONFIGURE_DEPENDS capi/*_test.cpp)
+add_gtests(braid_capi_tests ${sources})
+target_link_libraries(braid_capi_tests PRIVATE comm_support hccl)
+
+add_executable(braid_mpi_tests comm/mpi/group_test.cpp)
+target_link_libraries(braid_mpi_tests PRIVATE comm_support braid_comm_mpi)
+set(mpirun ${MPIEXEC_EXECUTABLE} --allow-run-as-root --oversubscribe --bind-to none)
+foreach(ranks RANGE 1 7)
+  add_script_test(MpiGroup.On${ranks}Ranks
+                  ${mpirun} -np ${ranks} $<TARGET_FILE:braid_mpi_tests> --gtest_filter=-*Huge*)
+endforeach()
+add_script_test(MpiGroup.CarriesAHugeMessage
+                ${mpirun} -np 2 $<TARGET_FILE:braid_mpi_tests> --gtest_filter=*Huge*)
+
+add_library(test_support STATIC ${support})
+target_link_libraries(test_support
+  PUBLIC comm_support braid_experiment nlohmann_json::nlohmann_json HDF5::HDF5)
+target_compile_definitions(test_support PUBLIC
+  BRAID_BINARY="$<TARGET_FILE:braid>" BRAID_MPIRUN="${MPIEXEC_EXECUTABLE}")
+
+# The rest run in one process; those in apps/ start the real program from there.
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *_test.cpp)
-list(FILTER sources EXCLUDE REGEX /tests/comm/mpi/)
-add_executable(braid_tests ${sources})
-target_link_libraries(braid_tests PRIVATE test_support GTest::gtest_main)
+list(FILTER sources EXCLUDE REGEX "/tests/(comm|capi)/")
+add_gtests(braid_tests ${sources})
+target_link_libraries(braid_tests PRIVATE test_support)
 add_dependencies(braid_tests braid)
-gtest_discover_tests(braid_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
-                     PROPERTIES TIMEOUT 300)
 
 # On processors without bf16 units, products take another path.
 foreach(isa AVX2 AVX512_CORE)
@@ -28,15 +66,23 @@ foreach(isa AVX2 AVX512_CORE)
   set_tests_properties(Products.With${isa} PROPERTIES TIMEOUT 300 ENVIRONMENT ONEDNN_MAX_CPU_ISA=${isa})
 endforeach()
 
-add_executable(braid_mpi_tests comm/mpi/group_test.cpp)
-target_link_libraries(braid_mpi_tests PRIVATE test_support)
-foreach(ranks 1 2 3 7)
-  add_test(NAME MpiGroup.On${ranks}Ranks
-           COMMAND ${MPIEXEC_EXECUTABLE} --allow-run-as-root --oversubscribe --bind-to none
-                   -np ${ranks} $<TARGET_FILE:braid_mpi_tests>)
-  set_tests_properties(MpiGroup.On${ranks}Ranks PROPERTIES TIMEOUT 300)
-endforeach()
+# Debian's NumPy and h5py belong to its own Python, which need not be the first on the path.
+function(has_modules result python)
+  execute_process(COMMAND ${python} -c "import numpy, h5py" RESULT_VARIABLE failed ERROR_QUIET)
+  if(failed)
+    set(${result} FALSE PARENT_SCOPE)
+  endif()
+endfunction()
+find_program(BRAID_PYTHON python3 VALIDATOR has_modules REQUIRED DOC "A Python with NumPy and h5py")
 
-add_test(NAME Slurm.TrainsUnderSrun
-         COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/apps/slurm_test.sh $<TARGET_FILE:braid>)
-set_tests_properties(Slurm.TrainsUnderSrun PROPERTIES TIMEOUT 300 SKIP_RETURN_CODE 77)
+add_script_test(Slurm.TrainsUnderSrun apps/slurm_test.sh $<TARGET_FILE:braid>)
+add_script_test(TwoHosts.SurviveACutLink ${BRAID_PYTHON} apps/two_hosts_test.py $<TARGET_FILE:braid>)
+add_script_test(Hccl.ExamplesRunAgainstTheInstalledTree
+                capi/installed_test.sh ${PROJECT_BINARY_DIR} ${BRAID_PYTHON} ${mpirun})
+add_script_test(Hccl.DeadProcessesAreNamed
+                ${BRAID_PYTHON} capi/processes_test.py $<TARGET_FILE:hccl>)
+
+# scripts/fuzz.sh links these with libFuzzer. Here they only compile, and are linted.
+file(GLOB sources CONFIGURE_DEPENDS fuzz/*.cpp)
+add_library(fuzz_targets OBJECT ${sources})
+target_link_libraries(fuzz_targets PRIVATE braid_comm)

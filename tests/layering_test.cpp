@@ -11,16 +11,26 @@ namespace {
 using Names = std::set<std::string>;
 
 /// A folder may include itself, and the rows above its own.
-const std::vector<Names> kRows{
-    {"base"},  {"device"},          {"kernels", "memory", "data"},   {"comm"},
-    {"graph"}, {"ops", "executor"}, {"passes", "optim", "parallel"}, {"model", "checkpoint"},
-    {"train"}, {"experiment"}};
+const std::vector<Names> kRows{{"base"},
+                               {"device"},
+                               {"kernels", "memory", "data"},
+                               {"comm"},
+                               {"graph", "capi"},
+                               {"ops", "executor"},
+                               {"passes", "optim", "parallel"},
+                               {"model", "checkpoint"},
+                               {"train"},
+                               {"experiment"}};
 
 /// Headers, by the start of their name, that only some paths may include.
 const std::map<std::string, Names> kPrivate{
-    {"braid/device/pointer.h", {"device/", "kernels/", "comm/"}},
+    {"braid/device/pointer.h", {"device/", "kernels/", "comm/", "capi/"}},
     {"braid/kernels/access.h", {"kernels/"}},
-    {"braid/comm/mpi/", {"comm/mpi/", "checkpoint/", "train/trainer."}},
+    {"braid/comm/mpi/",
+     {"comm/mpi/", "checkpoint/", "train/trainer.", "train/network.", "experiment/bench_comm."}},
+    {"boost/asio", {"comm/tcp/"}},
+    {"braid/comm/tcp/connection.h", {"comm/tcp/"}},
+    {"openssl/", {"comm/tcp/secret.cpp"}},
     {"braid/comm/mpi/group.h", {"comm/mpi/", "checkpoint/"}},
     {"braid/parallel/", {"parallel/", "train/"}},
     {"mpi.h", {"comm/mpi/"}},

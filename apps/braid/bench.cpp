@@ -1,4 +1,5 @@
-#include <boost/program_options.hpp>
+#include "bench.h"
+
 #include <iostream>
 #include <nlohmann/json.hpp>
 
@@ -6,16 +7,10 @@
 #include "braid/experiment/bench_kernels.h"
 #include "braid/experiment/bench_step.h"
 #include "braid/kernels/threads.h"
-#include "commands.h"
 #include "config_arguments.h"
 
 namespace braid::app {
-namespace {
 
-namespace po = boost::program_options;
-using Json = nlohmann::ordered_json;
-
-/// Takes `options` out of `arguments`. Returns nothing if it has printed the help instead.
 std::optional<po::variables_map> take_options(Arguments& arguments, std::string_view usage,
                                               po::options_description options) {
   options.add_options()("json", "Print one JSON object a line.");
@@ -42,7 +37,9 @@ int64_t within(const po::variables_map& values, const std::string& name, int64_t
   return value;
 }
 
-auto* number(int64_t fallback) { return po::value<int64_t>()->default_value(fallback); }
+namespace {
+
+using Json = nlohmann::ordered_json;
 
 void print_machine(int64_t threads) {
   fmt::print("{}, {}, threads: {}\n", Device().name(), kernels::simd_target(), threads);
@@ -138,16 +135,18 @@ void bench_step(Arguments arguments) {
 }  // namespace
 
 int bench_command(const Arguments& arguments) {
-  if (is_later_rank()) return 0;
   const std::string which = arguments.empty() ? "" : arguments[0];
+  if (which == "comm") return bench_comm({arguments.begin() + 1, arguments.end()});
+  if (is_later_rank()) return 0;
   if (which == "kernels" || which == "step") {
     (which == "kernels" ? bench_kernels : bench_step)({arguments.begin() + 1, arguments.end()});
   } else if (asks_for_help(arguments)) {
     fmt::print(
-        "Usage: braid bench kernels [OPTIONS]\n       braid bench step CONFIG [OPTIONS]\n\nEach "
+        "Usage: braid bench kernels [OPTIONS]\n       braid bench step CONFIG [OPTIONS]\n"
+        "       mpirun -np N braid bench comm [OPTIONS]\n\nEach "
         "has its own --help.\n");
   } else {
-    throw InputError("bench needs the word kernels or step; see 'braid bench --help'");
+    throw InputError("bench needs the word kernels, step or comm; see 'braid bench --help'");
   }
   return 0;
 }

@@ -16,7 +16,8 @@ struct Command {
 
 constexpr std::array kCommands{
     Command{"train", "Train, or resume, the run that a config file describes", train_command},
-    Command{"bench", "Measure this machine's speed at the mHC kernels, or at a whole step",
+    Command{"bench",
+            "Measure this machine's speed at the mHC kernels, a whole step, or collectives",
             bench_command},
 };
 

@@ -17,7 +17,8 @@ braid_library(device PUBLIC braid_base Threads::Threads)
 braid_library(kernels PUBLIC braid_device hwy::hwy PRIVATE DNNL::dnnl OpenMP::OpenMP_CXX)
 braid_library(memory PUBLIC braid_device)
 braid_library(data PUBLIC braid_base)
-braid_library(comm PUBLIC braid_device)
+braid_library(comm PUBLIC braid_device
+  PRIVATE Boost::headers OpenSSL::Crypto nlohmann_json::nlohmann_json)
 braid_library(comm/mpi PUBLIC braid_comm MPI::MPI_CXX)
 braid_library(graph PUBLIC braid_kernels braid_comm)
 braid_library(ops PUBLIC braid_graph)
@@ -33,6 +34,10 @@ braid_library(train
   PRIVATE nlohmann_json::nlohmann_json)
 
 braid_library(experiment PUBLIC braid_train)
+add_subdirectory(capi)
+
+set_target_properties(braid_base braid_device braid_memory braid_comm
+                      PROPERTIES POSITION_INDEPENDENT_CODE ON)
 
 target_compile_definitions(braid_base PUBLIC BRAID_VERSION="${PROJECT_VERSION}")
 

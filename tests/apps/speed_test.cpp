@@ -104,7 +104,7 @@ TEST(Bench, StepReportsEachFormAndTheProducts) {
 
 TEST(Bench, NamesABadArgument) {
   const std::vector<std::pair<Words, std::string>> cases{
-      {{"bench"}, "kernels or step"},
+      {{"bench"}, "kernels, step or comm"},
       {{"bench", "kernels", "--streams", "9"}, "--streams 9: expected 2 to 8"},
       {{"bench", "kernels", "--tokens", "many"}, "--tokens"},
       {{"bench", "kernels", "--dtype", "f16"}, "f32 or bf16"},

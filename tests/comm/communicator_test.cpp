@@ -1,4 +1,5 @@
 #include "braid/comm/host.h"
+#include "braid/device/pointer.h"
 #include "support/checks.h"
 #include "support/collectives.h"
 #include "support/thread_ranks.h"
@@ -6,18 +7,92 @@
 namespace braid::test {
 namespace {
 
-TEST(Communicator, RandomCollectivesOnOneToSevenRanks) {
+/// Counts what one rank sends.
+struct Meter final : comm::Transport {
+  std::unique_ptr<comm::Transport> inner;
+  int64_t messages = 0, bytes = 0;
+
+  int rank() const override { return inner->rank(); }
+  int size() const override { return inner->size(); }
+  void exchange(std::span<const comm::Outgoing> sends,
+                std::span<const comm::Incoming> receives) override {
+    for (const comm::Outgoing& send : sends) {
+      messages += send.bytes.empty() ? 0 : 1;
+      bytes += std::ssize(send.bytes);
+    }
+    inner->exchange(sends, receives);
+  }
+};
+
+/// Runs each collective on buffers of `count` floats. `check` gets what it sent, and how many times
+/// the buffer the best algorithm has to send.
+void meter_collectives(int ranks, int64_t count,
+                       const std::function<void(const Meter&, double)>& check) {
+  auto transports = memory_transports(ranks);
+  on_threads(ranks, [&](int rank) {
+    auto owner = std::make_unique<Meter>();
+    Meter& meter = *owner;
+    meter.inner = std::move(transports[rank]);
+    comm::Communicator c(std::move(owner));
+    const std::vector<float> memory(2 * count);
+    const Address in = address_of(memory.data());
+    const Address out = address_of(memory.data() + count);
+    const std::vector<Range> parts = comm::split_parts(count, ranks);
+    const double share = (ranks - 1.0) / ranks;
+    constexpr DType kF32 = DType::F32;
+    const std::vector<std::pair<double, std::function<void()>>> calls{
+        {2 * share, [&] { c.all_reduce(in, out, count, kF32); }},
+        {1, [&] { c.reduce(in, out, count, kF32, comm::Reduction::Sum, 1); }},
+        {1, [&] { c.broadcast(in, count, kF32, 1); }},
+        {share, [&] { c.scatter(in, out, count / ranks, kF32, 1); }},
+        {share, [&] { c.all_gather_v(in, out, parts, kF32); }},
+        {share, [&] { c.reduce_scatter_v(in, out, parts, kF32); }},
+        {share, [&] { c.all_to_all_v(in, parts, kF32, out, parts, kF32); }}};
+    for (const auto& [least, call] : calls) {
+      meter.messages = meter.bytes = 0;
+      call();
+      check(meter, least);
+    }
+  });
+}
+
+TEST(Communicator, HasItsPropertiesOnOneToSevenRanks) {
+  for (int ranks = 1; ranks <= 7; ++ranks) on_thread_ranks(ranks, check_all_properties);
+}
+
+TEST(Communicator, KeepsWithinTheLeastStagingMemoryOfAnyRank) {
+  constexpr int64_t kCap = 2000;
   for (int ranks = 1; ranks <= 7; ++ranks) {
-    const auto body = [](comm::Communicator& communicator) {
-      for (uint64_t seed = 0; seed < 40; ++seed) check_random_collectives(communicator, seed, 70);
-    };
-    on_thread_ranks(ranks, body);
-    on_thread_ranks(ranks, body, 200);  // Several slices.
+    auto transports = memory_transports(ranks);
+    on_threads(ranks, [&](int rank) {
+      comm::Communicator communicator(std::move(transports[rank]),
+                                      rank == ranks / 2 ? kCap : 1 << 20);
+      for (uint64_t seed = 0; seed < 12; ++seed)
+        check_random_collectives(communicator, seed, 10 + 30 * seed);
+      EXPECT_GT(communicator.staged_bytes(), 0);
+      EXPECT_LE(communicator.staged_bytes(), kCap);
+    });
   }
 }
 
-TEST(Communicator, RanksThatDisagreeAllGetAnError) {
-  for (int ranks = 2; ranks <= 7; ++ranks) on_thread_ranks(ranks, check_disagreement);
+TEST(Communicator, SmallCollectivesSendLogarithmicallyManyMessages) {
+  // At most four phases: the signature, and up to three rounds.
+  meter_collectives(64, 128, [](const Meter& sent, double) { EXPECT_LE(sent.messages, 4 * 6); });
+}
+
+TEST(Communicator, LargeCollectivesSendNoSpareBytes) {
+  constexpr int64_t kCount = int64_t{7} * 60'000;
+  meter_collectives(7, kCount, [](const Meter& sent, double least) {
+    EXPECT_LE(sent.bytes, least * 4 * kCount + 1000);
+  });
+}
+
+TEST(Communicator, SumsInRankOrder) {
+  on_thread_ranks(4, [](comm::Communicator& communicator) {
+    std::vector<float> values(9, std::array{1e8F, 1.0F, -1e8F, 2.0F}[communicator.rank()]);
+    communicator.all_reduce(address_of(values.data()), address_of(values.data()), 9, DType::F32);
+    EXPECT_THAT(values, testing::Each(2.0F));
+  });
 }
 
 TEST(Communicator, EveryRankLearnsTheFirstFailure) {

@@ -13,11 +13,17 @@ struct Mailboxes {
   std::mutex mutex;
   std::condition_variable changed;
   std::map<std::pair<int, int>, std::deque<std::vector<std::byte>>> queues;  // By (from, to).
+
+  ~Mailboxes() {
+    for (const auto& [link, queue] : queues)
+      EXPECT_TRUE(queue.empty()) << "a message was never received";
+  }
 };
 
 class ThreadTransport final : public comm::Transport {
  public:
-  ThreadTransport(Mailboxes& mail, int rank, int size) : mail_(mail), rank_(rank), size_(size) {}
+  ThreadTransport(std::shared_ptr<Mailboxes> mail, int rank, int size)
+      : owner_(std::move(mail)), mail_(*owner_), rank_(rank), size_(size) {}
 
   int rank() const override { return rank_; }
   int size() const override { return size_; }
@@ -43,6 +49,7 @@ class ThreadTransport final : public comm::Transport {
   }
 
  private:
+  std::shared_ptr<Mailboxes> owner_;
   Mailboxes& mail_;
   int rank_;
   int size_;
@@ -50,21 +57,27 @@ class ThreadTransport final : public comm::Transport {
 
 }  // namespace
 
-void on_thread_ranks(int ranks, const std::function<void(comm::Communicator&)>& body,
-                     int64_t staging_bytes) {
-  Mailboxes mail;
-  std::vector<std::future<void>> running;
-  running.reserve(ranks);
-  for (int rank = 0; rank < ranks; ++rank) {
-    running.push_back(std::async(std::launch::async, [&, rank] {
-      comm::Communicator communicator(std::make_unique<ThreadTransport>(mail, rank, ranks),
-                                      staging_bytes);
-      body(communicator);
-    }));
-  }
+void on_threads(int ranks, const std::function<void(int rank)>& body) {
+  std::vector<std::future<void>> running(ranks);
+  for (int rank = 0; rank < ranks; ++rank)
+    running[rank] = std::async(std::launch::async, body, rank);
   for (std::future<void>& rank : running) rank.get();
-  for (const auto& [link, queue] : mail.queues)
-    EXPECT_TRUE(queue.empty()) << "a message was never received";
+}
+
+std::vector<std::unique_ptr<comm::Transport>> memory_transports(int ranks) {
+  const auto mail = std::make_shared<Mailboxes>();
+  std::vector<std::unique_ptr<comm::Transport>> transports(ranks);
+  for (int rank = 0; rank < ranks; ++rank)
+    transports[rank] = std::make_unique<ThreadTransport>(mail, rank, ranks);
+  return transports;
+}
+
+void on_thread_ranks(int ranks, const std::function<void(comm::Communicator&)>& body) {
+  auto transports = memory_transports(ranks);
+  on_threads(ranks, [&](int rank) {
+    comm::Communicator communicator(std::move(transports[rank]));
+    body(communicator);
+  });
 }
 
 }  // namespace braid::test

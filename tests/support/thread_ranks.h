@@ -6,8 +6,13 @@
 
 namespace braid::test {
 
-/// Runs `body` on `ranks` threads, whose communicators pass messages through memory.
-void on_thread_ranks(int ranks, const std::function<void(comm::Communicator&)>& body,
-                     int64_t staging_bytes = comm::Communicator::kDefaultStagingBytes);
+/// Runs `body` for each rank, on a thread of its own.
+void on_threads(int ranks, const std::function<void(int rank)>& body);
+
+/// Transports that pass messages through memory. They check that every message is received.
+std::vector<std::unique_ptr<comm::Transport>> memory_transports(int ranks);
+
+/// Runs `body` on `ranks` threads, with communicators over those.
+void on_thread_ranks(int ranks, const std::function<void(comm::Communicator&)>& body);
 
 }  // namespace braid::test

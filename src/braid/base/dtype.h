@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <bit>
 #include <cmath>
 #include <cstdint>
@@ -7,30 +8,55 @@
 
 namespace braid {
 
-enum class DType : uint8_t { F32, BF16, F64, I32, U8, U64 };
+/// Kernels compute on the first few. The rest only pass through collectives, which reduce none from
+/// I128 on.
+enum class DType : uint8_t {
+  F32,
+  BF16,
+  F64,
+  I32,
+  U8,
+  U64,
+  F16,
+  I8,
+  I16,
+  I64,
+  U16,
+  U32,
+  I128,
+  HiF8,
+  F8E4M3,
+  F8E5M2,
+  F8E8M0
+};
 
-constexpr int64_t size_of(DType dtype) {
-  switch (dtype) {
-    case DType::U8: return 1;
-    case DType::BF16: return 2;
-    case DType::F32:
-    case DType::I32: return 4;
-    case DType::F64:
-    case DType::U64: return 8;
-  }
-  return 0;
-}
+struct DTypeFacts {
+  std::string_view name;
+  int64_t bytes;
+};
+
+constexpr std::array<DTypeFacts, 17> kDTypeFacts{{{"f32", 4},
+                                                  {"bf16", 2},
+                                                  {"f64", 8},
+                                                  {"i32", 4},
+                                                  {"u8", 1},
+                                                  {"u64", 8},
+                                                  {"f16", 2},
+                                                  {"i8", 1},
+                                                  {"i16", 2},
+                                                  {"i64", 8},
+                                                  {"u16", 2},
+                                                  {"u32", 4},
+                                                  {"i128", 16},
+                                                  {"hif8", 1},
+                                                  {"f8e4m3", 1},
+                                                  {"f8e5m2", 1},
+                                                  {"f8e8m0", 1}}};
+
+constexpr int64_t size_of(DType dtype) { return kDTypeFacts[static_cast<size_t>(dtype)].bytes; }
 
 constexpr std::string_view name_of(DType dtype) {
-  switch (dtype) {
-    case DType::F32: return "f32";
-    case DType::BF16: return "bf16";
-    case DType::F64: return "f64";
-    case DType::I32: return "i32";
-    case DType::U8: return "u8";
-    case DType::U64: return "u64";
-  }
-  return "unknown";
+  return kDTypeFacts.at(static_cast<size_t>(dtype)).name;
 }
 
 /// The upper half of a float.

@@ -3,7 +3,10 @@
 #include <fmt/format.h>
 
 #include <array>
+#include <charconv>
 #include <cmath>
+
+#include "braid/base/text.h"
 
 namespace braid {
 namespace {
@@ -15,6 +18,23 @@ std::string scaled(double value, double step, const std::array<const char*, 5>& 
 }
 
 }  // namespace
+
+std::optional<int64_t> parse_bytes(std::string_view text) {
+  double value = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  const std::string unit = lowercase(trim(text.substr(end - text.data())));
+  if (!unit.empty() && unit != "b") {
+    const size_t power = std::string_view("kmgt").find(unit[0]);
+    const std::string rest = unit.substr(1);
+    if (power == std::string_view::npos || (!rest.empty() && rest != "ib" && rest != "b"))
+      return std::nullopt;
+    value *= std::pow(rest == "b" ? 1000 : 1024, power + 1);
+  } else if (value != std::floor(value)) {
+    return std::nullopt;
+  }
+  if (error != std::errc{} || !(value >= 0 && value < 0x1p62)) return std::nullopt;
+  return std::llround(value);
+}
 
 std::string format_bytes(int64_t bytes) {
   return scaled(static_cast<double>(bytes), 1024, {" B", " KiB", " MiB", " GiB", " TiB"});

@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <cstdint>
+#include <optional>
 #include <string>
 
 namespace braid {
@@ -10,6 +11,10 @@ namespace braid {
 inline double now_seconds() {
   return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
 }
+
+/// Such as 4096, 64K or 1.5GiB. K, M, G and T, alone or with iB, are powers of 1,024; with B, of
+/// 1,000.
+std::optional<int64_t> parse_bytes(std::string_view text);
 
 std::string format_bytes(int64_t bytes);      ///< Such as "1.5 GiB".
 std::string format_count(double count);       ///< Such as "13.3M".

@@ -1,21 +1,12 @@
+// How every collective opens, and those that only move bytes.
+
 #include "braid/comm/communicator.h"
 
-#include <algorithm>
-
-#include "braid/base/error.h"
 #include "braid/base/random.h"
-#include "braid/comm/sum.h"
-#include "braid/device/pointer.h"
+#include "braid/comm/failure.h"
+#include "braid/comm/parts.h"
 
 namespace braid::comm {
-namespace {
-
-std::span<std::byte> bytes_of(Address base, Range elements, DType dtype) {
-  return {pointer(base + elements.begin * size_of(dtype)),
-          static_cast<size_t>(elements.size() * size_of(dtype))};
-}
-
-}  // namespace
 
 std::vector<Range> split_parts(int64_t total, int ranks) {
   std::vector<Range> parts(ranks);
@@ -26,80 +17,143 @@ std::vector<Range> split_parts(int64_t total, int ranks) {
 Communicator::Communicator(std::unique_ptr<Transport> transport, int64_t staging_bytes)
     : transport_(std::move(transport)), staging_bytes_(staging_bytes) {}
 
-void Communicator::all_gather_v(Address part, Address whole, Parts parts, DType dtype) {
-  open(Collective::AllGatherV, parts, dtype);
-  gather(part, whole, parts, dtype);
+void Communicator::reconnect(std::unique_ptr<Transport> transport, int64_t staging_bytes) {
+  transport_ = std::move(transport);
+  staging_bytes_ = staging_bytes;
 }
 
-void Communicator::reduce_scatter_v(Address whole, Address part, Parts parts, DType dtype) {
-  open(Collective::ReduceScatterV, parts, dtype);
-  reduce(whole, part, parts, dtype);
+void Communicator::open(const Signature& signature, int64_t longest_bytes) {
+  agreed_ = check_signatures(*transport_, signature, {staging_bytes_, longest_bytes});
 }
 
-// A reduce-scatter and an all-gather: each rank sends 2 (P - 1) / P of the buffer.
-void Communicator::all_reduce(Address input, Address output, int64_t count, DType dtype) {
-  const std::vector<Range> parts = split_parts(count, size());
-  open(Collective::AllReduce, parts, dtype);
-  const Address part = output + parts[rank()].begin * size_of(dtype);
-  reduce(input, part, parts, dtype);
-  gather(part, output, parts, dtype);
-}
-
-void Communicator::open(Collective collective, Parts parts, DType dtype) {
+void Communicator::open(Signature signature, Parts parts) {
   if (std::ssize(parts) != size()) {
     throw Error("a collective of {} ranks was given {} parts", size(), parts.size());
   }
-  Signature signature{collective, dtype};
   for (const Range& part : parts) {
     signature.elements += part.size();
     signature.counts_hash = hash(signature.counts_hash, part.size());
   }
-  check_signatures(*transport_, signature);
+  open(signature);
 }
 
-// Each rank sends its part straight to the P - 1 others, so every byte crosses once to each rank
-// that needs it. Each starts with its own neighbour, which spreads the load.
+void Communicator::run(const Round& round, int64_t longest_bytes) {
+  round.run(*transport_, longest_bytes, relayed_, agreed_.staging_bytes / 2);
+}
+
+void Communicator::barrier() { open({Operation::Barrier}); }
+
+void Communicator::all_gather_v(Address part, Address whole, Parts parts, DType dtype) {
+  open({Operation::AllGatherV, dtype}, parts);
+  gather(part, whole, parts, dtype);
+}
+
+void Communicator::all_gather(Address part, Address whole, int64_t count, DType dtype) {
+  open({.operation = Operation::AllGather, .dtype = dtype, .elements = count});
+  gather(part, whole, equal_parts(count, size()), dtype);
+}
+
+// One round, in which every byte crosses once to each rank that needs it.
 void Communicator::gather(Address part, Address whole, Parts parts, DType dtype) {
-  const std::span<std::byte> own = bytes_of(part, {0, parts[rank()].size()}, dtype);
-  std::vector<Outgoing> sends;
-  std::vector<Incoming> receives;
-  for (int distance = 1; distance < size(); ++distance) {
-    const int peer = (rank() + distance) % size();
-    sends.push_back({peer, own});
-    receives.push_back({peer, bytes_of(whole, parts[peer], dtype)});
+  const Bytes place = bytes_at(whole, parts[rank()], dtype);
+  ConstBytes own(pointer(part), place.size());
+  if (overlaps_any(own, whole, parts, dtype)) move_bytes(std::exchange(own, place), place);
+  Round round(size());
+  for (int peer = 0; peer < size(); ++peer) {
+    round.to[peer] = own;
+    round.from[peer] = bytes_at(whole, parts[peer], dtype);
   }
-  transport_->exchange(sends, receives);
-  const std::span<std::byte> place = bytes_of(whole, parts[rank()], dtype);
-  if (place.data() != own.data()) std::copy(own.begin(), own.end(), place.begin());
+  run(round, longest(parts) * size_of(dtype));
+  move_bytes(own, place);
 }
 
-// Each rank sends every other rank that rank's part, and adds up the P copies of its own. That
-// moves as few bytes as a ring does, but a ring adds each part in a different order. The parts
-// travel in slices, which bounds the staging memory and keeps it in cache.
-void Communicator::reduce(Address whole, Address part, Parts parts, DType dtype) {
-  const int64_t slice = std::max<int64_t>(1, staging_bytes_ / size() / size_of(dtype));
-  int64_t longest = 0;
-  for (const Range& range : parts) longest = std::max(longest, range.size());
-  const size_t needed = std::min(slice, longest) * size() * size_of(dtype);
-  if (staging_.size() < needed) staging_.resize(needed);
+void Communicator::scatter(Address whole, Address part, int64_t count, DType dtype, int root) {
+  open({.operation = Operation::Scatter, .dtype = dtype, .root = root, .elements = count});
+  Round round(size());
+  round.from[root] = bytes_at(part, {0, count}, dtype);
+  for (int peer = 0; rank() == root && peer < size(); ++peer) {
+    round.to[peer] = bytes_at(whole, {peer * count, (peer + 1) * count}, dtype);
+  }
+  run(round, count * size_of(dtype));
+  move_bytes(round.to[root], round.from[root]);
+}
 
-  for_blocks({0, longest}, slice, [&](Range block) {
-    const auto slice_for = [&](int peer) {
-      return bytes_of(whole, intersect(block.shifted(parts[peer].begin), parts[peer]), dtype);
-    };
-    const std::span<const std::byte> own = slice_for(rank());
-    std::vector<Outgoing> sends;
-    std::vector<Incoming> receives;
-    std::vector<const std::byte*> terms(size(), own.data());
-    for (int distance = 1; distance < size(); ++distance) {
-      const int peer = (rank() + distance) % size();
-      sends.push_back({peer, slice_for(peer)});
-      receives.push_back({peer, std::span(staging_).subspan(peer * own.size(), own.size())});
-      terms[peer] = receives.back().bytes.data();
+// The root deals the buffer out among the others, who then gather it. So no rank sends or receives
+// more than the buffer once.
+void Communicator::broadcast(Address buffer, int64_t count, DType dtype, int root) {
+  open({.operation = Operation::Broadcast, .dtype = dtype, .root = root, .elements = count});
+  if (size() == 1) return;
+  std::vector<Range> parts = split_parts(count, size() - 1);
+  parts.insert(parts.begin() + root, Range{});
+  Round deal(size());
+  Round share(size());
+  const Bytes own = deal.from[root] = bytes_at(buffer, parts[rank()], dtype);
+  for (int peer = 0; peer < size(); ++peer) {
+    if (rank() == root) {
+      deal.to[peer] = bytes_at(buffer, parts[peer], dtype);
+    } else if (peer != root) {
+      share.to[peer] = own;
+      share.from[peer] = bytes_at(buffer, parts[peer], dtype);
     }
-    transport_->exchange(sends, receives);
-    sum_in_order(terms, bytes_of(part, intersect(block, {0, parts[rank()].size()}), dtype), dtype);
-  });
+  }
+  for (const Round* round : {&deal, &share}) run(*round, longest(parts) * size_of(dtype));
+}
+
+void Communicator::all_to_all(Address input, Address output, int64_t count, DType dtype) {
+  open({.operation = Operation::AllToAll, .dtype = dtype, .elements = count});
+  Round round(size());
+  for (int peer = 0; peer < size(); ++peer) {
+    round.to[peer] = bytes_at(input, {peer * count, (peer + 1) * count}, dtype);
+    round.from[peer] = bytes_at(output, {peer * count, (peer + 1) * count}, dtype);
+  }
+  swap_blocks(round, count * size_of(dtype));
+}
+
+void Communicator::all_to_all_v(Address input, Parts to, DType input_dtype, Address output,
+                                Parts from, DType output_dtype) {
+  open({Operation::AllToAllV, input_dtype}, longest(to) * size_of(input_dtype));
+  Round round(size());
+  for (int peer = 0; peer < size(); ++peer) {
+    round.to[peer] = bytes_at(input, to[peer], input_dtype);
+    round.from[peer] = bytes_at(output, from[peer], output_dtype);
+  }
+  check_sizes(round);
+  swap_blocks(round, agreed_.longest_bytes);
+}
+
+void Communicator::swap_blocks(const Round& round, int64_t longest_bytes) {
+  run(round, longest_bytes);
+  move_bytes(round.to[rank()], round.from[rank()]);
+}
+
+// No rank knows the others' counts, so the signature cannot hold them. Each tells each peer what it
+// will send, and all hear of any peer that expects something else.
+void Communicator::check_sizes(const Round& round) {
+  std::vector<size_t> sending(size());
+  std::vector<size_t> coming(size());
+  Round sizes(size());
+  for (int peer = 0; peer < size(); ++peer) {
+    sending[peer] = round.to[peer].size();
+    sizes.to[peer] = bytes_of(sending[peer]);
+    sizes.from[peer] = writable_bytes_of(coming[peer]);
+  }
+  swap_blocks(sizes, sizeof(size_t));
+
+  struct Pair {
+    int sender = 0, receiver = 0;
+    size_t sent = 0, expected = 0;
+  } odd;
+  const auto note = [&](const Pair& pair) { odd = pair.sent != pair.expected ? pair : odd; };
+  for (int peer = 0; peer < size(); ++peer) {
+    note({peer, rank(), coming[peer], round.from[peer].size()});
+  }
+  spread(*transport_, odd, note);
+  if (odd.sent == odd.expected) return;
+  throw Failure(
+      Failure::Cause::Disagreement,
+      fmt::format("ranks disagree: in AlltoAllV, rank {} sends {} bytes to rank {}, which "
+                  "expects {}",
+                  odd.sender, odd.sent, odd.receiver, odd.expected));
 }
 
 }  // namespace braid::comm

@@ -21,9 +21,10 @@ std::vector<std::string> all_gather(Communicator& communicator, const std::strin
   return texts;
 }
 
-std::vector<uint64_t> all_reduce(Communicator& communicator, std::vector<uint64_t> values) {
+std::vector<uint64_t> all_reduce(Communicator& communicator, std::vector<uint64_t> values,
+                                 Reduction reduction) {
   const Address address = address_of(values.data());
-  communicator.all_reduce(address, address, std::ssize(values), DType::U64);
+  communicator.all_reduce(address, address, std::ssize(values), DType::U64, reduction);
   return values;
 }
 

@@ -14,8 +14,9 @@ namespace braid::comm {
 /// Every rank's `text`, by rank.
 std::vector<std::string> all_gather(Communicator& communicator, const std::string& text);
 
-/// Element-wise wrapping sums over the ranks.
-std::vector<uint64_t> all_reduce(Communicator& communicator, std::vector<uint64_t> values);
+/// Element by element over the ranks. Sums wrap.
+std::vector<uint64_t> all_reduce(Communicator& communicator, std::vector<uint64_t> values,
+                                 Reduction reduction = Reduction::Sum);
 
 /// A failure that all ranks throw together, so they can end in good order and print it once.
 class SharedError : public Error {

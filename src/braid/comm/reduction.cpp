@@ -1,7 +1,8 @@
-#include "braid/comm/sum.h"
+#include "braid/comm/reduction.h"
 
 #include <algorithm>
 #include <array>
+#include <cstring>
 
 #include "braid/base/error.h"
 #include "braid/base/range.h"
@@ -9,29 +10,125 @@
 namespace braid::comm {
 namespace {
 
+/// IEEE's binary16.
+enum class F16 : uint16_t {};
+
 template <class T>
-void sum_as(std::span<const std::byte* const> terms, std::span<std::byte> result) {
-  std::array<T, 512> sums{};
-  const auto count = static_cast<int64_t>(result.size() / sizeof(T));
-  for_blocks({0, count}, sums.size(), [&](Range block) {
-    std::copy_n(reinterpret_cast<const T*>(terms[0]) + block.begin, block.size(), sums.begin());
-    for (const std::byte* term : terms.subspan(1)) {
-      const T* values = reinterpret_cast<const T*>(term) + block.begin;
-      for (int64_t i = 0; i < block.size(); ++i) sums[i] += values[i];
+T widen(T value) {
+  return value;
+}
+
+float widen(Bf16 value) { return to_float(value); }
+
+float widen(F16 value) {
+  const auto bits = static_cast<uint32_t>(value);
+  const uint32_t rest = (bits & 0x7FFFU) << 13U;
+  float magnitude = std::bit_cast<float>(rest + (112U << 23U));
+  if ((bits & 0x7C00U) == 0) magnitude = static_cast<float>(bits & 0x3FFU) * 0x1p-24F;
+  if ((bits & 0x7C00U) == 0x7C00U) magnitude = std::bit_cast<float>(rest | 0x7F800000U);
+  return (bits & 0x8000U) != 0 ? -magnitude : magnitude;
+}
+
+template <class T>
+void narrow(T value, T& to) {
+  to = value;
+}
+
+void narrow(float value, Bf16& to) { to = to_bf16(value); }
+
+void narrow(float value, F16& to) {
+  const float magnitude = std::abs(value);
+  const auto wide = std::bit_cast<uint32_t>(magnitude);
+  uint32_t bits = (wide - (112U << 23U) + 0xFFFU + ((wide >> 13U) & 1U)) >> 13U;
+  // Beside 0.5, a float's last place is that of a subnormal f16, so the addition does the rounding.
+  if (magnitude < 0x1p-14F) bits = std::bit_cast<uint32_t>(magnitude + 0.5F) & 0x7FFU;
+  if (magnitude >= 65520.0F) bits = 0x7C00U;
+  if (std::isnan(value)) bits = 0x7E00U;
+  to = static_cast<F16>(bits | (std::signbit(value) ? 0x8000U : 0U));
+}
+
+template <Reduction kReduction, class T>
+T combine(T a, T b) {
+  // Unsigned, and at least as wide as an int, so that overflow is defined.
+  using Number = std::conditional_t<std::is_integral_v<T>,
+                                    std::conditional_t<sizeof(T) == 8, uint64_t, uint32_t>, T>;
+  switch (kReduction) {
+    case Reduction::Sum: return static_cast<T>(static_cast<Number>(a) + static_cast<Number>(b));
+    case Reduction::Product: return static_cast<T>(static_cast<Number>(a) * static_cast<Number>(b));
+    case Reduction::Max: return a < b || std::isnan(b) ? b : a;
+    case Reduction::Min: return b < a || std::isnan(b) ? b : a;
+  }
+  return a;
+}
+
+/// Terms may lie at any address.
+template <class T>
+auto element(const std::byte* term, int64_t index) {
+  T value;
+  std::memcpy(&value, term + index * sizeof(T), sizeof(T));
+  return widen(value);
+}
+
+template <class T, Reduction kReduction>
+void reduce_as(std::span<const std::byte* const> terms, Bytes result) {
+  constexpr int64_t kBlock = 1024;
+  std::array<decltype(widen(T{})), kBlock> partial;
+  for_blocks({0, static_cast<int64_t>(result.size() / sizeof(T))}, kBlock, [&](Range block) {
+    const auto term = [&](size_t rank) { return terms[rank] + block.begin * sizeof(T); };
+    const int64_t count = block.size();
+    const std::byte* first = term(0);
+    const std::byte* second = term(1);
+    for (int64_t i = 0; i < count; ++i) {
+      partial[i] = combine<kReduction>(element<T>(first, i), element<T>(second, i));
     }
-    std::copy_n(sums.begin(), block.size(), reinterpret_cast<T*>(result.data()) + block.begin);
+    for (size_t rank = 2; rank < terms.size(); ++rank) {
+      const std::byte* next = term(rank);
+      for (int64_t i = 0; i < count; ++i) {
+        partial[i] = combine<kReduction>(partial[i], element<T>(next, i));
+      }
+    }
+    std::byte* to = result.data() + block.begin * sizeof(T);
+    for (int64_t i = 0; i < count; ++i) {
+      T value;
+      narrow(partial[i], value);
+      std::memcpy(to + i * sizeof(T), &value, sizeof(T));
+    }
   });
+}
+
+template <class T>
+void reduce_as(std::span<const std::byte* const> terms, Bytes result, Reduction reduction) {
+  switch (reduction) {
+    case Reduction::Sum: return reduce_as<T, Reduction::Sum>(terms, result);
+    case Reduction::Product: return reduce_as<T, Reduction::Product>(terms, result);
+    case Reduction::Max: return reduce_as<T, Reduction::Max>(terms, result);
+    case Reduction::Min: return reduce_as<T, Reduction::Min>(terms, result);
+  }
 }
 
 }  // namespace
 
-void sum_in_order(std::span<const std::byte* const> terms, std::span<std::byte> result,
-                  DType dtype) {
+void reduce_in_order(std::span<const std::byte* const> terms, Bytes result, DType dtype,
+                     Reduction reduction) {
+  if (result.empty()) return;
+  if (terms.size() == 1) {
+    std::memmove(result.data(), terms[0], result.size());
+    return;
+  }
   switch (dtype) {
-    case DType::F32: return sum_as<float>(terms, result);
-    case DType::F64: return sum_as<double>(terms, result);
-    case DType::U64: return sum_as<uint64_t>(terms, result);
-    default: throw Error("collectives cannot sum {} elements", name_of(dtype));
+    case DType::F16: return reduce_as<F16>(terms, result, reduction);
+    case DType::BF16: return reduce_as<Bf16>(terms, result, reduction);
+    case DType::F32: return reduce_as<float>(terms, result, reduction);
+    case DType::F64: return reduce_as<double>(terms, result, reduction);
+    case DType::I8: return reduce_as<int8_t>(terms, result, reduction);
+    case DType::I16: return reduce_as<int16_t>(terms, result, reduction);
+    case DType::I32: return reduce_as<int32_t>(terms, result, reduction);
+    case DType::I64: return reduce_as<int64_t>(terms, result, reduction);
+    case DType::U8: return reduce_as<uint8_t>(terms, result, reduction);
+    case DType::U16: return reduce_as<uint16_t>(terms, result, reduction);
+    case DType::U32: return reduce_as<uint32_t>(terms, result, reduction);
+    case DType::U64: return reduce_as<uint64_t>(terms, result, reduction);
+    default: throw Error("collectives cannot reduce {} elements", name_of(dtype));
   }
 }
 

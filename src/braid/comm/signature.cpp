@@ -1,51 +1,64 @@
 #include "braid/comm/signature.h"
 
-#include <array>
+#include <algorithm>
 #include <string>
 
-#include "braid/base/error.h"
+#include "braid/comm/failure.h"
 
 namespace braid::comm {
 namespace {
 
-struct Call {
-  int rank = 0;
-  Signature signature;
-};
-
 std::string describe(const Call& call) {
-  constexpr std::array kNames{"AllGatherV", "ReduceScatterV", "AllReduce"};
+  constexpr std::array kOperations{"AllReduce", "Reduce",    "ReduceScatter", "ReduceScatterV",
+                                   "Broadcast", "Scatter",   "AllGather",     "AllGatherV",
+                                   "AlltoAll",  "AlltoAllV", "Barrier",       "Send",
+                                   "Recv"};
+  constexpr std::array kReductions{"sum", "product", "max", "min"};
   const Signature& signature = call.signature;
-  return fmt::format("rank {} called {} on {} {} elements", call.rank,
-                     kNames.at(static_cast<size_t>(signature.collective)), signature.elements,
-                     name_of(signature.dtype));
+  const Operation operation = signature.operation;
+  std::string text =
+      fmt::format("rank {} called {}", call.rank, kOperations.at(static_cast<size_t>(operation)));
+  if (operation == Operation::Barrier) return text;
+  text += operation == Operation::AllToAllV ? " on" : fmt::format(" on {}", signature.elements);
+  text += fmt::format(" {} elements", name_of(signature.dtype));
+  if (operation <= Operation::ReduceScatterV) {
+    text += fmt::format(" ({})", kReductions.at(static_cast<size_t>(signature.reduction)));
+  }
+  switch (operation) {
+    case Operation::Reduce:
+    case Operation::Broadcast:
+    case Operation::Scatter: return fmt::format("{} with root {}", text, signature.root);
+    case Operation::Send: return fmt::format("{} to rank {}", text, signature.root);
+    case Operation::Recv: return fmt::format("{} from rank {}", text, signature.root);
+    default: return text;
+  }
 }
 
 }  // namespace
 
-// Dissemination: in round k a rank tells the one 2^k ahead what it knows, so after ceil(log2 P)
-// rounds each has heard from all. What it knows is one call, or two that differ. The pattern does
-// not depend on the arguments, so ranks that disagree on them still meet.
-void check_signatures(Transport& transport, const Signature& signature) {
-  const int rank = transport.rank();
-  const int size = transport.size();
-  std::array<Call, 2> known{{{rank, signature}, {rank, signature}}};
-  for (int distance = 1; distance < size; distance *= 2) {
-    std::array<Call, 2> heard;
-    const Outgoing send{(rank + distance) % size, std::as_bytes(std::span(known))};
-    const Incoming receive{(rank - distance + size) % size,
-                           std::as_writable_bytes(std::span(heard))};
-    transport.exchange({&send, 1}, {&receive, 1});
-    for (const Call& call : heard) {
-      if (call.signature != signature) known[1] = call;
+void disagree(const Call& one, const Call& other) {
+  Signature resplit = other.signature;
+  resplit.counts_hash = one.signature.counts_hash;
+  throw Failure(Failure::Cause::Disagreement,
+                fmt::format("ranks disagree: {}, and {}{}", describe(one), describe(other),
+                            resplit == one.signature ? ", split differently among the ranks" : ""));
+}
+
+// What a rank knows is one call, or two that differ.
+Terms check_signatures(Transport& transport, const Signature& signature, Terms own) {
+  const Call call{transport.rank(), signature};
+  Opening known{{call, call}, own};
+  spread(transport, known, [&](const Opening& heard) {
+    for (const Call& other : heard.calls) {
+      // That rank will not come to the later rounds.
+      if (other.signature.operation >= Operation::Send) disagree(call, other);
+      if (other.signature != signature) known.calls[1] = other;
     }
-  }
-  const Signature& other = known[1].signature;
-  if (other == signature) return;
-  const bool split_differs =
-      other.elements == signature.elements && other.counts_hash != signature.counts_hash;
-  throw Error("ranks disagree on a collective: {}, and {}{}", describe(known[0]),
-              describe(known[1]), split_differs ? ", split differently" : "");
+    known.terms = {std::min(known.terms.staging_bytes, heard.terms.staging_bytes),
+                   std::max(known.terms.longest_bytes, heard.terms.longest_bytes)};
+  });
+  if (known.calls[1].signature != signature) disagree(call, known.calls[1]);
+  return known.terms;
 }
 
 }  // namespace braid::comm

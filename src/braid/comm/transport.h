@@ -5,15 +5,21 @@
 
 namespace braid::comm {
 
+using Bytes = std::span<std::byte>;
+using ConstBytes = std::span<const std::byte>;
+
 struct Outgoing {
   int peer;
-  std::span<const std::byte> bytes;
+  ConstBytes bytes;
 };
 
 struct Incoming {
   int peer;
-  std::span<std::byte> bytes;
+  Bytes bytes;
 };
+
+/// A timeout, in seconds, that never comes.
+constexpr double kNever = 1e9;
 
 /// Moves bytes between the ranks of one group. Every collective is written over this.
 class Transport {
@@ -22,9 +28,25 @@ class Transport {
   virtual int rank() const = 0;
   virtual int size() const = 0;
 
-  /// Starts all the messages together, and returns when all are done. Messages between two ranks
-  /// match in order, and both ends know their size. An empty message is no message.
+  /// Starts all the messages together, and returns when all are done, which for a send may be only
+  /// once it is received. Messages between two ranks match in order, and both ends know their size.
+  /// An empty message is no message. Threads may call it at once for different peers.
+  ///
+  /// It throws a Failure that names the peer, and is then of no more use.
   virtual void exchange(std::span<const Outgoing> sends, std::span<const Incoming> receives) = 0;
+
+  /// One message each way.
+  void swap(const Outgoing& send, const Incoming& receive) { exchange({&send, 1}, {&receive, 1}); }
 };
+
+template <class T>
+ConstBytes bytes_of(const T& plain) {
+  return std::as_bytes(std::span(&plain, 1));
+}
+
+template <class T>
+Bytes writable_bytes_of(T& plain) {
+  return std::as_writable_bytes(std::span(&plain, 1));
+}
 
 }  // namespace braid::comm

@@ -6,6 +6,11 @@
 
 namespace braid::experiment {
 
+double median(std::vector<double> samples) {
+  std::sort(samples.begin(), samples.end());
+  return (samples[(samples.size() - 1) / 2] + samples[samples.size() / 2]) / 2;
+}
+
 std::vector<double> time_in_turn(const std::vector<std::function<void()>>& works, int least_rounds,
                                  double least_seconds) {
   for (const auto& work : works) work();
@@ -18,11 +23,8 @@ std::vector<double> time_in_turn(const std::vector<std::function<void()>>& works
       times[i].push_back(now_seconds() - start);
     }
   }
-  std::vector<double> medians;
-  for (std::vector<double>& samples : times) {
-    std::sort(samples.begin(), samples.end());
-    medians.push_back((samples[(samples.size() - 1) / 2] + samples[samples.size() / 2]) / 2);
-  }
+  std::vector<double> medians(times.size());
+  std::transform(times.begin(), times.end(), medians.begin(), median);
   return medians;
 }
 

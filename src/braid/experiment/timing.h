@@ -5,6 +5,8 @@
 
 namespace braid::experiment {
 
+double median(std::vector<double> samples);
+
 /// The median seconds of each of `works`. They take turns, so that a machine whose speed drifts
 /// slows them alike, for at least `least_rounds` rounds and `least_seconds`, after one round to
 /// warm up.

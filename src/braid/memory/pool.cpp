@@ -15,16 +15,22 @@ Address Pool::allocate(std::string name, int64_t bytes) {
   const std::optional<Address> address = device_.allocate(bytes);
   if (!address) {
     throw Error("out of memory: {} needs {}, with {} already in use{}", name, format_bytes(bytes),
-                format_bytes(peak_bytes()), largest_holders());
+                format_bytes(used_bytes_), largest_holders());
   }
   blocks_.push_back({std::move(name), bytes, *address});
+  ++allocation_count_;
+  used_bytes_ += bytes;
+  peak_bytes_ = std::max(peak_bytes_, used_bytes_);
   return *address;
 }
 
-int64_t Pool::peak_bytes() const {
-  int64_t total = 0;
-  for (const Block& block : blocks_) total += block.bytes;
-  return total;
+void Pool::free(Address address) {
+  const auto block = std::find_if(blocks_.begin(), blocks_.end(),
+                                  [&](const Block& some) { return some.address == address; });
+  if (block == blocks_.end()) throw InputError("the address is not that of an allocated block");
+  device_.free(address, block->bytes);
+  used_bytes_ -= block->bytes;
+  blocks_.erase(block);
 }
 
 std::string Pool::largest_holders() const {

@@ -8,7 +8,7 @@
 
 namespace braid::memory {
 
-/// Owns a rank's device memory until it is destroyed. Every block has a name, so running out of
+/// Owns a rank's device memory. Every block has a name, so running out of
 /// memory says who asked and who holds the rest.
 class Pool {
  public:
@@ -19,8 +19,10 @@ class Pool {
 
   Address allocate(std::string name, int64_t bytes);
 
-  int64_t allocation_count() const { return static_cast<int64_t>(blocks_.size()); }
-  int64_t peak_bytes() const;
+  void free(Address address);
+
+  int64_t allocation_count() const { return allocation_count_; }
+  int64_t peak_bytes() const { return peak_bytes_; }
 
  private:
   struct Block {
@@ -33,6 +35,9 @@ class Pool {
 
   Device& device_;
   std::vector<Block> blocks_;
+  int64_t allocation_count_ = 0;
+  int64_t used_bytes_ = 0;
+  int64_t peak_bytes_ = 0;
 };
 
 }  // namespace braid::memory

@@ -59,6 +59,14 @@ void check_together(const Config& c, const Settings& given) {
     throw InputError("{} and {} both give validation data; keep one", shown("data.valid"),
                      shown("data.valid_fraction"));
   }
+  if (!c.comm.rank_table.empty() && !c.comm.interface.empty()) {
+    throw InputError("{} and {} both give addresses; keep one", shown("comm.rank_table"),
+                     shown("comm.interface"));
+  }
+  if (c.comm.interface.empty() && !c.comm.backup_interface.empty()) {
+    throw InputError("{} needs comm.interface, the NIC that it stands in for",
+                     shown("comm.backup_interface"));
+  }
   if (c.train.tokens > 0 && c.train.steps != steps_for_tokens(c)) {
     throw InputError("{} and {} both give the run's length; keep one", shown("train.steps"),
                      shown("train.tokens"));
@@ -132,6 +140,20 @@ Config resolve(const std::vector<Setting>& file, const std::vector<Setting>& fla
   }
   check_together(config, given);
   return config;
+}
+
+std::vector<std::string> doubts_about(const Config& config) {
+  std::vector<std::string> doubts;
+  if (config.schedule.warmup > config.train.steps) {
+    doubts.push_back(fmt::format("optim.warmup is {} steps, so this run never reaches optim.lr",
+                                 config.schedule.warmup));
+  }
+  for (const Range steps : config.run.trace) {
+    if (steps.begin <= config.train.steps) continue;
+    doubts.push_back(
+        fmt::format("run.trace lists step {}, which this run never reaches", steps.begin));
+  }
+  return doubts;
 }
 
 std::string to_ini(const Config& config) {

@@ -41,6 +41,13 @@ struct Config {
   struct Parallel {
     int64_t zero = 0;
   } parallel;
+  struct Comm {
+    std::string interface, backup_interface;
+    std::filesystem::path rank_table;
+    std::vector<Range> use_backup;
+    double timeout = 0;
+    double failover_timeout = 0;
+  } comm;
   struct Checkpoint {
     int64_t every = 0;
     int64_t keep = 0;
@@ -77,6 +84,9 @@ void check_known(const Setting& setting);
 /// Anything wrong is an InputError.
 Config resolve(const std::vector<Setting>& file, const std::vector<Setting>& flags,
                const Surroundings& surroundings);
+
+/// Settings that are allowed, but are probably not what the user meant.
+std::vector<std::string> doubts_about(const Config& config);
 
 /// A config file that resolves to `config` from anywhere.
 std::string to_ini(const Config& config);

@@ -1,7 +1,6 @@
 #include "braid/train/cpus.h"
 
 #include <sched.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <array>
@@ -9,15 +8,14 @@
 #include <sstream>
 
 #include "braid/comm/host.h"
+#include "braid/comm/interfaces.h"
 
 namespace braid::train {
 
 std::vector<Affinity> gather_affinities(comm::Communicator& communicator) {
-  std::array<char, 256> host{};
-  ::gethostname(host.data(), host.size() - 1);
   std::array<cpu_set_t, 8> mask{};  // One set holds 1,024 CPUs.
   ::sched_getaffinity(0, sizeof(mask), mask.data());
-  std::string own = std::string(host.data()) + '\n';
+  std::string own = comm::host_name() + '\n';
   for (size_t cpu = 0; cpu < 8 * sizeof(mask); ++cpu) {
     if (CPU_ISSET_S(cpu, sizeof(mask), mask.data())) own += fmt::format("{} ", cpu);
   }

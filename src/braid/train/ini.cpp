@@ -4,17 +4,13 @@
 #include <cctype>
 
 #include "braid/base/error.h"
+#include "braid/base/text.h"
 
 namespace braid::train {
 namespace {
 
 constexpr std::string_view kSpaces = " \t\r";
 constexpr size_t kNowhere = std::string_view::npos;
-
-std::string_view trim(std::string_view text) {
-  const size_t first = text.find_first_not_of(kSpaces);
-  return first == kNowhere ? "" : text.substr(first, text.find_last_not_of(kSpaces) - first + 1);
-}
 
 bool is_quote(char c) { return c == '"' || c == '\''; }
 
@@ -125,12 +121,6 @@ std::vector<std::string> split_list(std::string_view value) {
     value.remove_prefix(std::min(comma + 1, value.size()));
   }
   return items;
-}
-
-std::string lowercase(std::string_view text) {
-  std::string lower(text);
-  for (char& c : lower) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-  return lower;
 }
 
 }  // namespace braid::train

@@ -28,6 +28,4 @@ std::string quote(std::string_view text);
 /// The comma-separated items of `value`, each unquoted.
 std::vector<std::string> split_list(std::string_view value);
 
-std::string lowercase(std::string_view text);
-
 }  // namespace braid::train

@@ -1,6 +1,7 @@
 #include "braid/train/options.h"
 
 #include "braid/base/range.h"
+#include "braid/comm/tcp/mesh.h"
 #include "braid/kernels/mhc/mhc.h"
 #include "braid/train/values.h"
 
@@ -13,6 +14,10 @@ constexpr Interval kPositive{Interval::Open, 0, 1e30, Interval::Closed};
 constexpr Interval kNotNegative{Interval::Closed, 0, 1e30, Interval::Closed};
 constexpr Interval kFraction{Interval::Closed, 0, 1, Interval::Open};
 constexpr Interval kEpsilon{Interval::Closed, 1e-30, 1, Interval::Closed};
+
+constexpr Interval kTimeout{Interval::Closed, 0, comm::kNever, Interval::Closed};
+constexpr Interval kFailover{Interval::Closed, comm::tcp::Timeouts::kLeastFailover, 3600,
+                             Interval::Closed};
 
 constexpr OnResume kFixed = OnResume::Fixed;
 constexpr OnResume kNotice = OnResume::Notice;
@@ -149,6 +154,24 @@ std::vector<Option> make_options() {
 
       {"parallel.zero", "1", kFree, "What ranks share out. 1, the only level, is optimizer state.",
        READ(integer, 1, 1, c.parallel.zero)},
+
+      {"comm.interface", "", kFree, "The primary NIC's name on every host, such as ib0.",
+       READ(name, c.comm.interface)},
+      {"comm.backup_interface", "", kFree,
+       "A second NIC. Links between hosts then use TCP, and survive the loss of either.",
+       READ(name, c.comm.backup_interface)},
+      {"comm.rank_table", "RANK_TABLE_FILE, if comm.interface is not set", kFree,
+       "An HCCL rank table, whose addresses serve instead of those two names.",
+       READ(path, c.comm.rank_table),
+       DERIVE(quote(c.comm.interface.empty() ? environment("RANK_TABLE_FILE") : ""))},
+      {"comm.use_backup", "", kFree, "Ranks whose links start on the backup NIC, such as 0, 8-15.",
+       READ(ranks, c.comm.use_backup)},
+      {"comm.timeout", "1800", kFree,
+       "Seconds to wait for another rank before the run fails. 0 for ever.",
+       READ(real, kTimeout, c.comm.timeout)},
+      {"comm.failover_timeout", "5", kFree,
+       "Seconds of silence after which a link moves to its other NIC.",
+       READ(real, kFailover, c.comm.failover_timeout)},
 
       {"checkpoint.every", "500", kFree,
        "Steps between checkpoints. There is also one at the end; 0 for none at all.",

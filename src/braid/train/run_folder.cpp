@@ -64,7 +64,10 @@ void MetricsLog::append(const Metrics& metrics) const {
             {"comm_wait_seconds", metrics.result.comm_wait_seconds},
             {"tokens_per_s", metrics.tokens_per_s},
             {"tokens", metrics.tokens},
-            {"flops", metrics.flops}};
+            {"flops", metrics.flops},
+            {"failovers", metrics.traffic.failovers},
+            {"primary_bytes", metrics.traffic.primary_bytes},
+            {"backup_bytes", metrics.traffic.backup_bytes}};
   if (metrics.valid_loss) json["valid_loss"] = *metrics.valid_loss;
   file_.write(json.dump() + "\n");
 }

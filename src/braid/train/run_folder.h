@@ -5,6 +5,7 @@
 #include <string>
 
 #include "braid/base/file.h"
+#include "braid/comm/tcp/mesh.h"
 #include "braid/train/replica.h"
 
 namespace braid::train {
@@ -18,6 +19,7 @@ struct Metrics {
   int64_t tokens = 0;  ///< So far, like `flops`.
   double flops = 0;
   std::optional<double> valid_loss;
+  comm::tcp::Traffic traffic;  ///< Of all ranks, since the job started.
 };
 
 /// status.json.

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "braid/base/log.h"
+#include "braid/base/text.h"
 #include "braid/base/units.h"
 #include "braid/comm/host.h"
 #include "braid/kernels/threads.h"
@@ -18,10 +19,6 @@ constexpr double kSecondsBetweenStatuses = 5;
 
 bool is_due(int64_t step, int64_t every) { return every > 0 && step % every == 0; }
 
-std::string counted(int64_t count, std::string_view noun) {
-  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
-}
-
 /// Every rank has the same sums, so all throw together.
 void expect_finite(int64_t step, std::string_view what, double value) {
   if (std::isfinite(value)) return;
@@ -35,7 +32,7 @@ void expect_finite(int64_t step, std::string_view what, double value) {
 }  // namespace
 
 Trainer::Trainer(const comm::mpi::Session& session, comm::Communicator& communicator)
-    : communicator_(communicator), store_(session, device_) {}
+    : session_(session), communicator_(communicator), store_(session, device_) {}
 
 void Trainer::run(const fs::path& config_file, const std::vector<Setting>& flags) {
   configure(config_file, flags);
@@ -73,6 +70,8 @@ void Trainer::configure(const fs::path& config_file, const std::vector<Setting>&
     data_ = std::make_unique<Datasets>(open_datasets(config_));
     replica_ = std::make_unique<Replica>(config_, device_, communicator_);
   });
+  network_ = std::make_unique<Network>(config_.comm, session_, communicator_);
+  warnings_ = network_->warnings();
   const int64_t cpus = std::ssize(affinities[rank].cpus);
   if (config_.train.threads > cpus) {
     warnings_.push_back(fmt::format(
@@ -80,21 +79,11 @@ void Trainer::configure(const fs::path& config_file, const std::vector<Setting>&
         config_.train.threads, counted(cpus, "CPU")));
   }
 
-  if (config_.schedule.warmup > config_.train.steps) {
-    warnings_.push_back(fmt::format("optim.warmup is {} steps, so this run never reaches optim.lr",
-                                    config_.schedule.warmup));
-  }
+  for (const std::string& doubt : doubts_about(config_)) warnings_.push_back(doubt);
 
-  for (const Range steps : config_.run.trace) {
-    if (steps.begin <= config_.train.steps) continue;
-    warnings_.push_back(
-        fmt::format("run.trace lists step {}, which this run never reaches", steps.begin));
-  }
-
-  std::vector<uint64_t> peaks(communicator_.size());
-  peaks[rank] = replica_->pool().peak_bytes();
-  peaks = comm::all_reduce(communicator_, peaks);
-  status_ = {.peak_bytes = static_cast<int64_t>(*std::max_element(peaks.begin(), peaks.end())),
+  const auto peak = static_cast<uint64_t>(replica_->pool().peak_bytes());
+  status_ = {.peak_bytes = static_cast<int64_t>(
+                 comm::all_reduce(communicator_, {peak}, comm::Reduction::Max)[0]),
              .processor = device_.name(),
              .ranks = communicator_.size(),
              .threads = config_.train.threads,
@@ -185,6 +174,7 @@ void Trainer::open_folder() {
   log_info(status_.step == 0
                ? fmt::format("writing to {}", dir.string())
                : fmt::format("resuming after step {} in {}", status_.step, dir.string()));
+  if (!network_->summary().empty()) log_info(network_->summary());
   for (const std::string& warning : warnings_) log_warning(warning);
   progress_ = std::make_unique<Progress>(status_.step, last_step(), config_.train.steps);
 }
@@ -197,6 +187,7 @@ void Trainer::take_step() {
   metrics.tokens_per_s = static_cast<double>(config_.batch_tokens()) / metrics.step_seconds;
   metrics.tokens = step * config_.batch_tokens();
   metrics.flops = static_cast<double>(metrics.tokens) * replica_->program().flops_per_token;
+  metrics.traffic = network_->traffic();
   expect_finite(step, "loss", metrics.result.loss);
   expect_finite(step, "gradient norm", metrics.result.grad_norm);
   if (is_due(step, config_.train.eval_every) || step == config_.train.steps) validate(metrics);

@@ -5,6 +5,7 @@
 #include "braid/checkpoint/folder.h"
 #include "braid/checkpoint/store.h"
 #include "braid/train/datasets.h"
+#include "braid/train/network.h"
 #include "braid/train/progress.h"
 #include "braid/train/replica.h"
 #include "braid/train/run_folder.h"
@@ -41,10 +42,12 @@ class Trainer {
   void save();
   void finish();
 
+  const comm::mpi::Session& session_;
   comm::Communicator& communicator_;
   Device device_;
   checkpoint::Store store_;
   Config config_;
+  std::unique_ptr<Network> network_;
   std::unique_ptr<Datasets> data_;
   std::unique_ptr<Replica> replica_;
   std::unique_ptr<Trace> trace_;

@@ -47,6 +47,25 @@ fs::path absolute_path(const std::string& text, const fs::path& folder) {
   return whole;
 }
 
+std::string read_ranges(const Setting& setting, std::string_view things, int64_t least,
+                        std::vector<Range>& field) {
+  std::vector<std::string> spellings;
+  for (const std::string& item : numbers_in(setting)) {
+    const size_t dash = item.find('-');
+    const int64_t first = parse<int64_t>(unquote(item.substr(0, dash))).value_or(-1);
+    const int64_t last = dash == std::string::npos
+                             ? first
+                             : parse<int64_t>(unquote(item.substr(dash + 1))).value_or(-1);
+    if (first < least || last < first || last == INT64_MAX) {
+      throw InputError("expected {}, which count from {}, and ranges of them, such as 2, 10-12",
+                       things, least);
+    }
+    field.push_back({first, last + 1});
+    spellings.push_back(first == last ? std::to_string(first) : fmt::format("{}-{}", first, last));
+  }
+  return fmt::format("{}", fmt::join(spellings, ", "));
+}
+
 }  // namespace
 
 std::string read_integer(const Setting& setting, int64_t low, int64_t high, int64_t& field) {
@@ -93,20 +112,17 @@ std::string read_bounds(const Setting& setting, double& min, double& max) {
 }
 
 std::string read_steps(const Setting& setting, std::vector<Range>& field) {
-  std::vector<std::string> spellings;
-  for (const std::string& item : numbers_in(setting)) {
-    const size_t dash = item.find('-');
-    const int64_t first = parse<int64_t>(unquote(item.substr(0, dash))).value_or(0);
-    const int64_t last = dash == std::string::npos
-                             ? first
-                             : parse<int64_t>(unquote(item.substr(dash + 1))).value_or(0);
-    if (first < 1 || last < first || last == INT64_MAX) {
-      throw InputError("expected steps, which count from 1, and ranges of them, such as 2, 10-12");
-    }
-    field.push_back({first, last + 1});
-    spellings.push_back(first == last ? std::to_string(first) : fmt::format("{}-{}", first, last));
-  }
-  return fmt::format("{}", fmt::join(spellings, ", "));
+  return read_ranges(setting, "steps", 1, field);
+}
+
+std::string read_ranks(const Setting& setting, std::vector<Range>& field) {
+  return read_ranges(setting, "ranks", 0, field);
+}
+
+std::string read_name(const Setting& setting, std::string& field) {
+  field = unquote(setting.value);
+  if (field.find_first_of(", \t\r\n") != std::string::npos) throw InputError("expected one name");
+  return quote(field);
 }
 
 std::string read_flag(const Setting& setting, bool& field) {

@@ -6,6 +6,7 @@
 
 #include "braid/base/error.h"
 #include "braid/base/range.h"
+#include "braid/base/text.h"
 #include "braid/train/ini.h"
 
 // Each reader checks a setting, stores it in `field`, and returns the value's one normal spelling.
@@ -29,6 +30,9 @@ std::string read_real(const Setting& setting, const Interval& allowed, double& f
 std::string read_bounds(const Setting& setting, double& min, double& max);
 /// Such as 2, 10-12; or nothing.
 std::string read_steps(const Setting& setting, std::vector<Range>& field);
+std::string read_ranks(const Setting& setting, std::vector<Range>& field);
+/// One word, or nothing.
+std::string read_name(const Setting& setting, std::string& field);
 std::string read_flag(const Setting& setting, bool& field);
 
 /// Makes the path absolute, and expands a leading ~/. An empty value stays empty.

@@ -1,6 +1,6 @@
-#include "braid/comm/mpi/group.h"
-
 #include <gtest/gtest.h>
+
+#include "braid/comm/mpi/session.h"
 
 #include "support/collectives.h"
 
@@ -9,23 +9,20 @@ namespace {
 
 const comm::mpi::Session* session = nullptr;
 
-comm::Communicator connect() {
-  return comm::Communicator(std::make_unique<comm::mpi::Group>(*session));
-}
-
-TEST(MpiGroup, RandomCollectives) {
-  comm::Communicator communicator = connect();
-  for (uint64_t seed = 0; seed < 60; ++seed) check_random_collectives(communicator, seed, 3000);
+TEST(MpiGroup, HasTheCollectivesProperties) {
+  comm::Communicator communicator(session->connect());
+  check_all_properties(communicator);
 }
 
 TEST(MpiGroup, CollectivesLargerThanTheStagingMemory) {
-  comm::Communicator communicator(std::make_unique<comm::mpi::Group>(*session), 65536);
-  for (uint64_t seed = 0; seed < 4; ++seed) check_random_collectives(communicator, seed, 50000);
+  comm::Communicator communicator(session->connect(), 65536);
+  for (uint64_t seed = 0; seed < 3; ++seed) check_random_collectives(communicator, seed, 20'000);
+  EXPECT_LE(communicator.staged_bytes(), 65536);
 }
 
-TEST(MpiGroup, RanksThatDisagreeAllGetAnError) {
-  comm::Communicator communicator = connect();
-  check_disagreement(communicator);
+TEST(MpiGroup, CarriesAHugeMessage) {
+  comm::Communicator communicator(session->connect());
+  check_huge_message(communicator);
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include <cstdlib>
 
 #include "braid/base/error.h"
+#include "braid/comm/mpi/group.h"
 
 namespace braid::comm::mpi {
 namespace {
@@ -38,6 +39,10 @@ Session::Session() {
 }
 
 Session::~Session() { MPI_Finalize(); }
+
+std::unique_ptr<Transport> Session::connect(double timeout_seconds) const {
+  return std::make_unique<Group>(*this, timeout_seconds);
+}
 
 void Session::abort(int status) const {
   if (size_ > 1) MPI_Abort(MPI_COMM_WORLD, status);

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <boost/program_options.hpp>
+#include <optional>
+
+#include "commands.h"
+
+// What the benchmarks' commands share.
+
+namespace braid::app {
+
+namespace po = boost::program_options;
+
+/// Takes `options`, and --json, out of `arguments`. Returns nothing if it has printed the help
+/// instead.
+std::optional<po::variables_map> take_options(Arguments& arguments, std::string_view usage,
+                                              po::options_description options);
+
+inline auto* number(int64_t fallback) { return po::value<int64_t>()->default_value(fallback); }
+int64_t within(const po::variables_map& values, const std::string& name, int64_t low, int64_t high);
+
+int bench_comm(const Arguments& arguments);
+
+}  // namespace braid::app

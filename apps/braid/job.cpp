@@ -1,0 +1,32 @@
+#include "job.h"
+
+#include <cstdio>
+#include <cstdlib>
+
+#include "braid/comm/host.h"
+
+namespace braid::app {
+
+int Job::run(const std::function<void()>& work,
+             const std::function<void(const std::string&)>& record) {
+  try {
+    work();
+    return 0;
+  } catch (const comm::SharedError& error) {
+    // The others wait for rank 0 to speak: a launcher kills all ranks once one has left.
+    comm::on_first_rank(communicator, [&] {
+      record(error.what());
+      fmt::print(stderr, "braid: {}\n", error.what());
+    });
+    if (error.status() == 1) std::_Exit(1);  // After a failed save, finalizing can crash.
+    return error.status();
+  } catch (const std::exception& error) {
+    // The others may be inside a collective, so nothing can be torn down in order.
+    const std::string message = fmt::format("rank {}: {}", session.rank(), error.what());
+    record(message);
+    fmt::print(stderr, "braid: {}\n", message);
+    session.abort(exit_status(error));
+  }
+}
+
+}  // namespace braid::app

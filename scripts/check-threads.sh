@@ -1,0 +1,16 @@
+#!/usr/bin/env bash
+# Runs the tests of the communicator and the C libraries under ThreadSanitizer, after test.sh.
+# -D options go to CMake.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+dir=build/tsan
+if command -v ninja >/dev/null; then export CMAKE_GENERATOR=${CMAKE_GENERATOR:-Ninja}; fi
+# GCC warns that the sanitizer ignores Asio's fences, which order nothing that a mutex does not.
+cmake -S . -B $dir --log-level=WARNING -DCMAKE_BUILD_TYPE=None \
+  -DCMAKE_CXX_FLAGS="-O1 -g1 -fsanitize=thread -Wno-tsan" "$@"
+cmake --build $dir --parallel "$(nproc)" --target braid_comm_tests braid_capi_tests
+for tests in braid_comm_tests braid_capi_tests; do
+  # The sanitizer needs a fixed address layout, and too much memory for the huge message.
+  TSAN_OPTIONS=halt_on_error=1 setarch -R $dir/bin/$tests --gtest_brief=1 --gtest_filter='-*Huge*'
+done

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace braid {
+
+/// Without the spaces, tabs and carriage returns at its ends.
+std::string_view trim(std::string_view text);
+std::string lowercase(std::string_view text);
+
+/// The trimmed pieces between separators, without the empty ones.
+std::vector<std::string> split_text(std::string_view text, char separator);
+
+/// Nothing unless all of the text, once trimmed, is one decimal number.
+std::optional<int64_t> parse_integer(std::string_view text);
+
+/// An environment variable's trimmed value; empty if it is not set.
+std::string environment(const char* name);
+
+/// Such as "1 rank" or "2 ranks".
+std::string counted(int64_t count, std::string_view noun);
+
+}  // namespace braid

@@ -1,0 +1,31 @@
+#include "braid/capi/core/queue.h"
+
+#include "braid/base/units.h"
+
+namespace braid::capi {
+
+void Queue::enqueue(std::function<void()> work) {
+  stream_.enqueue([this, work = std::move(work)] {
+    try {
+      work();
+    } catch (const std::exception&) {
+      if (!failure_) failure_ = std::current_exception();
+    }
+  });
+}
+
+Queue::Mark Queue::record(bool clears) {
+  const auto passed = std::make_shared<std::promise<Passage>>();
+  Mark mark = passed->get_future().share();
+  stream_.enqueue([this, passed, clears] {
+    passed->set_value({now_seconds(), failure_});
+    if (clears) failure_ = nullptr;
+  });
+  return mark;
+}
+
+void Queue::wait_for(const Mark& mark) {
+  if (mark.valid() && mark.get().failure) std::rethrow_exception(mark.get().failure);
+}
+
+}  // namespace braid::capi

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <future>
+
+#include "braid/device/stream.h"
+
+namespace braid::capi {
+
+/// An aclrtStream. Unlike a Stream it outlives a failure: later work runs, and the first failure
+/// waits for whoever synchronizes next.
+class Queue {
+ public:
+  /// How things stood when the queue passed a point.
+  struct Passage {
+    double seconds = 0;
+    std::exception_ptr failure;
+  };
+  using Mark = std::shared_future<Passage>;
+
+  explicit Queue(int device) : device_(device) {}
+  int device() const { return device_; }
+
+  void enqueue(std::function<void()> work);
+  Mark record() { return record(false); }
+  void synchronize() { wait_for(record(true)); }
+
+  /// Throws the failure that came before the mark, if any.
+  static void wait_for(const Mark& mark);
+
+ private:
+  Mark record(bool clears);
+
+  int device_;
+  std::exception_ptr failure_;  // Belongs to the stream's thread.
+  Stream stream_;
+};
+
+}  // namespace braid::capi

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "braid/comm/transport.h"
+
+namespace braid::comm {
+
+/// One block from each rank to each other rank. Every collective is made of rounds, most of them of
+/// one. Blocks may be empty, and a rank's own is ignored.
+struct Round {
+  std::vector<ConstBytes> to;
+  std::vector<Bytes> from;
+
+  explicit Round(int ranks) : to(ranks), from(ranks) {}
+
+  /// All ranks must pass the same numbers: a bound on every rank's blocks, and one on `scratch`.
+  void run(Transport& transport, int64_t longest_bytes, std::vector<std::byte>& scratch,
+           int64_t most_scratch_bytes) const;
+};
+
+}  // namespace braid::comm

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <list>
+#include <map>
+#include <thread>
+
+#include "braid/comm/tcp/connection.h"
+
+namespace braid::comm::tcp {
+
+/// A rank's listeners, and the one thread that does all its socket work. That thread answers peers
+/// while the rank computes. Communicators share an endpoint, each on a channel of its own.
+class Endpoint {
+ public:
+  /// Gets each connection that has shown the secret, and keeps it or lets it close.
+  using Handler = std::function<void(ConnectionPtr, const Greeting&)>;
+
+  /// Listens on exactly the addresses of `own`, and fills in the ports that were 0.
+  Endpoint(Member& own, const Token& secret);
+  ~Endpoint();
+  Endpoint(const Endpoint&) = delete;
+  Endpoint& operator=(const Endpoint&) = delete;
+
+  const Token& secret() const { return secret_; }
+  asio::io_context& io() { return io_; }
+
+  /// Runs `work` on the endpoint's thread. `call` waits for it.
+  void post(std::function<void()> work);
+  void call(const std::function<void()>& work);
+
+  // The rest is for the endpoint's thread alone.
+
+  void serve(uint64_t channel, Handler handler) { handlers_[channel] = std::move(handler); }
+  void forget(uint64_t channel) { handlers_.erase(channel); }
+  void stop_listening();
+
+ private:
+  void listen(NetAddress& address);
+  Task<> accept_all(asio::ip::tcp::acceptor& acceptor);
+  Task<> admit(ConnectionPtr connection);
+  void warn_once(const std::string& message);
+
+  Token secret_;
+  asio::io_context io_{1};
+  std::list<asio::ip::tcp::acceptor> acceptors_;
+  std::list<ConnectionPtr> strangers_;  // Yet to show the secret, oldest first.
+  std::map<uint64_t, Handler> handlers_;
+  bool has_warned_ = false;
+  std::thread thread_;
+};
+
+}  // namespace braid::comm::tcp

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <deque>
+#include <functional>
+
+#include "braid/comm/tcp/frames.h"
+
+// The books of one direction of a link, which outlive its connections. A sender keeps a message, in
+// the caller's memory, until the receiver has confirmed it. A new connection starts at the position
+// that the receiver names. So no byte is lost, repeated or copied.
+
+namespace braid::comm::tcp {
+
+using Done = std::function<void()>;
+
+class Outbox {
+ public:
+  void post(ConstBytes message, Done done) { messages_.emplace_back(message, std::move(done)); }
+  void clear() { messages_.clear(); }
+
+  /// Finishes the messages before `position`. Throws Garbage if nothing was ever sent there.
+  void confirm(Position position);
+
+  bool has(Position position) const { return position.messages - confirmed_ < messages_.size(); }
+  /// What to send from a position that it `has`.
+  std::pair<Header, ConstBytes> rest(Position position) const;
+
+ private:
+  std::deque<std::pair<ConstBytes, Done>> messages_;
+  uint64_t confirmed_ = 0;
+};
+
+class Inbox {
+ public:
+  void post(Bytes message, Done done) { messages_.emplace_back(message, std::move(done)); }
+  bool empty() const { return messages_.empty(); }
+  void clear() { messages_.clear(); }
+  Position position() const { return position_; }
+
+  /// Throws Garbage unless `header` goes on from the position, with a size that a message can have.
+  void check(const Header& header) const;
+
+  /// The part of the first message that has not arrived. Throws Garbage if `header` gives it
+  /// another size.
+  Bytes room(const Header& header) const;
+
+  /// Counts bytes that have been put in the `room`. Returns the message's Done if they complete it.
+  Done advance(size_t bytes);
+
+ private:
+  std::deque<std::pair<Bytes, Done>> messages_;
+  Position position_;
+};
+
+}  // namespace braid::comm::tcp

@@ -1,0 +1,297 @@
+#include "braid/comm/tcp/link.h"
+
+#include <cstring>
+
+#include "braid/base/log.h"
+
+namespace braid::comm::tcp {
+namespace {
+
+using Cause = Failure::Cause;
+
+constexpr double kFirstPauseSeconds = 0.002;
+constexpr double kLongestPauseSeconds = 0.25;
+
+uint64_t random_name() {
+  uint64_t name = 0;
+  std::memcpy(&name, random_token().data(), sizeof(name));
+  return name | 1U;
+}
+
+}  // namespace
+
+Link::Link(Endpoint& endpoint, std::shared_ptr<const MeshPlan> plan, int peer,
+           std::function<void()> changed)
+    : endpoint_(endpoint),
+      plan_(std::move(plan)),
+      peer_(peer),
+      changed_(std::move(changed)),
+      redial_(endpoint.io()),
+      sendable_(endpoint.io()),
+      receivable_(endpoint.io()),
+      life_(random_name()) {}
+
+void Link::start() { spawn(endpoint_.io(), keep_dialling(shared_from_this())); }
+
+// Sending.
+
+void Link::send(ConstBytes message, Done done) {
+  outbox_.post(message, std::move(done));
+  sendable_.notify();
+}
+
+Task<> Link::keep_dialling(std::shared_ptr<Link> /*self*/) {
+  while (!failure_) {
+    const ConnectionPtr connection = out_ = std::make_shared<Connection>(endpoint_.io());
+    try {
+      co_await dial(connection);
+    } catch (const std::exception& error) {
+      last_error_ = error.what();
+    }
+    if (connection->is_closed()) continue;  // On purpose.
+    connection->close();
+    if (leaving_ && !was_welcomed_) finish_leaving();
+    if (failure_) break;
+    sendable_.notify();
+    pause_seconds_ = std::clamp(2 * pause_seconds_, kFirstPauseSeconds, kLongestPauseSeconds);
+    co_await redial_.wait(pause_seconds_);
+  }
+}
+
+Task<> Link::dial(ConnectionPtr connection) {
+  const Nic nic = choice_.nic();
+  const Greeting greeting{plan_->channel,
+                          static_cast<uint32_t>(plan_->rank),
+                          static_cast<uint32_t>(peer_),
+                          life_,
+                          peer_life_,
+                          ++attempt_,
+                          choice_,
+                          leaving_.has_value()};
+  const std::string own_ip = plan_->members[plan_->rank].on(nic).ip;
+  const NetAddress target = plan_->members[peer_].on(nic);
+  const bool listens = co_await connection->connect(own_ip, target);
+  // A peer that is yet to start is no reason to leave a NIC that reaches its host.
+  if (!was_welcomed_) seconds_on_nic_ = 0;
+  if (!listens) co_return note_refusal();
+  co_await connection->greet(endpoint_.secret(), greeting);
+
+  Position position;
+  if (leaving_) {
+    const Farewell farewell{inbox_.position(), decltype(Farewell::reason)::of(*leaving_)};
+    co_await connection->write(bytes_of(farewell));
+    try {
+      co_await connection->read(writable_bytes_of(position));
+    } catch (const Error&) {  // The peer hangs up once it has read that.
+      if (!connection->is_closed()) finish_leaving();
+    }
+    co_return;
+  }
+
+  for (bool is_first = true;; is_first = false) {
+    co_await connection->read(writable_bytes_of(position));
+    outbox_.confirm(position);
+    refusals_ = 0;
+    silent_seconds_ = seconds_on_nic_ = 0;
+    if (!is_first) continue;
+    note_arrival(nic);
+    spawn(endpoint_.io(), write_messages(shared_from_this(), connection, position));
+  }
+}
+
+Task<> Link::write_messages(std::shared_ptr<Link> /*self*/, ConnectionPtr connection,
+                            Position next) {
+  try {
+    while (!connection->is_closed()) {
+      if (!outbox_.has(next)) {
+        co_await sendable_.wait();
+        continue;
+      }
+      const std::pair<Header, ConstBytes> rest = outbox_.rest(next);
+      co_await connection->write(bytes_of(rest.first), rest.second);
+      next = {next.messages + 1, 0};
+    }
+  } catch (const std::exception&) {
+    connection->close();
+  }
+}
+
+// Receiving.
+
+void Link::receive(Bytes message, Done done) {
+  inbox_.post(message, std::move(done));
+  receivable_.notify();
+}
+
+void Link::accept(const ConnectionPtr& connection, const Greeting& greeting) {
+  const bool is_other_life = (peer_life_ != 0 && greeting.from_life != peer_life_) ||
+                             (greeting.to_life != 0 && greeting.to_life != life_);
+  if (failure_ || is_other_life || greeting.attempt <= peer_attempt_) return;
+  peer_attempt_ = greeting.attempt;
+  if (greeting.is_leaving != 0) {
+    return spawn(endpoint_.io(), read_farewell(shared_from_this(), connection));
+  }
+  if (leaving_) return;
+  peer_life_ = greeting.from_life;
+  if (in_) in_->close();
+  in_ = connection;
+  in_->write_now(bytes_of(inbox_.position()));
+  spawn(endpoint_.io(), read_messages(shared_from_this(), connection, greeting.choice.nic()));
+  if (greeting.choice > choice_) choose(greeting.choice);
+  receivable_.notify();
+  redial_.notify();
+  changed_();
+}
+
+Task<> Link::read_messages(std::shared_ptr<Link> /*self*/, ConnectionPtr connection, Nic nic) {
+  try {
+    for (;;) {
+      Header header;
+      co_await connection->read(writable_bytes_of(header));
+      inbox_.check(header);
+      while (inbox_.empty() && !connection->is_closed()) co_await receivable_.wait();
+      if (connection->is_closed()) break;
+      Done done;
+      while (!done) {
+        const size_t count = co_await connection->read_some(inbox_.room(header));
+        (nic == Nic::Primary ? traffic_.primary_bytes : traffic_.backup_bytes) +=
+            static_cast<int64_t>(count);
+        done = inbox_.advance(count);
+      }
+      // The peer is told first, since this process may end as soon as it has its bytes.
+      connection->write_now(bytes_of(inbox_.position()));
+      done();
+    }
+  } catch (const std::exception&) {
+    connection->close();
+  }
+}
+
+// Choosing a NIC.
+
+void Link::tick(double seconds) {
+  if (failure_) return;
+  if (in_) in_->write_now(bytes_of(inbox_.position()));
+  silent_seconds_ += seconds;
+  seconds_on_nic_ += seconds;
+  const Timeouts& limits = plan_->timeouts;
+  // Long enough to try each NIC once.
+  const double to_leave = std::min(limits.operation, 2 * limits.failover + 1);
+  if (silent_seconds_ > (leaving_ ? to_leave : was_welcomed_ ? limits.operation : limits.connect)) {
+    end({was_welcomed_ ? Cause::Timeout : Cause::Connect, diagnosis()});
+  } else if (seconds_on_nic_ > limits.failover) {
+    try_other_nic();
+  }
+}
+
+void Link::order(Nic nic) {
+  const Choice ordered{++orders_, nic == Nic::Backup, 0};
+  if (ordered > choice_) choose(ordered);
+}
+
+void Link::choose(Choice choice) {
+  if (choice.orders != choice_.orders) settled_ = Choice{0, choice.ordered}.nic();
+  if (std::exchange(choice_, choice).nic() == choice.nic()) return;
+  seconds_on_nic_ = 0;
+  if (out_) out_->close();
+  redial_.notify();
+}
+
+/// Where there is none, a new connection at least escapes TCP's growing pauses.
+void Link::try_other_nic() {
+  if (plan_->may_fail_over(peer_)) ++choice_.failures;
+  seconds_on_nic_ = 0;
+  if (out_) out_->close();
+}
+
+void Link::note_refusal() {
+  last_error_ = "nothing listens there";
+  if (leaving_) return finish_leaving();
+  if (!was_welcomed_) return;
+  if (++refusals_ < 2) return try_other_nic();
+  end({Cause::PeerLeft, fmt::format("rank {} has died: nothing listens at {} any more", peer_,
+                                    plan_->members[peer_].on(choice_.nic()).text())});
+}
+
+void Link::note_arrival(Nic nic) {
+  was_welcomed_ = true;
+  pause_seconds_ = 0;
+  changed_();
+  const Nic from = std::exchange(settled_, nic);
+  if (from == nic || plan_->rank > peer_) return;  // The lower rank speaks for both.
+  ++traffic_.failovers;
+  log_warning(
+      fmt::format("the link between rank {} and rank {} failed on the {} NIC ({}), and has "
+                  "moved to the {} ({})",
+                  plan_->rank, peer_, name_of(from), route(from), name_of(nic), route(nic)));
+}
+
+std::string Link::route(Nic nic) const {
+  return fmt::format("{} to {}", plan_->members[plan_->rank].on(nic).text(),
+                     plan_->members[peer_].on(nic).text());
+}
+
+std::string Link::diagnosis() const {
+  const Member& peer = plan_->members[peer_];
+  const std::string places = peer.has_backup() && plan_->may_fail_over(peer_)
+                                 ? fmt::format("{} or {}", peer.primary.text(), peer.backup.text())
+                                 : peer.on(choice_.nic()).text();
+  if (!was_welcomed_) {
+    return fmt::format("rank {} could not reach rank {} at {}: {}", plan_->rank, peer_, places,
+                       last_error_);
+  }
+  if (is_silent()) {
+    return fmt::format("rank {} has not heard from rank {} at {} for {:.1f} s", plan_->rank, peer_,
+                       places, silent_seconds_);
+  }
+  return fmt::format(
+      "rank {} waited {} s for rank {}, which is alive, but has not made the matching call",
+      plan_->rank, plan_->timeouts.operation, peer_);
+}
+
+// Ending.
+
+void Link::leave(const std::string& reason) {
+  if (failure_ || leaving_) return;
+  leaving_ = reason;
+  silent_seconds_ = 0;
+  hang_up();
+}
+
+void Link::finish_leaving() { end({Cause::PeerLeft, "the link is closed"}, false); }
+
+Task<> Link::read_farewell(std::shared_ptr<Link> /*self*/, ConnectionPtr connection) {
+  if (in_) in_->close();
+  in_ = connection;
+  try {
+    Farewell farewell;
+    co_await connection->read(writable_bytes_of(farewell));
+    if (!leaving_) outbox_.confirm(farewell.received);
+    const std::string reason = farewell.reason.str();
+    end({Cause::PeerLeft,
+         reason.empty() ? fmt::format("rank {} has closed or suspended the communicator", peer_)
+                        : reason},
+        !reason.empty());
+  } catch (const std::exception&) {
+    connection->close();
+  }
+}
+
+void Link::end(const Failure& failure, bool is_fault) {
+  if (failure_) return;
+  failure_ = failure;
+  has_fault_ = is_fault;
+  changed_();
+  hang_up();
+}
+
+void Link::hang_up() {
+  for (const ConnectionPtr& connection : {out_, in_}) {
+    if (connection) connection->close();
+  }
+  outbox_.clear();
+  inbox_.clear();
+  for (Signal* signal : {&redial_, &sendable_, &receivable_}) signal->notify();
+}
+
+}  // namespace braid::comm::tcp

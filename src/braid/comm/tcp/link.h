@@ -1,0 +1,92 @@
+#pragma once
+
+#include <optional>
+
+#include "braid/comm/failure.h"
+#include "braid/comm/tcp/endpoint.h"
+#include "braid/comm/tcp/ledger.h"
+#include "braid/comm/tcp/mesh.h"
+
+namespace braid::comm::tcp {
+
+/// This rank's end of the link to one peer. It lives on the endpoint's thread.
+///
+/// Each end dials a connection for the bytes that it sends. Back over that connection come only the
+/// receiver's positions: after each message, and at each tick. No data can hold those up, and no
+/// computing, so silence means a dead path. Then the end dials the other NIC, and its peer follows.
+class Link : public std::enable_shared_from_this<Link> {
+ public:
+  /// `changed` is called when the link may have come up, and when it ends.
+  Link(Endpoint& endpoint, std::shared_ptr<const MeshPlan> plan, int peer,
+       std::function<void()> changed);
+
+  void start();
+  void accept(const ConnectionPtr& connection, const Greeting& greeting);
+  /// Time counts only in ticks, so a process that was stopped does not blame its links.
+  void tick(double seconds);
+
+  void send(ConstBytes message, Done done);
+  void receive(Bytes message, Done done);
+
+  /// Both ends must give the same orders.
+  void order(Nic nic);
+  /// Lets go of all messages, and tells the peer why. The reason may be empty.
+  void leave(const std::string& reason);
+  /// Lets go of all messages, and falls silent.
+  void end(const Failure& failure, bool is_fault = true);
+
+  bool has_come_up() const { return was_welcomed_ && peer_life_ != 0; }
+  /// Why the link has ended, if it has.
+  const std::optional<Failure>& failure() const { return failure_; }
+  bool has_fault() const { return has_fault_; }
+  const Traffic& traffic() const { return traffic_; }
+  double silent_seconds() const { return silent_seconds_; }
+  bool is_silent() const { return !failure_ && silent_seconds_ > 2 * plan_->timeouts.tick(); }
+  /// Why waiting for this peer has been in vain.
+  std::string diagnosis() const;
+
+ private:
+  // Each takes `self` to keep the link alive.
+  Task<> keep_dialling(std::shared_ptr<Link> self);
+  Task<> dial(ConnectionPtr connection);
+  Task<> write_messages(std::shared_ptr<Link> self, ConnectionPtr connection, Position next);
+  Task<> read_messages(std::shared_ptr<Link> self, ConnectionPtr connection, Nic nic);
+  Task<> read_farewell(std::shared_ptr<Link> self, ConnectionPtr connection);
+
+  void choose(Choice choice);
+  void try_other_nic();
+  void note_refusal();
+  void note_arrival(Nic nic);
+  void finish_leaving();
+  void hang_up();
+  std::string route(Nic nic) const;
+
+  Endpoint& endpoint_;
+  std::shared_ptr<const MeshPlan> plan_;
+  int peer_;
+  std::function<void()> changed_;
+
+  Outbox outbox_;
+  Inbox inbox_;
+  ConnectionPtr out_, in_;
+  Signal redial_, sendable_, receivable_;
+
+  uint64_t life_, peer_life_ = 0;
+  uint64_t attempt_ = 0, peer_attempt_ = 0;
+  double pause_seconds_ = 0;  // Between attempts that fail.
+  Choice choice_;
+  uint32_t orders_ = 0;         // Given at this end, which may have followed one before getting it.
+  Nic settled_ = Nic::Primary;  // Where the link last worked, or was told to.
+  bool was_welcomed_ = false;
+  int refusals_ = 0;  // These three count since the peer was last heard.
+  double silent_seconds_ = 0;
+  double seconds_on_nic_ = 0;
+  std::string last_error_ = "it did not answer";
+
+  std::optional<std::string> leaving_;
+  std::optional<Failure> failure_;
+  bool has_fault_ = false;
+  Traffic traffic_;
+};
+
+}  // namespace braid::comm::tcp

@@ -1,0 +1,205 @@
+#include "braid/comm/tcp/rendezvous.h"
+
+#include <fmt/ranges.h>
+
+#include <future>
+
+#include "braid/base/units.h"
+#include "braid/comm/tcp/endpoint.h"
+
+namespace braid::comm::tcp {
+namespace {
+
+using Cause = Failure::Cause;
+
+constexpr uint64_t kChannel = 0;
+
+struct Arrival {
+  uint32_t rank = 0, ranks = 0;
+  WireAddress address;
+};
+
+/// If there is no error, everyone's address follows.
+struct Verdict {
+  uint64_t is_disagreement = 0;
+  Text<504> error;
+};
+
+struct Guest {
+  Invitation invitation;
+  Arrival arrival;
+  ConnectionPtr connection;
+  bool may_retry = false;  // A root that many dial at once drops some before it admits them.
+  std::promise<Members> result;
+};
+
+Task<Members> attend(std::shared_ptr<Guest> guest, ConnectionPtr owner) {
+  Connection& connection = *owner;
+  const NetAddress place = guest->invitation.place.parse();
+  const std::string own_ip = guest->arrival.address.ip.str();
+  const bool listens = co_await connection.connect(own_ip, place);
+  if (!listens)
+    throw Error("nothing listens there; a root info serves once, and only while its maker lives");
+  const Greeting greeting{kChannel};
+  guest->may_retry = true;
+  co_await connection.greet(guest->invitation.secret, greeting);
+  guest->may_retry = false;
+  co_await connection.write(bytes_of(guest->arrival));
+  Verdict verdict;
+  co_await connection.read(writable_bytes_of(verdict));
+  if (!verdict.error.str().empty()) {
+    throw Failure(verdict.is_disagreement != 0 ? Cause::Disagreement : Cause::Connect,
+                  verdict.error.str());
+  }
+  std::vector<WireAddress> addresses(guest->arrival.ranks);
+  co_await connection.read(std::as_writable_bytes(std::span(addresses)));
+  Members members;
+  for (const WireAddress& address : addresses) members.push_back({address.parse()});
+  co_return members;
+}
+
+Task<> attend_and_report(std::shared_ptr<Guest> guest, ConnectionPtr connection) {
+  try {
+    Members members = co_await attend(guest, connection);
+    guest->result.set_value(std::move(members));
+  } catch (const Failure&) {
+    guest->result.set_exception(std::current_exception());
+  } catch (const std::exception& error) {
+    guest->result.set_exception(std::make_exception_ptr(
+        Failure(Cause::Connect, fmt::format("rank {} could not join through the root at {}:{}: {}",
+                                            guest->arrival.rank, guest->invitation.place.ip.str(),
+                                            guest->invitation.place.port, error.what()))));
+  }
+}
+
+}  // namespace
+
+/// Belongs to the endpoint's thread.
+class Rendezvous::Meeting {
+ public:
+  Meeting(Endpoint& endpoint, double timeout_seconds)
+      : endpoint_(endpoint), timeout_seconds_(timeout_seconds), ended_(endpoint.io()) {}
+
+  bool is_over = false;
+  std::atomic<bool> have_met = false;
+  std::atomic<int> guests = 0;  ///< That are yet to be answered.
+
+  static Task<> host(std::shared_ptr<Meeting> self, ConnectionPtr connection) {
+    ++self->guests;
+    try {
+      Arrival arrival;
+      co_await connection->read(writable_bytes_of(arrival));
+      arrival.address.parse();
+      self->note(arrival);
+      if (self->waiting_.empty()) spawn(self->endpoint_.io(), keep_time(self));
+      if (!self->is_over) {
+        Signal& own = self->waiting_.emplace_back(self->endpoint_.io());
+        co_await own.wait();
+      }
+      const ConstBytes addresses = std::as_bytes(std::span(self->addresses_));
+      co_await connection->write(bytes_of(self->verdict_), addresses);
+    } catch (const std::exception&) {
+      connection->close();
+    }
+    --self->guests;
+  }
+
+ private:
+  static Task<> keep_time(std::shared_ptr<Meeting> self) {
+    if (!self->is_over) co_await self->ended_.wait(self->timeout_seconds_);
+    if (self->is_over) co_return;
+    constexpr size_t kShown = 16;
+    const uint32_t ranks = self->arrived_.begin()->second.ranks;
+    std::vector<uint32_t> missing;
+    for (uint32_t rank = 0; rank < ranks && missing.size() < kShown; ++rank) {
+      if (!self->arrived_.contains(rank)) missing.push_back(rank);
+    }
+    self->end(fmt::format("only {} of {} ranks came within {} s; among the missing: rank {}",
+                          self->arrived_.size(), ranks, self->timeout_seconds_,
+                          fmt::join(missing, ", ")));
+  }
+
+  void note(const Arrival& arrival) {
+    if (have_met) throw Error("it came too late");
+    if (is_over) return;
+    const Arrival& first = arrived_.empty() ? arrival : arrived_.begin()->second;
+    if (arrival.ranks != first.ranks || arrival.rank >= arrival.ranks) {
+      return end_in_disagreement(
+          fmt::format("ranks disagree: rank {} expects {} ranks, and rank {} expects {}",
+                      first.rank, first.ranks, arrival.rank, arrival.ranks));
+    }
+    if (!arrived_.emplace(arrival.rank, arrival).second) {
+      return end_in_disagreement(fmt::format("two members both claim to be rank {}", arrival.rank));
+    }
+    if (arrived_.size() < arrival.ranks) return;
+    for (const auto& entry : arrived_) addresses_.push_back(entry.second.address);
+    endpoint_.stop_listening();
+    have_met = true;
+    end("");
+  }
+
+  void end_in_disagreement(const std::string& error) {
+    verdict_.is_disagreement = 1;
+    end(error);
+  }
+
+  void end(const std::string& error) {
+    verdict_.error = decltype(verdict_.error)::of(error);
+    is_over = true;
+    ended_.notify();
+    for (Signal& signal : waiting_) signal.notify();
+  }
+
+  Endpoint& endpoint_;
+  double timeout_seconds_;
+  std::map<uint32_t, Arrival> arrived_;
+  std::list<Signal> waiting_;
+  Signal ended_;
+  Verdict verdict_;
+  std::vector<WireAddress> addresses_;
+};
+
+Rendezvous::Rendezvous(const std::string& ip, double timeout_seconds)
+    : invitation_{.secret = random_token()} {
+  Member place{{ip}};
+  endpoint_ = listen(place, invitation_.secret);
+  invitation_.place = WireAddress::of(place.primary);
+  endpoint_->call([&] {
+    meeting_ = std::make_shared<Meeting>(*endpoint_, timeout_seconds);
+    endpoint_->serve(kChannel, [this](const ConnectionPtr& connection, const Greeting&) {
+      spawn(endpoint_->io(), Meeting::host(meeting_, connection));
+    });
+  });
+}
+
+Rendezvous::~Rendezvous() {
+  endpoint_->call([this] {
+    endpoint_->forget(kChannel);
+    meeting_.reset();
+  });
+}
+
+bool Rendezvous::is_over() const { return meeting_->have_met && meeting_->guests == 0; }
+
+Members join(Endpoint& endpoint, const Invitation& invitation, int rank, int ranks,
+             const NetAddress& own, double timeout_seconds) {
+  // A little longer than the root waits, since only it knows who is missing.
+  const double deadline = now_seconds() + timeout_seconds + 1;
+  for (int attempts_left = 10;; --attempts_left) {
+    const auto guest = std::make_shared<Guest>();
+    guest->invitation = invitation;
+    guest->arrival = {static_cast<uint32_t>(rank), static_cast<uint32_t>(ranks),
+                      WireAddress::of(own)};
+    std::future<Members> result = guest->result.get_future();
+    endpoint.call([&] {
+      guest->connection = std::make_shared<Connection>(endpoint.io());
+      spawn(endpoint.io(), attend_and_report(guest, guest->connection));
+    });
+    const bool is_late = result.wait_for(std::chrono::duration<double>(deadline - now_seconds())) ==
+                         std::future_status::timeout;
+    endpoint.call([&] { std::exchange(guest->connection, nullptr)->close(); });
+    if (is_late || !guest->may_retry || attempts_left == 1) return result.get();
+  }
+}
+
+}  // namespace braid::comm::tcp

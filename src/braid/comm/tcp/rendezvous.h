@@ -1,0 +1,45 @@
+#pragma once
+
+#include <memory>
+
+#include "braid/comm/tcp/frames.h"
+#include "braid/comm/tcp/mesh.h"
+
+// How ranks without a rank table find each other: each tells one meeting place its address, and
+// hears everyone's once all have come.
+
+namespace braid::comm::tcp {
+
+/// All that a rank needs to join. It holds the secret, so only members may see it.
+struct Invitation {
+  uint64_t magic = kMagic;
+  Token secret{};
+  WireAddress place;
+};
+
+/// The place of one meeting. It works in the background.
+class Rendezvous {
+ public:
+  /// `timeout_seconds` count from when the first rank comes.
+  Rendezvous(const std::string& ip, double timeout_seconds);
+  ~Rendezvous();
+  Rendezvous(const Rendezvous&) = delete;
+  Rendezvous& operator=(const Rendezvous&) = delete;
+
+  const Invitation& invitation() const { return invitation_; }
+  /// Whether all have met, and have had their answer.
+  bool is_over() const;
+
+ private:
+  class Meeting;
+
+  Invitation invitation_;
+  std::shared_ptr<Endpoint> endpoint_;
+  std::shared_ptr<Meeting> meeting_;
+};
+
+/// Returns all ranks' addresses. Throws a Failure that says who is missing, or who disagrees.
+Members join(Endpoint& endpoint, const Invitation& invitation, int rank, int ranks,
+             const NetAddress& own, double timeout_seconds);
+
+}  // namespace braid::comm::tcp
