@@ -14,13 +14,13 @@ struct Meter final : comm::Transport {
 
   int rank() const override { return inner->rank(); }
   int size() const override { return inner->size(); }
-  void exchange(std::span<const comm::Outgoing> sends,
-                std::span<const comm::Incoming> receives) override {
+  void exchange(std::span<const comm::Outgoing> sends, std::span<const comm::Incoming> receives,
+                const comm::Work& meanwhile) override {
     for (const comm::Outgoing& send : sends) {
       messages += send.bytes.empty() ? 0 : 1;
       bytes += std::ssize(send.bytes);
     }
-    inner->exchange(sends, receives);
+    inner->exchange(sends, receives, meanwhile);
   }
 };
 

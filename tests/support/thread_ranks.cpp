@@ -28,8 +28,9 @@ class ThreadTransport final : public comm::Transport {
   int rank() const override { return rank_; }
   int size() const override { return size_; }
 
-  void exchange(std::span<const comm::Outgoing> sends,
-                std::span<const comm::Incoming> receives) override {
+  void exchange(std::span<const comm::Outgoing> sends, std::span<const comm::Incoming> receives,
+                const comm::Work& meanwhile) override {
+    if (meanwhile) meanwhile();
     std::unique_lock lock(mail_.mutex);
     for (const comm::Outgoing& send : sends) {
       if (send.bytes.empty()) continue;

@@ -2,6 +2,8 @@
 
 #include "braid/comm/communicator.h"
 
+#include <utility>
+
 #include "braid/base/random.h"
 #include "braid/comm/failure.h"
 #include "braid/comm/parts.h"
@@ -22,8 +24,8 @@ void Communicator::reconnect(std::unique_ptr<Transport> transport, int64_t stagi
   staging_bytes_ = staging_bytes;
 }
 
-void Communicator::open(const Signature& signature, int64_t longest_bytes) {
-  agreed_ = check_signatures(*transport_, signature, {staging_bytes_, longest_bytes});
+void Communicator::open(const Signature& signature, int64_t longest_bytes, uint64_t balance) {
+  agreed_ = check_signatures(*transport_, signature, {staging_bytes_, longest_bytes, balance});
 }
 
 void Communicator::open(Signature signature, Parts parts) {
@@ -64,7 +66,6 @@ void Communicator::gather(Address part, Address whole, Parts parts, DType dtype)
     round.from[peer] = bytes_at(whole, parts[peer], dtype);
   }
   run(round, longest(parts) * size_of(dtype));
-  move_bytes(own, place);
 }
 
 void Communicator::scatter(Address whole, Address part, int64_t count, DType dtype, int root) {
@@ -75,7 +76,6 @@ void Communicator::scatter(Address whole, Address part, int64_t count, DType dty
     round.to[peer] = bytes_at(whole, {peer * count, (peer + 1) * count}, dtype);
   }
   run(round, count * size_of(dtype));
-  move_bytes(round.to[root], round.from[root]);
 }
 
 // The root deals the buffer out among the others, who then gather it. So no rank sends or receives
@@ -106,29 +106,28 @@ void Communicator::all_to_all(Address input, Address output, int64_t count, DTyp
     round.to[peer] = bytes_at(input, {peer * count, (peer + 1) * count}, dtype);
     round.from[peer] = bytes_at(output, {peer * count, (peer + 1) * count}, dtype);
   }
-  swap_blocks(round, count * size_of(dtype));
+  run(round, count * size_of(dtype));
 }
 
+// No rank knows the others' counts, so the signature cannot hold them. But a hash of each block,
+// added by its sender and taken away by its receiver, leaves a balance of zero if all agree.
 void Communicator::all_to_all_v(Address input, Parts to, DType input_dtype, Address output,
                                 Parts from, DType output_dtype) {
-  open({Operation::AllToAllV, input_dtype}, longest(to) * size_of(input_dtype));
   Round round(size());
+  uint64_t balance = 0;
   for (int peer = 0; peer < size(); ++peer) {
     round.to[peer] = bytes_at(input, to[peer], input_dtype);
     round.from[peer] = bytes_at(output, from[peer], output_dtype);
+    balance += hash(hash(rank(), peer), round.to[peer].size()) -
+               hash(hash(peer, rank()), round.from[peer].size());
   }
-  check_sizes(round);
-  swap_blocks(round, agreed_.longest_bytes);
+  open({Operation::AllToAllV, input_dtype}, longest(to) * size_of(input_dtype), balance);
+  if (agreed_.balance != 0) explain_imbalance(round);
+  run(round, agreed_.longest_bytes);
 }
 
-void Communicator::swap_blocks(const Round& round, int64_t longest_bytes) {
-  run(round, longest_bytes);
-  move_bytes(round.to[rank()], round.from[rank()]);
-}
-
-// No rank knows the others' counts, so the signature cannot hold them. Each tells each peer what it
-// will send, and all hear of any peer that expects something else.
-void Communicator::check_sizes(const Round& round) {
+// Each rank tells each peer what it will send, and all hear of one that expects something else.
+void Communicator::explain_imbalance(const Round& round) {
   std::vector<size_t> sending(size());
   std::vector<size_t> coming(size());
   Round sizes(size());
@@ -137,18 +136,19 @@ void Communicator::check_sizes(const Round& round) {
     sizes.to[peer] = bytes_of(sending[peer]);
     sizes.from[peer] = writable_bytes_of(coming[peer]);
   }
-  swap_blocks(sizes, sizeof(size_t));
+  run(sizes, sizeof(size_t));
 
   struct Pair {
     int sender = 0, receiver = 0;
     size_t sent = 0, expected = 0;
   } odd;
-  const auto note = [&](const Pair& pair) { odd = pair.sent != pair.expected ? pair : odd; };
+  const auto note = [&](const Pair& pair, int /*distance*/ = 0) {
+    odd = pair.sent != pair.expected ? pair : odd;
+  };
   for (int peer = 0; peer < size(); ++peer) {
     note({peer, rank(), coming[peer], round.from[peer].size()});
   }
   spread(*transport_, odd, note);
-  if (odd.sent == odd.expected) return;
   throw Failure(
       Failure::Cause::Disagreement,
       fmt::format("ranks disagree: in AlltoAllV, rank {} sends {} bytes to rank {}, which "

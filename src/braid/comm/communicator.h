@@ -84,7 +84,7 @@ class Communicator {
   /// Where a slice of this rank's part is to be reduced to, given spare room for it.
   using Destination = std::function<Bytes(Range slice, Bytes spare)>;
 
-  void open(const Signature& signature, int64_t longest_bytes = 0);
+  void open(const Signature& signature, int64_t longest_bytes = 0, uint64_t balance = 0);
   void open(Signature signature, Parts parts);
   void run(const Round& round, int64_t longest_bytes);
   void gather(Address part, Address whole, Parts parts, DType dtype);
@@ -92,8 +92,7 @@ class Communicator {
   void reduce_slices(Address whole, Parts parts, const Signature& call,
                      const Destination& destination,
                      const std::function<void(Range slice, ConstBytes result)>& then);
-  void check_sizes(const Round& round);
-  void swap_blocks(const Round& round, int64_t longest_bytes);
+  [[noreturn]] void explain_imbalance(const Round& round);
 
   std::unique_ptr<Transport> transport_;
   int64_t staging_bytes_;

@@ -32,6 +32,11 @@ inline bool overlap(ConstBytes a, ConstBytes b) {
          before(b.data(), a.data() + a.size());
 }
 
+inline bool overlaps_any(ConstBytes bytes, std::span<const ConstBytes> blocks) {
+  return std::any_of(blocks.begin(), blocks.end(),
+                     [&](ConstBytes block) { return overlap(bytes, block); });
+}
+
 inline bool overlaps_any(ConstBytes bytes, Address whole, Parts parts, DType dtype) {
   return std::any_of(parts.begin(), parts.end(),
                      [&](Range part) { return overlap(bytes, bytes_at(whole, part, dtype)); });

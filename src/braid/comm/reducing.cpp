@@ -1,5 +1,7 @@
 // The collectives that reduce.
 
+#include <utility>
+
 #include "braid/comm/communicator.h"
 #include "braid/comm/parts.h"
 
@@ -7,7 +9,7 @@ namespace braid::comm {
 namespace {
 
 /// Long enough to hide a round's latency, and short enough to be still in cache when it is added.
-constexpr int64_t kSliceBytes = int64_t{512} << 10;
+constexpr int64_t kSliceBytes = int64_t{1} << 20;
 
 /// The elements `slice` of a part, counted from its start, as far as it has them.
 Bytes slice_of(Address whole, Range part, Range slice, DType dtype) {
@@ -35,10 +37,13 @@ void Communicator::reduce_slices(Address whole, Parts parts, const Signature& ca
     for (int peer = 0; peer < size(); ++peer) {
       round.to[peer] = slice_of(whole, parts[peer], slice, call.dtype);
       round.from[peer] = Bytes(terms_).subspan(peer * own.size(), own.size());
-      terms[peer] = peer == rank() ? own.data() : round.from[peer].data();
     }
-    run(round, slice.size() * width);
     const Bytes result = destination(slice, round.from[rank()]);
+    // One term can land where the result will be, which leaves less to pass through the cache.
+    if (!overlaps_any(result, round.to)) round.from[(rank() + 1) % size()] = result;
+    for (int peer = 0; peer < size(); ++peer) terms[peer] = round.from[peer].data();
+    terms[rank()] = std::exchange(round.to[rank()], {}).data();
+    run(round, slice.size() * width);
     reduce_in_order(terms, result, call.dtype, call.reduction);
     then(slice, result);
   });
@@ -93,12 +98,14 @@ void Communicator::all_reduce(Address input, Address output, int64_t count, DTyp
       });
 }
 
-// A reduce-scatter and a gather: the root receives 2 (P - 1) / P of the buffer.
+// A reduce-scatter and a gather: the root receives 2 (P - 1) / P of the buffer. Of two ranks it
+// receives as much if it does all the adding, which saves the way back.
 void Communicator::reduce(Address input, Address output, int64_t count, DType dtype,
                           Reduction reduction, int root) {
   const Signature call{Operation::Reduce, dtype, reduction, root, count};
   open(call);
-  const std::vector<Range> parts = split_parts(count, size());
+  std::vector<Range> parts = split_parts(count, size());
+  if (size() == 2) parts = {{0, root == 0 ? count : 0}, {0, root == 1 ? count : 0}};
   Round round(size());
   reduce_slices(
       input, parts, call,

@@ -76,23 +76,25 @@ void reduce_as(std::span<const std::byte* const> terms, Bytes result) {
   for_blocks({0, static_cast<int64_t>(result.size() / sizeof(T))}, kBlock, [&](Range block) {
     const auto term = [&](size_t rank) { return terms[rank] + block.begin * sizeof(T); };
     const int64_t count = block.size();
+    const auto finish = [count, last = term(terms.size() - 1),
+                         to = result.data() + block.begin * sizeof(T)](const auto& before) {
+#pragma GCC unroll 8
+      for (int64_t i = 0; i < count; ++i) {
+        T value;
+        narrow(combine<kReduction>(before(i), element<T>(last, i)), value);
+        std::memcpy(to + i * sizeof(T), &value, sizeof(T));
+      }
+    };
     const std::byte* first = term(0);
-    const std::byte* second = term(1);
-    for (int64_t i = 0; i < count; ++i) {
-      partial[i] = combine<kReduction>(element<T>(first, i), element<T>(second, i));
-    }
-    for (size_t rank = 2; rank < terms.size(); ++rank) {
+    if (terms.size() == 2) return finish([=](int64_t i) { return element<T>(first, i); });
+    for (int64_t i = 0; i < count; ++i) partial[i] = element<T>(first, i);
+    for (size_t rank = 1; rank + 1 < terms.size(); ++rank) {
       const std::byte* next = term(rank);
       for (int64_t i = 0; i < count; ++i) {
         partial[i] = combine<kReduction>(partial[i], element<T>(next, i));
       }
     }
-    std::byte* to = result.data() + block.begin * sizeof(T);
-    for (int64_t i = 0; i < count; ++i) {
-      T value;
-      narrow(partial[i], value);
-      std::memcpy(to + i * sizeof(T), &value, sizeof(T));
-    }
+    finish([&](int64_t i) { return partial[i]; });
   });
 }
 

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "braid/comm/parts.h"
+
 namespace braid::comm {
 namespace {
 
@@ -10,7 +12,7 @@ constexpr int64_t kSmallBlockBytes = 512;
 
 // Each block goes straight to its rank, so no byte crosses twice: P - 1 messages from each rank,
 // all in flight together. Each starts with its own neighbour, which spreads the load.
-void send_directly(const Round& round, Transport& transport) {
+void send_directly(const Round& round, Transport& transport, const Work& meanwhile) {
   std::vector<Outgoing> sends;
   std::vector<Incoming> receives;
   for (int distance = 1; distance < transport.size(); ++distance) {
@@ -18,7 +20,7 @@ void send_directly(const Round& round, Transport& transport) {
     sends.push_back({peer, round.to[peer]});
     receives.push_back({peer, round.from[peer]});
   }
-  transport.exchange(sends, receives);
+  transport.exchange(sends, receives, meanwhile);
 }
 
 // Bruck's algorithm. Slot i holds a block that has i ranks to travel, padded to `slot_bytes`. In
@@ -55,13 +57,17 @@ void relay(const Round& round, Transport& transport, size_t slot_bytes, Bytes sc
 void Round::run(Transport& transport, int64_t longest_bytes, std::vector<std::byte>& scratch,
                 int64_t most_scratch_bytes) const {
   if (longest_bytes == 0) return;
+  const auto keep_own = [&] { move_bytes(to[transport.rank()], from[transport.rank()]); };
   const int64_t needed = 2 * std::min(longest_bytes, kSmallBlockBytes) * transport.size();
   // Up to three ranks, relaying saves no message.
   if (longest_bytes > kSmallBlockBytes || needed > most_scratch_bytes || transport.size() <= 3) {
-    return send_directly(*this, transport);
+    if (!overlaps_any(from[transport.rank()], to)) return send_directly(*this, transport, keep_own);
+    send_directly(*this, transport, nullptr);
+  } else {
+    if (std::ssize(scratch) < needed) scratch = std::vector<std::byte>(needed);
+    relay(*this, transport, longest_bytes, scratch);
   }
-  if (std::ssize(scratch) < needed) scratch = std::vector<std::byte>(needed);
-  relay(*this, transport, longest_bytes, scratch);
+  keep_own();
 }
 
 }  // namespace braid::comm

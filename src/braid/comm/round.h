@@ -7,8 +7,8 @@
 
 namespace braid::comm {
 
-/// One block from each rank to each other rank. Every collective is made of rounds, most of them of
-/// one. Blocks may be empty, and a rank's own is ignored.
+/// One block from each rank to each rank, itself included. Every collective is made of rounds, most
+/// of them of one. Blocks may be empty. Only a rank's copy to itself may write over what it sends.
 struct Round {
   std::vector<ConstBytes> to;
   std::vector<Bytes> from;

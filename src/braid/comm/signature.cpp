@@ -44,19 +44,24 @@ void disagree(const Call& one, const Call& other) {
                             resplit == one.signature ? ", split differently among the ranks" : ""));
 }
 
-// What a rank knows is one call, or two that differ.
+// What a rank knows is one call, or two that differ. A sum must count no rank twice, so beside the
+// balance of the 2^k ranks that it has heard from, it keeps that of the nearest P mod 2^k.
 Terms check_signatures(Transport& transport, const Signature& signature, Terms own) {
   const Call call{transport.rank(), signature};
   Opening known{{call, call}, own};
-  spread(transport, known, [&](const Opening& heard) {
+  spread(transport, known, [&](const Opening& heard, int distance) {
     for (const Call& other : heard.calls) {
       // That rank will not come to the later rounds.
       if (other.signature.operation >= Operation::Send) disagree(call, other);
       if (other.signature != signature) known.calls[1] = other;
     }
+    if ((transport.size() & distance) != 0)
+      known.short_balance = known.terms.balance + heard.short_balance;
     known.terms = {std::min(known.terms.staging_bytes, heard.terms.staging_bytes),
-                   std::max(known.terms.longest_bytes, heard.terms.longest_bytes)};
+                   std::max(known.terms.longest_bytes, heard.terms.longest_bytes),
+                   known.terms.balance + heard.terms.balance};
   });
+  if (!std::has_single_bit<unsigned>(transport.size())) known.terms.balance = known.short_balance;
   if (known.calls[1].signature != signature) disagree(call, known.calls[1]);
   return known.terms;
 }

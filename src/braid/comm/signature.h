@@ -47,12 +47,14 @@ struct Call {
 struct Terms {
   int64_t staging_bytes = 0;  ///< The least of any rank.
   int64_t longest_bytes = 0;  ///< The greatest.
+  uint64_t balance = 0;       ///< The wrapping sum.
 };
 
 /// The first message of every operation. Its size never varies, so any two ranks can compare calls.
 struct Opening {
   std::array<Call, 2> calls;
   Terms terms;
+  uint64_t short_balance = 0;
 };
 
 /// Throws a Failure that says who called what.
@@ -72,7 +74,7 @@ void spread(Transport& transport, Known& known, const Merge& merge) {
     Known heard;
     transport.swap({(rank + distance) % size, bytes_of(known)},
                    {(rank - distance + size) % size, writable_bytes_of(heard)});
-    merge(heard);
+    merge(heard, distance);
   }
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 #include <optional>
+#include <utility>
 
 #include "braid/base/error.h"
 #include "braid/base/text.h"

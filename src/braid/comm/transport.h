@@ -1,12 +1,15 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <span>
 
 namespace braid::comm {
 
 using Bytes = std::span<std::byte>;
 using ConstBytes = std::span<const std::byte>;
+
+using Work = std::function<void()>;
 
 struct Outgoing {
   int peer;
@@ -32,11 +35,16 @@ class Transport {
   /// once it is received. Messages between two ranks match in order, and both ends know their size.
   /// An empty message is no message. Threads may call it at once for different peers.
   ///
+  /// `meanwhile`, if given, runs while they travel, and must not throw.
+  ///
   /// It throws a Failure that names the peer, and is then of no more use.
-  virtual void exchange(std::span<const Outgoing> sends, std::span<const Incoming> receives) = 0;
+  virtual void exchange(std::span<const Outgoing> sends, std::span<const Incoming> receives,
+                        const Work& meanwhile) = 0;
 
   /// One message each way.
-  void swap(const Outgoing& send, const Incoming& receive) { exchange({&send, 1}, {&receive, 1}); }
+  void swap(const Outgoing& send, const Incoming& receive) {
+    exchange({&send, 1}, {&receive, 1}, nullptr);
+  }
 };
 
 template <class T>

@@ -22,7 +22,10 @@ class LoneRank final : public comm::Transport {
   int rank() const override { return 0; }
   int size() const override { return 1; }
   void exchange(std::span<const comm::Outgoing> /*sends*/,
-                std::span<const comm::Incoming> /*receives*/) override {}
+                std::span<const comm::Incoming> /*receives*/,
+                const comm::Work& meanwhile) override {
+    if (meanwhile) meanwhile();
+  }
 };
 
 /// The three products of each weight matrix, with nothing between them. All share a few buffers, so

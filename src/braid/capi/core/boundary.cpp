@@ -1,6 +1,7 @@
 #include "braid/capi/core/boundary.h"
 
 #include <system_error>
+#include <utility>
 
 #include "braid/base/log.h"
 #include "braid/comm/failure.h"

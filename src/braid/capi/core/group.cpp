@@ -1,6 +1,7 @@
 #include "braid/capi/core/group.h"
 
 #include <numeric>
+#include <utility>
 
 #include "braid/base/log.h"
 #include "braid/base/random.h"

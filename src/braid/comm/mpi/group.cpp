@@ -17,7 +17,8 @@ Group::Group(const Session& session, double timeout_seconds)
 
 Group::~Group() { MPI_Comm_free(&handle_); }
 
-void Group::exchange(std::span<const Outgoing> sends, std::span<const Incoming> receives) {
+void Group::exchange(std::span<const Outgoing> sends, std::span<const Incoming> receives,
+                     const Work& meanwhile) {
   constexpr int64_t kMostBytes = int64_t{1} << 30;  // MPI's counts are ints.
   std::vector<std::pair<int, MPI_Request>> requests;
   requests.reserve(sends.size() + receives.size());
@@ -33,6 +34,7 @@ void Group::exchange(std::span<const Outgoing> sends, std::span<const Incoming> 
   // Sends first: a receive whose message is waiting may copy all of it before it returns.
   start(sends, MPI_Isend);
   start(receives, MPI_Irecv);
+  if (meanwhile) meanwhile();
 
   const double deadline = now_seconds() + timeout_seconds_;
   for (auto& [peer, request] : requests) {

@@ -18,7 +18,8 @@ class Group final : public Transport {
 
   int rank() const override { return session_.rank(); }
   int size() const override { return session_.size(); }
-  void exchange(std::span<const Outgoing> sends, std::span<const Incoming> receives) override;
+  void exchange(std::span<const Outgoing> sends, std::span<const Incoming> receives,
+                const Work& meanwhile) override;
 
   /// For parallel HDF5, and for the benchmark's raw calls.
   MPI_Comm handle() const { return handle_; }

@@ -5,8 +5,10 @@
 #include <boost/asio/executor_work_guard.hpp>
 #include <boost/asio/post.hpp>
 #include <future>
+#include <utility>
 
 #include "braid/base/log.h"
+#include "braid/base/units.h"
 #include "braid/comm/failure.h"
 
 namespace braid::comm::tcp {
@@ -16,13 +18,25 @@ namespace {
 constexpr size_t kMostStrangers = 256;
 constexpr std::chrono::seconds kTimeToShowSecret{10};
 
+constexpr double kAlertSeconds = 2e-3;
+
 }  // namespace
 
 Endpoint::Endpoint(Member& own, const Token& secret) : secret_(secret) {
   listen(own.primary);
   if (own.has_backup()) listen(own.backup);
   for (auto& acceptor : acceptors_) spawn(io_, accept_all(acceptor));
-  thread_ = std::thread([this, working = asio::make_work_guard(io_)] { io_.run(); });
+  thread_ = std::thread([this, working = asio::make_work_guard(io_)] { work(); });
+}
+
+// Just after a call the next event is near, and waking a core that has gone idle takes longer than
+// a message does. So for a moment the thread looks for work, yielding, instead of sleeping.
+void Endpoint::work() {
+  while (io_.run_one() > 0) {
+    while (now_seconds() < alert_until_ && !io_.stopped()) {
+      if (io_.poll() == 0) std::this_thread::yield();
+    }
+  }
 }
 
 Endpoint::~Endpoint() {
@@ -30,7 +44,10 @@ Endpoint::~Endpoint() {
   thread_.join();
 }
 
-void Endpoint::post(std::function<void()> work) { asio::post(io_, std::move(work)); }
+void Endpoint::post(std::function<void()> work) {
+  alert_until_ = now_seconds() + kAlertSeconds;
+  asio::post(io_, std::move(work));
+}
 
 void Endpoint::call(const std::function<void()>& work) {
   const auto task = std::make_shared<std::packaged_task<void()>>(work);

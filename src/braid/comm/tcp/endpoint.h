@@ -37,6 +37,7 @@ class Endpoint {
   void stop_listening();
 
  private:
+  void work();
   void listen(NetAddress& address);
   Task<> accept_all(asio::ip::tcp::acceptor& acceptor);
   Task<> admit(ConnectionPtr connection);
@@ -48,6 +49,7 @@ class Endpoint {
   std::list<ConnectionPtr> strangers_;  // Yet to show the secret, oldest first.
   std::map<uint64_t, Handler> handlers_;
   bool has_warned_ = false;
+  std::atomic<double> alert_until_ = 0;
   std::thread thread_;
 };
 

@@ -1,6 +1,7 @@
 #include "braid/comm/tcp/link.h"
 
 #include <cstring>
+#include <utility>
 
 #include "braid/base/log.h"
 

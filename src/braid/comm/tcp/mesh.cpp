@@ -126,7 +126,8 @@ Mesh::~Mesh() {
   });
 }
 
-void Mesh::exchange(std::span<const Outgoing> sends, std::span<const Incoming> receives) {
+void Mesh::exchange(std::span<const Outgoing> sends, std::span<const Incoming> receives,
+                    const Work& meanwhile) {
   State& state = *state_;
   std::map<int, int> pending;  // Messages, by peer.
   const auto sort_out = [&](const auto& messages, auto& here, auto& elsewhere) {
@@ -141,7 +142,11 @@ void Mesh::exchange(std::span<const Outgoing> sends, std::span<const Incoming> r
   std::vector<Incoming> own_receives, other_receives;
   sort_out(sends, own_sends, other_sends);
   sort_out(receives, own_receives, other_receives);
-  if (pending.empty()) return others_ ? others_->exchange(sends, receives) : void();
+  const auto do_the_rest = [&] {
+    if (others_) return others_->exchange(other_sends, other_receives, meanwhile);
+    if (meanwhile) meanwhile();
+  };
+  if (pending.empty()) return do_the_rest();
 
   const auto done = [&](int peer) -> Done {
     return [&, peer] {
@@ -166,7 +171,7 @@ void Mesh::exchange(std::span<const Outgoing> sends, std::span<const Incoming> r
 
   std::future<void> result = state.wait(*endpoint_, begin, is_over);
   try {
-    if (others_) others_->exchange(other_sends, other_receives);
+    do_the_rest();
     if (result.wait_for(std::chrono::duration<double>(plan_->timeouts.operation)) ==
         std::future_status::timeout) {
       endpoint_->call([&] {

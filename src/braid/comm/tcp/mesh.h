@@ -68,7 +68,8 @@ class Mesh final : public Transport {
 
   int rank() const override { return plan_->rank; }
   int size() const override { return static_cast<int>(plan_->members.size()); }
-  void exchange(std::span<const Outgoing> sends, std::span<const Incoming> receives) override;
+  void exchange(std::span<const Outgoing> sends, std::span<const Incoming> receives,
+                const Work& meanwhile) override;
 
   /// Returns when every link has come up, or throws why one cannot.
   void await_links();

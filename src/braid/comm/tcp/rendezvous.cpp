@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include <future>
+#include <utility>
 
 #include "braid/base/units.h"
 #include "braid/comm/tcp/endpoint.h"
