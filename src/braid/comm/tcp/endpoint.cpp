@@ -29,8 +29,6 @@ Endpoint::Endpoint(Member& own, const Token& secret) : secret_(secret) {
   thread_ = std::thread([this, working = asio::make_work_guard(io_)] { work(); });
 }
 
-// Just after a call the next event is near, and waking a core that has gone idle takes longer than
-// a message does. So for a moment the thread looks for work, yielding, instead of sleeping.
 void Endpoint::work() {
   while (io_.run_one() > 0) {
     while (now_seconds() < alert_until_ && !io_.stopped()) {
@@ -45,9 +43,11 @@ Endpoint::~Endpoint() {
 }
 
 void Endpoint::post(std::function<void()> work) {
-  alert_until_ = now_seconds() + kAlertSeconds;
+  stay_alert();
   asio::post(io_, std::move(work));
 }
+
+void Endpoint::stay_alert() { alert_until_ = now_seconds() + kAlertSeconds; }
 
 void Endpoint::call(const std::function<void()>& work) {
   const auto task = std::make_shared<std::packaged_task<void()>>(work);

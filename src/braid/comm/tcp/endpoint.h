@@ -30,6 +30,10 @@ class Endpoint {
   void post(std::function<void()> work);
   void call(const std::function<void()>& work);
 
+  /// Says that the next event is near. Waking a core that has gone idle takes longer than a message
+  /// does, so for a moment the thread looks for work, yielding, instead of sleeping.
+  void stay_alert();
+
   // The rest is for the endpoint's thread alone.
 
   void serve(uint64_t channel, Handler handler) { handlers_[channel] = std::move(handler); }

@@ -12,6 +12,7 @@ using Cause = Failure::Cause;
 
 constexpr double kFirstPauseSeconds = 0.002;
 constexpr double kLongestPauseSeconds = 0.25;
+constexpr size_t kPieceBytes = size_t{1} << 20U;
 
 uint64_t random_name() {
   uint64_t name = 0;
@@ -109,7 +110,13 @@ Task<> Link::write_messages(std::shared_ptr<Link> /*self*/, ConnectionPtr connec
         continue;
       }
       const std::pair<Header, ConstBytes> rest = outbox_.rest(next);
-      co_await connection->write(bytes_of(rest.first), rest.second);
+      ConstBytes header = bytes_of(rest.first);
+      for (ConstBytes left = rest.second; !left.empty(); header = {}) {
+        const ConstBytes piece = left.first(std::min(left.size(), kPieceBytes));
+        co_await connection->write(header, piece);
+        endpoint_.stay_alert();
+        left = left.subspan(piece.size());
+      }
       next = {next.messages + 1, 0};
     }
   } catch (const std::exception&) {
@@ -157,6 +164,7 @@ Task<> Link::read_messages(std::shared_ptr<Link> /*self*/, ConnectionPtr connect
         const size_t count = co_await connection->read_some(inbox_.room(header));
         (nic == Nic::Primary ? traffic_.primary_bytes : traffic_.backup_bytes) +=
             static_cast<int64_t>(count);
+        endpoint_.stay_alert();
         done = inbox_.advance(count);
       }
       // The peer is told first, since this process may end as soon as it has its bytes.
