@@ -97,6 +97,9 @@ void run_request(Job& job, const Request& request) {
   const train::Network network(request.comm, job.session, job.communicator);
   const bool speaks = job.session.rank() == 0;
   if (speaks && !network.summary().empty()) log_info(network.summary());
+  for (const std::string& warning : network.warnings()) {
+    if (speaks) log_warning(warning);
+  }
   bool needs_heading = !request.json;
   int64_t wrong = 0;
   experiment::bench_comm(

@@ -90,13 +90,13 @@ def test(uncut):
     assert "1 of 1 link protected by a backup NIC, over TCP" in uncut.log(), uncut.log()
     assert "MPI itself" not in uncut.log()
     uncut.check(uncut, 0)
-    assert uncut.carried["backup"] == 0
+    assert uncut.carried["backup"] < 10_000  # Only a probe.
 
     for how in ("drop", "down"):
         run = Run().reach(8)
         rig("cut", "primary", how)
         run.finish().check(uncut, 1)
-        assert "rank 0 and rank 1 failed on the primary NIC (10.77.1.1:" in run.log()
+        assert "rank 0 and rank 1 fell silent on the primary NIC (10.77.1.1:" in run.log()
         assert "to 10.77.2.2:" in run.log()
         assert run.metrics()[6]["backup_bytes"] == 0 < run.metrics()[-6]["backup_bytes"]
 

@@ -156,6 +156,21 @@ TEST(HcclCommunicators, SplitIntoGroupsThatSplitAgain) {
   });
 }
 
+TEST(HcclCommunicators, AMemberThatMakesAnotherGroupIsNamed) {
+  const Variable timeout("HCCL_CONNECT_TIMEOUT", "2");
+  std::barrier both(2);
+  on_hccl_ranks(2, [&](uint32_t rank, HcclComm world) {
+    std::array<uint32_t, 2> ranks{rank, 1 - rank};
+    HcclComm group = nullptr;
+    EXPECT_OK(HcclCreateSubCommConfig(&world, 2, ranks.data(), 1, 0, nullptr, &group));
+    EXPECT_OK(HcclBarrier(group, nullptr));
+    EXPECT_EQ(aclrtSynchronizeStream(nullptr), ACL_ERROR_FAILURE);
+    EXPECT_THAT(recent_error(), HasSubstr("is alive, but has not made this communicator"));
+    EXPECT_OK(HcclCommDestroy(group));
+    both.arrive_and_wait();
+  });
+}
+
 TEST(HcclCommunicators, ADisagreementFailsAllUntilTheyResume) {
   on_hccl_ranks(4, [](uint32_t rank, HcclComm comm) {
     int32_t value = 0;
@@ -184,7 +199,11 @@ TEST(HcclCommunicators, SuspendingEndsAnOperationThatWaits) {
       EXPECT_OK(HcclBarrier(comm, nullptr));
     }
     EXPECT_OK(HcclCommSuspend(comm));
-    EXPECT_EQ(aclrtSynchronizeStream(nullptr), rank == 0 ? ACL_ERROR_FAILURE : ACL_SUCCESS);
+    aclrtEvent event = nullptr;
+    EXPECT_OK(aclrtCreateEvent(&event));
+    EXPECT_OK(aclrtRecordEvent(event, nullptr));
+    EXPECT_EQ(aclrtSynchronizeEvent(event), rank == 0 ? ACL_ERROR_FAILURE : ACL_SUCCESS);
+    EXPECT_OK(aclrtDestroyEvent(event));
     EXPECT_EQ(HcclBarrier(comm, nullptr), HCCL_E_SUSPENDING);
     EXPECT_EQ(async_error(comm), HCCL_E_SUSPENDING);
     EXPECT_OK(HcclCommResume(comm));

@@ -30,4 +30,5 @@ exported() { nm -D --defined-only --format=just-symbols "$libdir/$1" | sort; }
 declared() { grep -oP '^(?!static|typedef)\w[\w *]* \K(Hccl|acl)\w+(?=\()' "prefix/include/braid-hccl/$1" | sort; }
 exported libhccl.so | expect "$(declared hccl/hccl.h)"
 exported libascendcl.so | expect "$(declared acl/acl.h)"
+exported libbraid_hccl_core.so | { grep -vE '^_ZN?K?5braid' || echo none; } | expect none
 ldd "$libdir/libhccl.so" | { grep -E 'libmpi|libgomp|not found' || echo none; } | expect none

@@ -96,6 +96,7 @@ TEST(HcclOperations, AllCanBeQueuedBeforeAnyRuns) {
       std::vector<HcclSendRecvItem> items{{HCCL_RECV, out[10].data(), 2, kInt, 1 - rank},
                                           {HCCL_SEND, in.data(), 2, kInt, 1 - rank}};
       EXPECT_OK(HcclBatchSendRecv(items.data(), 2, comm, s));
+      EXPECT_OK(HcclSend(nullptr, 0, kInt, 1 - rank, comm, s));
       EXPECT_OK(HcclAllGather(nullptr, nullptr, 0, kInt, comm, s));
       EXPECT_OK(HcclBarrier(comm, s));
     }
@@ -155,6 +156,13 @@ TEST(HcclOperations, ABadArgumentIsRefusedAtOnceAndHarmsNothing) {
            "counts is null");
     expect(HcclAlltoAll(a, 1, kInt, a + 4, 2, kInt, comm, nullptr), HCCL_E_PARA, "but receives 2");
     expect(HcclAlltoAll(a, 1, kInt, a, 1, kInt, comm, nullptr), HCCL_E_PARA, "in place");
+    const Counts front{0, 1}, back{4, 5};
+    const auto swap_to = [&](const Counts& places) {
+      return HcclAlltoAllV(a, ones.data(), front.data(), kInt, a, ones.data(), places.data(), kInt,
+                           comm, nullptr);
+    };
+    expect(swap_to(front), HCCL_E_PARA, "in place");
+    EXPECT_OK(swap_to(back));
     expect(HcclSend(a, 1, kInt, rank, comm, nullptr), HCCL_E_PARA, "to itself");
     EXPECT_EQ(sum_over(comm, 1), 2);
   });

@@ -274,13 +274,17 @@ void check_disagreement(comm::Communicator& c) {
   EXPECT_THAT(error([&] { odd ? c.barrier() : c.all_gather_v(b, a, parts, kF32); }),
               AllOf(HasSubstr(last + "called Barrier"), HasSubstr("AllGatherV")));
   EXPECT_THAT(error([&] { c.reduce_scatter_v(a, b, other, kF32); }),
-              HasSubstr("split differently"));
+              AllOf(HasSubstr("split differently"),
+                    HasSubstr(fmt::format("has the counts {} ", other[0].size()))));
   const Ranges ones = comm::split_parts(ranks, ranks);
   Ranges expected = ones;
   if (odd) expected[0] = {40, 43};
   EXPECT_THAT(
       error([&] { c.all_to_all_v(a, ones, kF32, b, expected, kF32); }),
       HasSubstr(fmt::format("rank 0 sends 4 bytes to rank {}, which expects 12", ranks - 1)));
+
+  EXPECT_THAT(error([&] { c.all_to_all_v(a, ones, kF32, b, ones, odd ? DType::I32 : kF32); }),
+              HasSubstr(last + "called AlltoAllV on f32 elements, received as i32"));
 
   if (c.rank() < 2) {
     const auto with_peer = [&](Operation direction, int64_t count) {

@@ -4,7 +4,7 @@ set(libdir ${CMAKE_INSTALL_LIBDIR}/braid-hccl)
 set(includedir ${CMAKE_INSTALL_INCLUDEDIR}/braid-hccl)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/braid-hccl)
 
-# shared_library(NAME EXPORTS SOURCES...) exports only the symbols that match one pattern.
+# shared_library(NAME EXPORTS SOURCES...) exports only the symbols that a version script's entry matches.
 function(shared_library name exports)
   set(script ${CMAKE_CURRENT_BINARY_DIR}/${name}.map)
   file(CONFIGURE OUTPUT ${script} CONTENT "{ global: ${exports}; local: *; };")
@@ -13,12 +13,14 @@ function(shared_library name exports)
     $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${includedir}>)
   target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/src)
   # Their threads outlive a dlclose.
-  target_link_options(${name} PRIVATE LINKER:--version-script=${script} LINKER:-z,nodelete)
-  set_target_properties(${name} PROPERTIES INSTALL_RPATH $ORIGIN INSTALL_RPATH_USE_LINK_PATH ON)
+  target_link_options(${name} PRIVATE LINKER:--version-script=${script} LINKER:-z,nodelete,-z,defs)
+  set_target_properties(${name} PROPERTIES LINK_DEPENDS ${script} INSTALL_RPATH $ORIGIN
+                                           INSTALL_RPATH_USE_LINK_PATH ON)
 endfunction()
 
 file(GLOB core CONFIGURE_DEPENDS core/*.cpp)
-shared_library(braid_hccl_core "_Z*5braid*" ${core})
+shared_library(braid_hccl_core
+  "extern \"C++\" { braid::capi::*; braid::comm::Communicator::*; braid::Stream::*; braid::environment*; }" ${core})
 target_link_libraries(braid_hccl_core PRIVATE $<BUILD_INTERFACE:braid_memory>
   $<BUILD_INTERFACE:$<LINK_LIBRARY:WHOLE_ARCHIVE,braid_comm>>)
 

@@ -4,12 +4,16 @@
 
 #include "braid/capi/arguments.h"
 #include "braid/capi/core/group.h"
+#include "braid/comm/parts.h"
 
 using namespace braid;
 using namespace braid::capi;
 using comm::Communicator;
 
 namespace {
+
+constexpr const char* kNotInPlace =
+    "it would receive over what it sends, but an all-to-all cannot work in place";
 
 /// `prepare` takes the Caller, and returns the operation.
 template <class Prepare>
@@ -26,18 +30,25 @@ Group::Operation later(Method method, Arguments... arguments) {
   return [=](Communicator& communicator) { (communicator.*method)(arguments...); };
 }
 
-void check_apart(const void* input, const void* output, bool used) {
-  if (used && input == output)
-    throw InputError("sendBuf is recvBuf, but an all-to-all cannot work in place");
-}
-
 Group::Operation all_to_all_v(const void* input, const std::vector<Range>& to,
                               HcclDataType input_type, const void* output,
                               const std::vector<Range>& from, HcclDataType output_type) {
-  check_apart(input, output, has_elements(to) && has_elements(from) && input != nullptr);
-  return later(&Communicator::all_to_all_v, buffer(input, has_elements(to), "sendBuf"), to,
-               dtype_of(input_type), buffer(output, has_elements(from), "recvBuf"), from,
+  const Address in = buffer(input, has_elements(to), "sendBuf");
+  const Address out = buffer(output, has_elements(from), "recvBuf");
+  for (const Range part : in == out ? to : std::vector<Range>{}) {
+    if (comm::overlaps_any(comm::bytes_at(in, part, dtype_of(input_type)), out, from,
+                           dtype_of(output_type))) {
+      throw InputError(kNotInPlace);
+    }
+  }
+  return later(&Communicator::all_to_all_v, in, to, dtype_of(input_type), out, from,
                dtype_of(output_type));
+}
+
+/// An empty message needs no partner.
+Group::Operation send_receive(std::vector<comm::Message> messages) {
+  std::erase_if(messages, [](const comm::Message& message) { return message.count == 0; });
+  return later(&Communicator::send_receive, std::move(messages));
 }
 
 HcclResult send_alone(const char* function, const HcclSendRecvItem& item, HcclComm comm,
@@ -46,7 +57,7 @@ HcclResult send_alone(const char* function, const HcclSendRecvItem& item, HcclCo
     const comm::Message message = caller.message(item);
     if (message.peer == caller.rank)
       throw InputError("only a batch can send from a rank to itself");
-    return later(&Communicator::send_receive, std::vector{message});
+    return send_receive({message});
   });
 }
 
@@ -143,7 +154,7 @@ HcclResult HcclAlltoAll(const void* sendBuf, uint64_t sendCount, HcclDataType se
       throw InputError("it sends {} {} elements to each rank, but receives {} {}", sendCount,
                        name_of(dtype_of(sendType)), recvCount, name_of(dtype_of(recvType)));
     }
-    check_apart(sendBuf, recvBuf, sendCount > 0 && sendBuf != nullptr);
+    if (sendCount > 0 && not_null(sendBuf, "sendBuf") == recvBuf) throw InputError(kNotInPlace);
     return later(&Communicator::all_to_all, buffer(sendBuf, sendCount > 0, "sendBuf"),
                  buffer(recvBuf, sendCount > 0, "recvBuf"), caller.count_for_each(sendCount),
                  dtype_of(sendType));
@@ -187,7 +198,7 @@ HcclResult HcclBatchSendRecv(HcclSendRecvItem* sendRecvInfo, uint32_t itemNum, H
     std::vector<comm::Message> messages(itemNum);
     for (uint32_t i = 0; i < itemNum; ++i)
       messages[i] = caller.message(not_null(sendRecvInfo, "sendRecvInfo")[i]);
-    return later(&Communicator::send_receive, messages);
+    return send_receive(messages);
   });
 }
 

@@ -36,7 +36,18 @@ void Communicator::open(Signature signature, Parts parts) {
     signature.elements += part.size();
     signature.counts_hash = hash(signature.counts_hash, part.size());
   }
-  open(signature);
+  try {
+    open(signature);
+  } catch (const Failure& failure) {
+    if (failure.cause() != Failure::Cause::Disagreement) throw;
+    constexpr size_t kShown = 16;
+    std::string counts;
+    for (const Range& part : parts.first(std::min(parts.size(), kShown)))
+      counts += fmt::format(" {}", part.size());
+    throw Failure(failure.cause(),
+                  fmt::format("{}; rank {} has the counts{}{}", failure.what(), rank(), counts,
+                              parts.size() > kShown ? " ..." : ""));
+  }
 }
 
 void Communicator::run(const Round& round, int64_t longest_bytes) {
@@ -121,7 +132,8 @@ void Communicator::all_to_all_v(Address input, Parts to, DType input_dtype, Addr
     balance += hash(hash(rank(), peer), round.to[peer].size()) -
                hash(hash(peer, rank()), round.from[peer].size());
   }
-  open({Operation::AllToAllV, input_dtype}, longest(to) * size_of(input_dtype), balance);
+  open({.operation = Operation::AllToAllV, .dtype = input_dtype, .output_dtype = output_dtype},
+       longest(to) * size_of(input_dtype), balance);
   if (agreed_.balance != 0) explain_imbalance(round);
   run(round, agreed_.longest_bytes);
 }

@@ -68,8 +68,8 @@ class Communicator {
   void broadcast(Address buffer, int64_t count, DType dtype, int root);
   void scatter(Address whole, Address part, int64_t count, DType dtype, int root);
 
-  /// Sends `to[r]` of `input` to rank r, and receives `from[r]` of `output` from it. The bytes must
-  /// match, not the dtypes.
+  /// Sends `to[r]` of `input` to rank r, and receives `from[r]` of `output` from it. All ranks must
+  /// have the same two dtypes.
   void all_to_all_v(Address input, Parts to, DType input_dtype, Address output, Parts from,
                     DType output_dtype);
   void all_to_all(Address input, Address output, int64_t count, DType dtype);

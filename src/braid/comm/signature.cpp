@@ -21,6 +21,8 @@ std::string describe(const Call& call) {
   if (operation == Operation::Barrier) return text;
   text += operation == Operation::AllToAllV ? " on" : fmt::format(" on {}", signature.elements);
   text += fmt::format(" {} elements", name_of(signature.dtype));
+  if (signature.output_dtype != signature.dtype)
+    text += fmt::format(", received as {}", name_of(signature.output_dtype));
   if (operation <= Operation::ReduceScatterV) {
     text += fmt::format(" ({})", kReductions.at(static_cast<size_t>(signature.reduction)));
   }

@@ -34,6 +34,7 @@ struct Signature {
   int root = 0;  ///< For Send and Recv, the other rank.
   int64_t elements = 0;
   uint64_t counts_hash = 0;
+  DType output_dtype = dtype;
 
   bool operator==(const Signature&) const = default;
 };

@@ -1,16 +1,22 @@
 #include "braid/comm/staging.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <map>
 #include <optional>
 #include <utility>
 
 #include "braid/base/error.h"
+#include "braid/base/log.h"
 #include "braid/base/text.h"
 #include "braid/comm/communicator.h"
 
 namespace braid::comm {
 namespace {
+
+constexpr std::array kKeys{"enable_hccl_config", "hccl_customized_default", "hccl_list_config",
+                           "hccl_stride_config"};
 
 int64_t megabytes(const std::string& text) {
   std::string digits = lowercase(text);
@@ -59,7 +65,14 @@ std::optional<int64_t> from_conf(const std::vector<int>& group, const std::strin
     if (colon == std::string::npos) throw InputError("'{}' is not key:value", item);
     values[lowercase(trim(item.substr(0, colon)))] = trim(item.substr(colon + 1));
   }
-  if (lowercase(values["enable_hccl_config"]) != "true") return std::nullopt;
+  for (const auto& entry : values) {
+    if (std::find(kKeys.begin(), kKeys.end(), entry.first) != kKeys.end()) continue;
+    log_warning(fmt::format("MS_DEV_HCCL_CONF: {} is ignored; the keys are {}", entry.first,
+                            fmt::join(kKeys, ", ")));
+  }
+  const std::string enabled = lowercase(values["enable_hccl_config"]);
+  if (enabled.empty() || enabled == "false") return std::nullopt;
+  if (enabled != "true") throw InputError("enable_hccl_config is {}, not True or False", enabled);
 
   std::optional<int64_t> bytes;
   const auto apply = [&](const std::string& rules, const auto& is_group) {

@@ -155,11 +155,17 @@ std::unique_ptr<tcp::Mesh> Network::protect(tcp::MeshPlan plan, const Config::Co
 void Network::warn_if_mpi_shares(const Member& own) {
   for (const comm::Interface& interface : comm::host_interfaces()) {
     if (interface.ip != own.primary.ip) continue;
-    const std::string included = environment("OMPI_MCA_btl_tcp_if_include");
-    if (included.empty() ? comm::is_listed(interface, environment("OMPI_MCA_btl_tcp_if_exclude"))
-                         : !comm::is_listed(interface, included)) {
-      continue;
-    }
+    const auto avoids = [&](const std::string& part) {
+      const std::string included = environment(("OMPI_MCA_" + part + "_tcp_if_include").c_str());
+      return included.empty()
+                 ? comm::is_listed(interface,
+                                   environment(("OMPI_MCA_" + part + "_tcp_if_exclude").c_str()))
+                 : !comm::is_listed(interface, included);
+    };
+    const bool may_use_ucx =
+        environment("OMPI_MCA_pml") != "ob1" && environment("UCX_NET_DEVICES").empty();
+    const bool has_daemons = !environment("OMPI_MCA_orte_hnp_uri").empty();  // Those of mpirun.
+    if (avoids("btl") && !may_use_ucx && (!has_daemons || avoids("oob"))) continue;
     warnings_.push_back(
         fmt::format("MPI itself may use the primary NIC, {}, and would hang without it. To move it "
                     "to another, give "

@@ -125,7 +125,8 @@ TEST(Mesh, ASilentLinkMovesInMidOperationAndCanMoveBack) {
   const std::string log = testing::internal::GetCapturedStdout();
   const comm::Members& members = cluster.plan.members;
   const std::string warning = fmt::format(
-      "between rank 0 and rank 2 failed on the primary NIC ({} to {}), and has moved to the backup "
+      "between rank 0 and rank 2 fell silent on the primary NIC ({} to {}), and has moved to the "
+      "backup "
       "({} to {})",
       members[0].primary.text(), members[2].primary.text(), members[0].backup.text(),
       members[2].backup.text());
@@ -138,6 +139,30 @@ TEST(Mesh, StartsOnTheBackupIfThePrimaryIsDead) {
   cluster.add_relays(0.5);
   cluster.silence(Nic::Primary);
   cluster.run([](Communicator& c, tcp::Mesh& mesh) { EXPECT_EQ(nics_in_use(c, mesh), "backup"); });
+}
+
+TEST(Mesh, MovesInTimeEvenIfTheTimeoutIsShorterThanTheFailovers) {
+  Cluster cluster(2);
+  cluster.add_relays(30);
+  cluster.plan.timeouts.operation = 4;
+  cluster.run([&](Communicator& c, tcp::Mesh& mesh) {
+    cluster.silence(Nic::Primary, 1000);
+    check_random_collectives(c, 1, 1000);
+    EXPECT_EQ(nics_in_use(c, mesh), "backup");
+  });
+}
+
+TEST(Mesh, WarnsOfABackupThatDoesNotAnswer) {
+  Cluster cluster(2);
+  cluster.add_relays(0.5);
+  cluster.silence(Nic::Backup);
+  testing::internal::CaptureStdout();
+  cluster.run([](Communicator& c, tcp::Mesh&) {
+    std::this_thread::sleep_for(2s);
+    c.barrier();
+  });
+  EXPECT_THAT(testing::internal::GetCapturedStdout(),
+              HasSubstr("is not protected for now: its backup NIC"));
 }
 
 TEST(Mesh, ABusyPeerIsNoDeadLink) {
@@ -195,7 +220,8 @@ TEST(Mesh, StrangersAreDroppedWhileTheJobGoesOn) {
     for (int i = 0; i < 20; ++i) mute.emplace_back(door);
     for (const char filler : {'\0', '\xFF', 'x'}) {
       const Socket stranger(door);
-      EXPECT_TRUE(stranger.write(std::string(1000, filler)));
+      const std::string magic(reinterpret_cast<const char*>(&tcp::kMagic), filler == 'x' ? 0 : 8);
+      EXPECT_TRUE(stranger.write(magic + std::string(1000, filler)));
       size_t heard = 0;
       for (std::string bytes; !(bytes = stranger.read()).empty();) heard += bytes.size();
       EXPECT_LE(heard, sizeof(tcp::Challenge) + sizeof(tcp::Token));

@@ -66,6 +66,7 @@ Handles<Group>& Group::handles() {
 
 std::shared_ptr<Group::Links> Group::connect() {
   comm::tcp::MeshPlan plan = place_.plan;
+  plan.all_have_listened |= connections_ > 0;
   plan.channel = hash(plan.channel, connections_++);
   auto mesh = std::make_unique<comm::tcp::Mesh>(place_.endpoint, std::move(plan));
   mesh->order(orders_);
@@ -83,10 +84,12 @@ void Group::enqueue(void* stream, Operation operation) {
   const std::shared_ptr<Queue> queue = Runtime::get().queue(stream, place_.device);
   const std::lock_guard lock(mutex_);
   if (links_->is_closed) links_->check();
-  queue->enqueue([links = links_, before = last_operation_, operation = std::move(operation)] {
-    if (before.valid()) before.wait();
-    links->run(operation);
-  });
+  queue->enqueue(
+      [links = links_, before = last_operation_, operation = std::move(operation)] {
+        if (before.valid()) before.wait();
+        links->run(operation);
+      },
+      this);
   last_operation_ = queue->record();
 }
 
@@ -108,6 +111,8 @@ void Group::resume() {
   std::shared_ptr<Links> old;  // Says its farewells outside the lock.
   const std::lock_guard lock(mutex_);
   old = std::exchange(links_, connect());
+  if (!old->is_closed) return;
+  for (const auto& entry : Runtime::get().streams.all()) entry.second->forgive(this);
 }
 
 void Group::set_nics(const std::vector<comm::tcp::NicOrder>& orders) {
@@ -148,6 +153,7 @@ void Group::set_nics(const std::vector<comm::tcp::NicOrder>& orders) {
 std::shared_ptr<Group> Group::split(const std::vector<int>& ranks, uint64_t id,
                                     const GroupConfig& config) {
   Place place = place_;
+  place.plan.all_have_listened = true;
   place.plan.members.clear();
   place.world_ranks.clear();
   uint64_t key = hash(~place_.plan.channel, id);

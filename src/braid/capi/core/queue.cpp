@@ -4,13 +4,21 @@
 
 namespace braid::capi {
 
-void Queue::enqueue(std::function<void()> work) {
-  stream_.enqueue([this, work = std::move(work)] {
+void Queue::enqueue(std::function<void()> work, const void* owner) {
+  stream_.enqueue([this, work = std::move(work), owner] {
     try {
       work();
     } catch (const std::exception&) {
-      if (!failure_) failure_ = std::current_exception();
+      if (failure_) return;
+      failure_ = std::current_exception();
+      culprit_ = owner;
     }
+  });
+}
+
+void Queue::forgive(const void* owner) {
+  stream_.enqueue([this, owner] {
+    if (culprit_ == owner) failure_ = nullptr;
   });
 }
 

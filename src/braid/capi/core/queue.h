@@ -20,7 +20,9 @@ class Queue {
   explicit Queue(int device) : device_(device) {}
   int device() const { return device_; }
 
-  void enqueue(std::function<void()> work);
+  void enqueue(std::function<void()> work, const void* owner = nullptr);
+  /// Clears the failure, if work of this owner's has caused it by then.
+  void forgive(const void* owner);
   Mark record() { return record(false); }
   void synchronize() { wait_for(record(true)); }
 
@@ -31,7 +33,8 @@ class Queue {
   Mark record(bool clears);
 
   int device_;
-  std::exception_ptr failure_;  // Belongs to the stream's thread.
+  std::exception_ptr failure_;  // These two belong to the stream's thread.
+  const void* culprit_ = nullptr;
   Stream stream_;
 };
 

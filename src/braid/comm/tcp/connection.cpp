@@ -47,6 +47,10 @@ Task<bool> Connection::connect(std::string from_ip, NetAddress to) {
 }
 
 Task<> Connection::greet(Token secret, Greeting greeting) {
+  // A listener that closes just as it is dialled can forget the connection without a word. Speaking
+  // first draws a reset from its host.
+  uint64_t magic = kMagic;
+  co_await write(bytes_of(magic));
   Challenge challenge;
   co_await read(writable_bytes_of(challenge));
   if (challenge.magic != kMagic) throw Garbage("what listens there is not this version of Braid");
@@ -56,11 +60,15 @@ Task<> Connection::greet(Token secret, Greeting greeting) {
   Token proof;
   co_await read(proof);
   verify(proof, secret, Side::Listener, challenge, hello);
+  has_greeted_ = true;
 }
 
 Task<Greeting> Connection::admit(Token secret) {
   const Challenge challenge{.nonce = random_token()};
   co_await write(bytes_of(challenge));
+  uint64_t magic = 0;
+  co_await read(writable_bytes_of(magic));
+  if (magic != kMagic) throw Garbage("it is not this version of Braid");
   Hello hello;
   co_await read(writable_bytes_of(hello));
   // A stranger gets zeros, which tell a misconfigured rank what is wrong, and an attacker nothing.

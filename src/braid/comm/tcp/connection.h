@@ -64,6 +64,7 @@ class Connection {
 
   void close();
   bool is_closed() const { return is_closed_; }
+  bool has_greeted() const { return has_greeted_; }
   std::string peer_ip() const;
 
  private:
@@ -72,6 +73,7 @@ class Connection {
 
   asio::ip::tcp::socket socket_;
   bool is_closed_ = false;
+  bool has_greeted_ = false;
 };
 
 using ConnectionPtr = std::shared_ptr<Connection>;

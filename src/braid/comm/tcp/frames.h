@@ -11,7 +11,7 @@
 // read as one. Ranks must share a byte order, as their data must.
 //
 //   listener   Challenge          proof    Position ... Position
-//   dialler               Hello                   Header bytes ... Header bytes
+//   dialler    kMagic     Hello                   Header bytes ... Header bytes
 //
 // A dialler that leaves sends a Farewell instead of messages.
 

@@ -12,6 +12,7 @@ using Cause = Failure::Cause;
 
 constexpr double kFirstPauseSeconds = 0.002;
 constexpr double kLongestPauseSeconds = 0.25;
+constexpr double kProbeSeconds = 60;
 constexpr size_t kPieceBytes = size_t{1} << 20U;
 
 uint64_t random_name() {
@@ -48,7 +49,10 @@ Task<> Link::keep_dialling(std::shared_ptr<Link> /*self*/) {
     try {
       co_await dial(connection);
     } catch (const std::exception& error) {
-      last_error_ = error.what();
+      last_error_ =
+          connection->has_greeted() && !was_welcomed_
+              ? "it is alive, but has not made this communicator, or not with the same ranks"
+              : error.what();
     }
     if (connection->is_closed()) continue;  // On purpose.
     connection->close();
@@ -185,11 +189,43 @@ void Link::tick(double seconds) {
   seconds_on_nic_ += seconds;
   const Timeouts& limits = plan_->timeouts;
   // Long enough to try each NIC once.
-  const double to_leave = std::min(limits.operation, 2 * limits.failover + 1);
+  const double to_leave = std::min(limits.operation, 2 * limits.on_one_nic() + 1);
   if (silent_seconds_ > (leaving_ ? to_leave : was_welcomed_ ? limits.operation : limits.connect)) {
     end({was_welcomed_ ? Cause::Timeout : Cause::Connect, diagnosis()});
-  } else if (seconds_on_nic_ > limits.failover) {
+  } else if (seconds_on_nic_ > limits.on_one_nic()) {
     try_other_nic();
+  }
+  seconds_since_probe_ += seconds;
+  if (probe_ && seconds_since_probe_ > limits.on_one_nic()) probe_->close();
+  if (!probe_ && seconds_since_probe_ > kProbeSeconds && was_welcomed_ && plan_->rank < peer_ &&
+      plan_->may_fail_over(peer_)) {
+    spawn(endpoint_.io(), probe_spare_nic(shared_from_this()));
+  }
+}
+
+// Else a spare that is miscabled would be found out only when it is needed.
+Task<> Link::probe_spare_nic(std::shared_ptr<Link> /*self*/) {
+  const Nic used = choice_.nic();
+  const Nic spare = used == Nic::Primary ? Nic::Backup : Nic::Primary;
+  const std::string own_ip = plan_->members[plan_->rank].on(spare).ip;
+  const NetAddress target = plan_->members[peer_].on(spare);
+  const Greeting to_no_link{.channel = plan_->channel};
+  const ConnectionPtr connection = probe_ = std::make_shared<Connection>(endpoint_.io());
+  seconds_since_probe_ = 0;
+  bool answers = false;
+  try {
+    answers = co_await connection->connect(own_ip, target);
+    if (answers) co_await connection->greet(endpoint_.secret(), to_no_link);
+  } catch (const std::exception&) {
+    answers = false;
+  }
+  probe_ = nullptr;
+  if (failure_ || leaving_ || is_silent() || choice_.nic() != used) co_return;
+  if (std::exchange(spare_answers_, answers) && !answers) {
+    log_warning(
+        fmt::format("the link between rank {} and rank {} is not protected for now: its {} NIC "
+                    "({}) does not answer",
+                    plan_->rank, peer_, name_of(spare), route(spare)));
   }
 }
 
@@ -216,7 +252,7 @@ void Link::try_other_nic() {
 void Link::note_refusal() {
   last_error_ = "nothing listens there";
   if (leaving_) return finish_leaving();
-  if (!was_welcomed_) return;
+  if (!was_welcomed_ && !plan_->all_have_listened) return;
   if (++refusals_ < 2) return try_other_nic();
   end({Cause::PeerLeft, fmt::format("rank {} has died: nothing listens at {} any more", peer_,
                                     plan_->members[peer_].on(choice_.nic()).text())});
@@ -229,8 +265,9 @@ void Link::note_arrival(Nic nic) {
   const Nic from = std::exchange(settled_, nic);
   if (from == nic || plan_->rank > peer_) return;  // The lower rank speaks for both.
   ++traffic_.failovers;
+  spare_answers_ = false;
   log_warning(
-      fmt::format("the link between rank {} and rank {} failed on the {} NIC ({}), and has "
+      fmt::format("the link between rank {} and rank {} fell silent on the {} NIC ({}), and has "
                   "moved to the {} ({})",
                   plan_->rank, peer_, name_of(from), route(from), name_of(nic), route(nic)));
 }
@@ -295,7 +332,7 @@ void Link::end(const Failure& failure, bool is_fault) {
 }
 
 void Link::hang_up() {
-  for (const ConnectionPtr& connection : {out_, in_}) {
+  for (const ConnectionPtr& connection : {out_, in_, probe_}) {
     if (connection) connection->close();
   }
   outbox_.clear();

@@ -52,6 +52,7 @@ class Link : public std::enable_shared_from_this<Link> {
   Task<> write_messages(std::shared_ptr<Link> self, ConnectionPtr connection, Position next);
   Task<> read_messages(std::shared_ptr<Link> self, ConnectionPtr connection, Nic nic);
   Task<> read_farewell(std::shared_ptr<Link> self, ConnectionPtr connection);
+  Task<> probe_spare_nic(std::shared_ptr<Link> self);
 
   void choose(Choice choice);
   void try_other_nic();
@@ -68,7 +69,7 @@ class Link : public std::enable_shared_from_this<Link> {
 
   Outbox outbox_;
   Inbox inbox_;
-  ConnectionPtr out_, in_;
+  ConnectionPtr out_, in_, probe_;
   Signal redial_, sendable_, receivable_;
 
   uint64_t life_, peer_life_ = 0;
@@ -82,6 +83,8 @@ class Link : public std::enable_shared_from_this<Link> {
   double silent_seconds_ = 0;
   double seconds_on_nic_ = 0;
   std::string last_error_ = "it did not answer";
+  double seconds_since_probe_ = kNever;
+  bool spare_answers_ = true;
 
   std::optional<std::string> leaving_;
   std::optional<Failure> failure_;

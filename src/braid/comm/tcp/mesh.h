@@ -23,7 +23,9 @@ struct Timeouts {
   double operation = 1836;  ///< For a peer to make its call, or to be heard at all.
   double failover = 5;      ///< Of silence on one NIC.
 
-  double tick() const { return std::min({failover / 5, operation / 5, connect / 5, 1.0}); }
+  /// The other NIC must get its turn before the link gives up.
+  double on_one_nic() const { return std::min({failover, operation / 2, connect / 2}); }
+  double tick() const { return std::min(on_one_nic() / 5, 1.0); }
 };
 
 struct MeshPlan {
@@ -32,6 +34,8 @@ struct MeshPlan {
   Timeouts timeouts;
   /// The same on all ranks, and new for their endpoints. 0 is the rendezvous's.
   uint64_t channel = 1;
+  /// Whether all endpoints have been up, so that one that refuses a connection has died.
+  bool all_have_listened = false;
   bool fails_over_between_servers = true;
   bool fails_over_between_pods = true;
   /// For each peer, whether its link is left to another transport. Empty for none.

@@ -2,6 +2,7 @@
 
 #include <fmt/ranges.h>
 
+#include <cmath>
 #include <future>
 #include <utility>
 
@@ -82,8 +83,9 @@ class Rendezvous::Meeting {
       : endpoint_(endpoint), timeout_seconds_(timeout_seconds), ended_(endpoint.io()) {}
 
   bool is_over = false;
-  std::atomic<bool> have_met = false;
-  std::atomic<int> guests = 0;  ///< That are yet to be answered.
+  bool have_met = false;
+  std::atomic<double> needed_until = INFINITY;  ///< After a failure, latecomers are told its cause.
+  std::atomic<int> guests = 0;                  ///< That are yet to be answered.
 
   static Task<> host(std::shared_ptr<Meeting> self, ConnectionPtr connection) {
     ++self->guests;
@@ -147,6 +149,7 @@ class Rendezvous::Meeting {
   void end(const std::string& error) {
     verdict_.error = decltype(verdict_.error)::of(error);
     is_over = true;
+    needed_until = have_met ? 0 : now_seconds() + timeout_seconds_;
     ended_.notify();
     for (Signal& signal : waiting_) signal.notify();
   }
@@ -180,7 +183,9 @@ Rendezvous::~Rendezvous() {
   });
 }
 
-bool Rendezvous::is_over() const { return meeting_->have_met && meeting_->guests == 0; }
+bool Rendezvous::is_over() const {
+  return now_seconds() > meeting_->needed_until && meeting_->guests == 0;
+}
 
 Members join(Endpoint& endpoint, const Invitation& invitation, int rank, int ranks,
              const NetAddress& own, double timeout_seconds) {

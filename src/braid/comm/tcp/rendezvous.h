@@ -27,7 +27,7 @@ class Rendezvous {
   Rendezvous& operator=(const Rendezvous&) = delete;
 
   const Invitation& invitation() const { return invitation_; }
-  /// Whether all have met, and have had their answer.
+  /// Whether no rank needs it any more.
   bool is_over() const;
 
  private:

@@ -113,7 +113,7 @@ HcclResult HcclAlltoAllVC(const void* sendBuf, const void* sendCountMatrix, Hccl
                           const void* recvBuf, HcclDataType recvType, HcclComm comm,
                           aclrtStream stream);
 
-/* A send ends only with its receive. For both at once, use a batch. */
+/* A send ends only with its receive, unless its count is zero. For both at once, use a batch. */
 HcclResult HcclSend(void* sendBuf, uint64_t count, HcclDataType dataType, uint32_t destRank,
                     HcclComm comm, aclrtStream stream);
 HcclResult HcclRecv(void* recvBuf, uint64_t count, HcclDataType dataType, uint32_t srcRank,
