@@ -6,9 +6,10 @@ cd "$(dirname "$0")/.."
 
 dir=build/tsan
 if command -v ninja >/dev/null; then export CMAKE_GENERATOR=${CMAKE_GENERATOR:-Ninja}; fi
-# GCC warns that the sanitizer ignores Asio's fences, which order nothing that a mutex does not.
+# GCC warns that the sanitizer ignores fences, which Asio uses only beside a mutex; and at -O1 it
+# mistakes how Asio frees its coroutines.
 cmake -S . -B $dir --log-level=WARNING -DCMAKE_BUILD_TYPE=None \
-  -DCMAKE_CXX_FLAGS="-O1 -g1 -fsanitize=thread -Wno-tsan" "$@"
+  -DCMAKE_CXX_FLAGS="-O1 -g1 -fsanitize=thread -Wno-tsan -Wno-mismatched-new-delete" "$@"
 cmake --build $dir --parallel "$(nproc)" --target braid_comm_tests braid_capi_tests
 for tests in braid_comm_tests braid_capi_tests; do
   # The sanitizer needs a fixed address layout, and too much memory for the huge message.

@@ -1,5 +1,3 @@
-#include "bench.h"
-
 #include <iostream>
 #include <nlohmann/json.hpp>
 
@@ -8,34 +6,9 @@
 #include "braid/experiment/bench_step.h"
 #include "braid/kernels/threads.h"
 #include "config_arguments.h"
+#include "flags.h"
 
 namespace braid::app {
-
-std::optional<po::variables_map> take_options(Arguments& arguments, std::string_view usage,
-                                              po::options_description options) {
-  options.add_options()("json", "Print one JSON object a line.");
-  if (asks_for_help(arguments)) {
-    std::cout << "Usage: braid bench " << usage << "\n\n" << options;
-    return std::nullopt;
-  }
-  const po::parsed_options parsed = parse_words(arguments, options);
-  arguments = po::collect_unrecognized(parsed.options, po::include_positional);
-  po::variables_map values;
-  try {
-    po::store(parsed, values);
-  } catch (const po::error& error) {
-    throw InputError(error.what());
-  }
-  return values;
-}
-
-int64_t within(const po::variables_map& values, const std::string& name, int64_t low,
-               int64_t high) {
-  const auto value = values[name].as<int64_t>();
-  if (value < low || value > high)
-    throw InputError("--{} {}: expected {} to {}", name, value, low, high);
-  return value;
-}
 
 namespace {
 
@@ -55,7 +28,7 @@ void bench_kernels(Arguments arguments) {
   add("dtype", po::value<std::string>()->default_value("bf16"), "f32 or bf16.");
   add("threads", number(kernels::thread_count()), "Compute threads.");
   add("milliseconds", number(1000), "The least time to spend on each operator.");
-  const auto values = take_options(arguments, "kernels [OPTIONS]", options);
+  const auto values = take_options(arguments, "bench kernels [OPTIONS]", options);
   if (!values) return;
   if (!arguments.empty())
     throw InputError("unknown argument {}; see 'braid bench kernels --help'", arguments[0]);
@@ -102,7 +75,7 @@ void bench_step(Arguments arguments) {
       "products alone. It writes no file");
   options.add_options()("rounds", number(9), "Steps to time of each.");
   const auto values =
-      take_options(arguments, "step CONFIG [--section.key=value ...] [OPTIONS]", options);
+      take_options(arguments, "bench step CONFIG [--section.key=value ...] [OPTIONS]", options);
   if (!values) return;
   const ConfigArguments given = parse_config_arguments(arguments);
   const train::Config config = train::resolve(train::read_settings(given.file), given.flags,

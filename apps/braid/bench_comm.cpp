@@ -4,13 +4,13 @@
 #include <nlohmann/json.hpp>
 #include <utility>
 
-#include "bench.h"
 #include "braid/base/log.h"
 #include "braid/base/text.h"
 #include "braid/base/units.h"
 #include "braid/comm/host.h"
 #include "braid/train/network.h"
 #include "config_arguments.h"
+#include "flags.h"
 #include "job.h"
 
 namespace braid::app {
@@ -34,7 +34,7 @@ std::optional<po::variables_map> take_comm_options(Arguments& arguments) {
   add("stepfactor,f", number(8), "Each size over the one before.");
   add("op", po::value<std::vector<std::string>>(), "Only this collective; it may be repeated.");
   add("milliseconds", number(200), "The least time to spend on each line.");
-  return take_options(arguments, "comm [OPTIONS] [--comm.key=value ...]", options);
+  return take_options(arguments, "bench comm [OPTIONS] [--comm.key=value ...]", options);
 }
 
 int64_t size_option(const po::variables_map& values, const std::string& name) {

@@ -16,6 +16,8 @@ struct Command {
 
 constexpr std::array kCommands{
     Command{"train", "Train, or resume, the run that a config file describes", train_command},
+    Command{"plan", "Say how much memory a run will need, without starting it", plan_command},
+    Command{"pack", "Fit the buffers of a CSV file into a given number of bytes", pack_command},
     Command{"bench",
             "Measure this machine's speed at the mHC kernels, a whole step, or collectives",
             bench_command},

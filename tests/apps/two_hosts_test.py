@@ -83,7 +83,10 @@ class Run:
         # Not a byte more, but for those of the next step's first message.
         assert abs(last["primary_bytes"] + last["backup_bytes"] - whole) < 1000
         for nic, carried in self.carried.items():
-            assert last[f"{nic}_bytes"] <= carried <= 1.2 * last[f"{nic}_bytes"] + 5e6, (nic, carried)
+            assert last[f"{nic}_bytes"] <= carried <= 1.2 * last[f"{nic}_bytes"] + 5e6, (
+                nic,
+                carried,
+            )
 
 
 def test(uncut):

@@ -199,6 +199,28 @@ TEST(Acl, EventsOrderStreamsAndTimeThem) {
   EXPECT_EQ(aclrtRecordEvent(events[0], nullptr), ACL_ERROR_INVALID_PARAM);
 }
 
+TEST(Acl, AFreedBlockLastsForTheWorkThatIsQueued) {
+  std::promise<void> freed;
+  on_hccl_ranks(2, [&](uint32_t rank, HcclComm comm) {
+    int32_t value = 0;
+    if (rank == 1) {
+      freed.get_future().wait();
+      EXPECT_OK(HcclRecv(&value, 1, kInt, 0, comm, nullptr));
+      EXPECT_OK(aclrtSynchronizeStream(nullptr));
+      EXPECT_EQ(value, 0x01010101);
+      return;
+    }
+    for (const int filler : {1, 2}) {
+      void* block = nullptr;
+      EXPECT_OK(aclrtMalloc(&block, 4, ACL_MEM_MALLOC_HUGE_FIRST));
+      EXPECT_OK(aclrtMemset(block, 4, filler, 4));
+      EXPECT_OK(HcclSend(block, filler == 1 ? 1 : 0, kInt, 1, comm, nullptr));
+      EXPECT_OK(aclrtFree(block));
+    }
+    freed.set_value();
+  });
+}
+
 TEST(Acl, RefusesWhatCannotBe) {
   void* block = nullptr;
   EXPECT_EQ(aclrtMallocHost(&block, SIZE_MAX), ACL_ERROR_BAD_ALLOC);

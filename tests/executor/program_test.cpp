@@ -1,8 +1,10 @@
 #include "braid/executor/program.h"
 
+#include "braid/executor/executor.h"
 #include "braid/ops/collectives.h"
 #include "braid/ops/sums.h"
 #include "support/checks.h"
+#include "support/thread_ranks.h"
 
 namespace braid::test {
 namespace {
@@ -24,7 +26,7 @@ TEST(Program, ComputingGoesOnBesideACollectiveAndLeavesItsMemoryAlone) {
   EXPECT_EQ(forward[2].waits_for, std::nullopt);
   EXPECT_EQ(forward[3].waits_for, 1);
   EXPECT_NE(offset(meanwhile), offset(sent));
-  EXPECT_EQ(offset(joined), offset(sent));
+  EXPECT_EQ(offset(joined), offset(received));
 }
 
 TEST(Program, AWriteWaitsForACollectiveThatReadsTheSameBytes) {
@@ -32,12 +34,39 @@ TEST(Program, AWriteWaitsForACollectiveThatReadsTheSameBytes) {
   const Tensor state = graph.add({"state", DType::F32, {{64}}, graph::Storage::Pool});
   const Tensor front = state.view(0, {{32}});
   ops::all_reduce(front, front.like());
-  ops::clear(state.view(32, {{32}}));
-  ops::clear(state.view(31, {{2}}));
+  const Tensor term = graph.add({"term", DType::F32, {{2}}, graph::Storage::Pool});
+  ops::accumulate(state.view(32, {{2}}), term);
+  ops::accumulate(state.view(31, {{2}}), term);
 
   const executor::Program program = executor::compile(graph, 1, 0);
   EXPECT_EQ(program.segment(graph::Segment::Forward)[1].waits_for, std::nullopt);
   EXPECT_EQ(program.segment(graph::Segment::Forward)[2].waits_for, 0);
+}
+
+TEST(Executor, PoisonsWhatIsDeadAndClearsSumsWithOneFill) {
+  graph::Graph graph;
+  const Tensor state = graph.add({"state", DType::F32, {{64}}, graph::Storage::Pool});
+  const Tensor twice = ops::add(state, state);
+  const graph::Tensors sums{graph.add({"a", DType::F32, {{64}}, graph::Storage::Sum}),
+                            graph.add({"b", DType::F32, {{64}}, graph::Storage::Sum})};
+  for (const Tensor& sum : sums) ops::accumulate(sum, twice);
+  const executor::Program program = executor::compile(graph, 1, 0);
+  EXPECT_EQ(program.segment(graph::Segment::Begin).at(0).node.outputs.size(), 1);
+
+  on_thread_ranks(1, [&](comm::Communicator& communicator) {
+    Device device;
+    memory::Pool pool(device);
+    executor::Executor executor(program, pool, communicator, true);
+    device.upload(std::vector<float>(64, 3), executor.address(state.id()));
+    for (int step = 0; step < 2; ++step) {
+      executor.run(std::vector<executor::Task>{{graph::Segment::Begin}, {graph::Segment::Forward}});
+    }
+    for (const Tensor& sum : sums)
+      EXPECT_THAT(device.download<float>(executor.address(sum.id()), 64), testing::Each(6));
+    EXPECT_THAT(device.download<float>(executor.address(twice.id()), 64),
+                testing::Each(testing::IsNan()));
+    EXPECT_EQ(pool.peak().allocated, program.peak_bytes());
+  });
 }
 
 }  // namespace

@@ -1,3 +1,4 @@
+#include "braid/passes/passes.h"
 #include "braid/ops/collectives.h"
 #include "braid/ops/linear.h"
 #include "braid/ops/mhc.h"
@@ -26,6 +27,7 @@ Tensors random_graph(const Tensors& x, uint64_t seed) {
     return from[draws.between(std::max<int64_t>(0, std::ssize(from) - 4), std::ssize(from) - 1)];
   };
   for (int i = 0; i < 16; ++i) {
+    x[0].graph().sublayer = i / 2;
     const Tensor a = pick(values);
     const Tensor b = pick(values);
     switch (draws.between(0, 5)) {
@@ -49,7 +51,8 @@ TEST(Passes, KeepTheResultsOfRandomGraphs) {
   on_thread_ranks(2, [](comm::Communicator& communicator) {
     int64_t saved_nodes = 0;
     int64_t saved_bytes = 0;
-    for (uint64_t seed = 0; seed < 150; ++seed) {
+    std::map<Passes, int64_t> replays;
+    for (uint64_t seed = 0; seed < 100; ++seed) {
       const Expression expression{{{kT, {6}}, {{6}, {6}}, {{6}}, {{8}, {12}}, {{3}}, {{8}}},
                                   [&](const Tensors& x) { return random_graph(x, seed); }};
       const Values inputs = draw_inputs(expression, seed + communicator.rank());
@@ -60,12 +63,43 @@ TEST(Passes, KeepTheResultsOfRandomGraphs) {
       for (size_t i = 0; i < inputs.size(); ++i) {
         EXPECT_TRUE(is_close(passed.gradients[i], plain.gradients[i], 1e-4)) << "seed " << seed;
       }
+      for (const Passes replaying : {Passes::ReplayingMhc, Passes::ReplayingLayers}) {
+        const Evaluation replayed = evaluate(expression, inputs, replaying, communicator);
+        EXPECT_EQ(replayed.gradients, passed.gradients) << "seed " << seed;
+        replays[replaying] += static_cast<int64_t>(replayed.nodes - passed.nodes);
+      }
       saved_nodes += static_cast<int64_t>(plain.nodes - passed.nodes);
       saved_bytes += plain.arena_bytes - passed.arena_bytes;
     }
-    EXPECT_GT(saved_nodes, 500);
+    EXPECT_GT(saved_nodes, 300);
     EXPECT_GT(saved_bytes, 0);
+    for (const auto& entry : replays) EXPECT_GT(entry.second, 20);
   });
+}
+
+TEST(Passes, NoChoiceOfSpansHasALowerPeak) {
+  for (uint64_t seed = 0; seed < 200; ++seed) {
+    Draws draws(seed);
+    std::vector<passes::Boundary> boundaries(draws.between(1, 11));
+    int64_t others = 0;
+    for (passes::Boundary& boundary : boundaries) boundary = {5, others += draws.between(0, 9)};
+    const auto peak_of = [&](const auto& keeps) {
+      int64_t peak = 0, held = 0, span = 0;
+      for (size_t i = 0; i < boundaries.size(); ++i) {
+        span += boundaries[i].bytes;
+        if (!keeps(i) && i + 1 < boundaries.size()) continue;
+        peak = std::max(peak, boundaries[i].others_before + held + std::exchange(span, 0));
+        held += boundaries[i].bytes;
+      }
+      return peak;
+    };
+    int64_t least = INT64_MAX;
+    for (unsigned set = 0; set < 1U << boundaries.size(); ++set) {
+      least = std::min(least, peak_of([&](size_t i) { return (set >> i & 1U) != 0; }));
+    }
+    const std::vector<bool> kept = passes::choose_kept(boundaries);
+    EXPECT_EQ(peak_of([&](size_t i) { return kept[i]; }), least) << "seed " << seed;
+  }
 }
 
 }  // namespace

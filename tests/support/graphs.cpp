@@ -36,19 +36,18 @@ Evaluation evaluate(const Expression& expression, const Values& inputs, Passes p
     ops::accumulate(copies.emplace_back(state(output.shape())), output);
     seeds[output.id()] = state(output.shape());
   }
-  if (passes == Passes::All) passes::fuse_mhc(graph);
+  if (passes != Passes::None) passes::fuse_mhc(graph);
   graph::differentiate(graph, seeds, {ops::add, [&](Tensor leaf, Tensor term) {
                                         ops::accumulate(gradients.at(leaf.id()), term);
                                       }});
-  if (passes == Passes::All) {
-    passes::fold_sums(graph);
-    passes::reuse_inputs(graph);
-  }
+  if (passes != Passes::None) passes::fold_sums(graph);
+  if (passes == Passes::ReplayingMhc) passes::recompute(graph, passes::Recompute::Mhc);
+  if (passes == Passes::ReplayingLayers) passes::recompute(graph, passes::Recompute::Full);
 
   Device device;
   memory::Pool pool(device);
   const executor::Program program = executor::compile(graph, 1, expression.tokens);
-  executor::Executor executor(program, pool, communicator);
+  executor::Executor executor(program, pool, communicator, /*poisons=*/true);
   const auto download = [&](Tensor t) {
     return device.download<float>(executor.address(t.id()), size_of(t.shape()));
   };

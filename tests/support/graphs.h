@@ -24,7 +24,7 @@ struct Evaluation {
   int64_t arena_bytes = 0;
 };
 
-enum class Passes : bool { None, All };
+enum class Passes : uint8_t { None, All, ReplayingMhc, ReplayingLayers };
 
 /// Differentiates, compiles and runs it.
 Evaluation evaluate(const Expression& expression, const Values& inputs, Passes passes,

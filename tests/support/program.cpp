@@ -41,7 +41,7 @@ Words braid_command(int ranks, const Words& arguments) {
 
 Outcome Training::attempt(int ranks, const Words& more_flags) const {
   // Tests run side by side, so one thread unless a flag asks for more.
-  Words arguments{"train", config_, "--run.dir=run", "--train.threads=1"};
+  Words arguments{"train", config_, "--run.dir=run", "--train.threads=1", "--memory.poison=true"};
   for (const Words* flags : {&flags_, &more_flags}) {
     arguments.insert(arguments.end(), flags->begin(), flags->end());
   }

@@ -52,7 +52,7 @@ TEST(Replica, ThePoolAllocatesNothingAfterTheFirstStep) {
     Device device;
     train::Replica replica(config, device, communicator);
     const int64_t allocations = replica.pool().allocation_count();
-    const int64_t bytes = replica.pool().peak_bytes();
+    const int64_t bytes = replica.pool().peak().allocated;
     EXPECT_GT(allocations, 0);
     replica.initialize();
     replica.publish();
@@ -60,7 +60,7 @@ TEST(Replica, ThePoolAllocatesNothingAfterTheFirstStep) {
       EXPECT_NEAR(replica.train(data.train, step).loss, std::log(256), 0.1);
       EXPECT_NEAR(replica.evaluate(data.valid.value()), std::log(256), 0.1);
       EXPECT_EQ(replica.pool().allocation_count(), allocations);
-      EXPECT_EQ(replica.pool().peak_bytes(), bytes);
+      EXPECT_EQ(replica.pool().peak().allocated, bytes);
     }
   });
 }

@@ -70,6 +70,7 @@ aclError aclrtGetDevice(int32_t* deviceId) {
 aclError aclrtResetDevice(int32_t deviceId) {
   return call(__func__, [&](Runtime& runtime) {
     runtime.queue(nullptr, Runtime::checked_device(deviceId))->synchronize();
+    runtime.release_memory();
   });
 }
 

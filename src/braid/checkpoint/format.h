@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <span>
 #include <string>
 #include <vector>
@@ -28,6 +29,13 @@ struct Shard {
   std::vector<Box> boxes;
   Address address{};
 };
+
+/// A tensor on the host.
+struct Array {
+  std::vector<int64_t> sizes;
+  std::vector<float> values;
+};
+using Arrays = std::map<std::string, Array>;
 
 /// Calls `visit(box, address)` for pieces of the shard that are small enough to copy to the host,
 /// and for one MPI-IO transfer.

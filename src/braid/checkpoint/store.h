@@ -25,6 +25,9 @@ class Store {
   /// hold a file that it cannot close: end the process without finalizing MPI.
   void save(const std::filesystem::path& path, const Header& header, std::span<const Shard> shards);
 
+  /// Each rank writes its own arrays, to a path of its own.
+  void dump(const std::filesystem::path& path, const Arrays& arrays);
+
   Header read_header(const std::filesystem::path& path);
 
   /// Reads `shards`, and checks each tensor's checksum if it has one. The groups that the shards

@@ -6,8 +6,9 @@
 
 namespace braid::executor {
 
-Executor::Executor(Program program, memory::Pool& pool, comm::Communicator& communicator)
-    : program_(std::move(program)), communicator_(communicator) {
+Executor::Executor(Program program, memory::Pool& pool, comm::Communicator& communicator,
+                   bool poisons)
+    : program_(std::move(program)), communicator_(communicator), poisons_(poisons) {
   for (const Block& block : program_.blocks) {
     blocks_.push_back(pool.allocate(block.name, block.bytes));
   }
@@ -18,14 +19,22 @@ Executor::Executor(Program program, memory::Pool& pool, comm::Communicator& comm
       if (i != Program::kArena)
         kernels::fill({blocks_[i], DType::U8, program_.blocks[i].bytes, 1}, 0);
     }
+    if (poisons_) poison({0, program_.blocks[Program::kArena].bytes});
   });
 }
 
-void Executor::run(std::span<const Task> schedule, std::vector<Span>* spans) {
+void Executor::run(std::span<const Task> schedule, std::vector<Span>* spans, const Probe& probe) {
   spans_.clear();
-  for (const Task& task : schedule) enqueue(task, spans != nullptr);
+  for (const Task& task : schedule) enqueue(task, spans != nullptr, probe);
   compute_.synchronize();
-  if (spans != nullptr) spans->assign(spans_.begin(), spans_.end());
+  if (spans != nullptr) spans->insert(spans->end(), spans_.begin(), spans_.end());
+}
+
+// With all bits set, it is a NaN in any width.
+void Executor::poison(Range bytes) const {
+  kernels::fill(
+      {blocks_[Program::kArena] + bytes.begin, DType::F32, bytes.size() / size_of(DType::F32), 1},
+      std::bit_cast<float>(~uint32_t{0}));
 }
 
 Address Executor::address(graph::ValueId id) const {
@@ -33,7 +42,7 @@ Address Executor::address(graph::ValueId id) const {
   return blocks_[placement.block] + placement.offset_bytes;
 }
 
-void Executor::enqueue(const Task& task, bool timed) {
+void Executor::enqueue(const Task& task, bool timed, const Probe& probe) {
   const std::vector<Instruction>& segment = program_.segment(task.segment);
   Stream& communication = communicator_.stream();
   std::vector<Event> finished(segment.size());
@@ -41,10 +50,15 @@ void Executor::enqueue(const Task& task, bool timed) {
   for (size_t i = 0; i < segment.size(); ++i) {
     const Instruction& instruction = segment[i];
     Span* span = timed ? &spans_.emplace_back() : nullptr;
-    const auto work = [this, &instruction, task, span] {
+    const auto work = [this, &instruction, &probe, task, span] {
       const double begin = now_seconds();
       launch(instruction, task.arguments);
       if (span != nullptr) *span = {&instruction.node, begin, now_seconds()};
+      if (!probe) return;
+      const std::vector<graph::ValueId>& outputs = instruction.node.outputs;
+      const std::vector<kernels::View> written = views(outputs, task.arguments.tokens);
+      for (size_t output = 0; output < outputs.size(); ++output)
+        probe(outputs[output], written[output]);
     };
     if (instruction.node.op->communicates()) {
       communication.wait(compute_.record());
@@ -54,6 +68,10 @@ void Executor::enqueue(const Task& task, bool timed) {
       if (instruction.waits_for) compute_.wait(finished[*instruction.waits_for]);
       compute_.enqueue(work);
     }
+    if (!poisons_) continue;
+    if (last_collective.valid()) compute_.wait(last_collective);
+    for (const Range bytes : instruction.leaves_dead)
+      compute_.enqueue([this, bytes] { poison(bytes); });
   }
   if (last_collective.valid()) compute_.wait(last_collective);
 }

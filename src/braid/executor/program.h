@@ -12,6 +12,7 @@ namespace braid::executor {
 /// One allocation from the pool.
 struct Block {
   std::string name;
+  graph::Storage storage{};
   int64_t bytes = 0;
 };
 
@@ -24,11 +25,22 @@ struct Placement {
   bool is_input = false;  ///< Its rows begin at the micro-batch's first token.
 };
 
+/// Bytes of the arena, and what lies in them: a workspace, or values that are written one over
+/// another.
+struct Tenancy {
+  std::vector<std::string> names;
+  Range bytes;
+  Range lifetime;  ///< In instructions, through all the segments in order.
+  bool is_workspace = false;
+  bool is_communicated = false;
+};
+
 struct Instruction {
   graph::Node node;
   int64_t workspace_offset = 0;
   /// For a compute instruction: the collective of its segment that must finish first, by index.
   std::optional<size_t> waits_for;
+  std::vector<Range> leaves_dead;  ///< Bytes of the arena that nothing needs after it.
 };
 
 /// A graph, scheduled and laid out in memory. It holds no memory itself.
@@ -37,17 +49,26 @@ struct Instruction {
 /// collective starts after every compute instruction before it; a compute instruction waits only
 /// for a collective whose memory it touches; a segment ends when both streams have finished it.
 struct Program {
+  /// The two blocks that the planner lays out.
   static constexpr size_t kArena = 0;
+  static constexpr size_t kSums = 1;
 
   int threads = 1;
   std::vector<Block> blocks;
+  std::vector<graph::Value> values;
   std::vector<Placement> placements;  ///< By value.
   std::array<std::vector<Instruction>, graph::kSegments> segments;
-  int64_t forward_flops = 0;  ///< For the largest micro-batch.
+  std::vector<Tenancy> tenancies;
+  int64_t arena_lower_bound = 0;
+  int64_t forward_flops = 0;  ///< For the largest micro-batch, like the next.
+  int64_t replayed_flops = 0;
 
   const std::vector<Instruction>& segment(graph::Segment which) const {
     return segments.at(static_cast<size_t>(which));
   }
+  std::vector<kernels::View> extents(const std::vector<graph::ValueId>& ids) const;
+  /// All that an executor takes from its pool.
+  int64_t peak_bytes() const;
 };
 
 /// `input_tokens` is the most tokens that the host loads for one run of a schedule.

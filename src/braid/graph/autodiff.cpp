@@ -16,7 +16,10 @@ void differentiate(Graph& graph, std::map<ValueId, Tensor> seeds, const Gradient
     graph.sublayer = node.sublayer;
     Derivation derivation{graph.tensors(node.inputs), graph.tensors(node.outputs), {}};
     for (const ValueId output : node.outputs) {
-      derivation.d_out.push_back(has_gradient(output) ? gradients.at(output) : Tensor{});
+      const Tensor d =
+          derivation.d_out.emplace_back(has_gradient(output) ? gradients.at(output) : Tensor{});
+      if (d && !graph.values[d.id()].name.starts_with("grad/"))
+        d.named("grad/" + graph.values[output].name);
     }
     const Tensors terms = node.op->gradient(derivation);
     for (size_t i = 0; i < node.inputs.size(); ++i) {

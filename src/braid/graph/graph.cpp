@@ -17,6 +17,11 @@ DType Tensor::dtype() const { return graph_->values.at(id_).dtype; }
 
 Shape Tensor::shape() const { return graph_->values.at(id_).shape; }
 
+Tensor Tensor::named(std::string name) const {
+  if (*this) graph_->values[id_].name = std::move(name);
+  return *this;
+}
+
 Tensor Tensor::like() const { return *this ? graph_->add(dtype(), shape()) : Tensor{}; }
 
 Tensor Tensor::view(int64_t first, Shape shape) const {

@@ -26,7 +26,9 @@ std::string_view name_of(Segment segment);
 
 enum class Storage : uint8_t {
   Arena,  ///< Lives from its first write to its last read.
-  Pool,   ///< Lives for the whole run.
+  Pool,   ///< A weight. It lives for the whole run, as do the next two.
+  State,  ///< The optimizer's.
+  Sum,    ///< The begin segment clears it.
   Input,  ///< The host writes a step's tokens; each micro-batch sees its own rows.
 };
 
@@ -69,6 +71,8 @@ class Tensor {
   Shape shape() const;
   Dim dim(size_t index) const { return shape().at(index); }
 
+  /// Gives it the name by which users see it in plans and dumps.
+  Tensor named(std::string name) const;
   /// A new arena value of this type and shape; absent if this is.
   Tensor like() const;
   /// A value of that shape in this one's memory, from element `first` on.

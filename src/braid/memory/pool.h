@@ -1,43 +1,79 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
+#include <list>
+#include <map>
+#include <set>
 #include <string>
 #include <vector>
 
 #include "braid/device/device.h"
+#include "braid/device/stream.h"
 
 namespace braid::memory {
 
-/// Owns a rank's device memory. Every block has a name, so running out of
-/// memory says who asked and who holds the rest.
+/// What a block of this size takes from a pool.
+int64_t pool_bytes(int64_t bytes);
+
+/// Owns a rank's device memory. It reserves segments from the device, and cuts each block from the
+/// smallest free stretch that holds it. Every block has a name, so running out of memory says who
+/// asked and who holds the rest. One thread may use it at a time.
 class Pool {
  public:
-  explicit Pool(Device& device) : device_(device) {}
+  /// Blocks that stay and blocks that come and go never share a segment, so that the first cannot
+  /// keep the second's from being returned.
+  enum class Part : uint8_t { Persistent, Transient };
+
+  struct Figures {
+    int64_t allocated = 0;  ///< In blocks, with those whose freeing waits for a stream.
+    int64_t reserved = 0;   ///< In segments.
+  };
+
+  /// `limit` bounds the reserved bytes.
+  explicit Pool(Device& device, int64_t limit = INT64_MAX) : device_(device), limit_(limit) {}
   ~Pool();
   Pool(const Pool&) = delete;
   Pool& operator=(const Pool&) = delete;
 
-  Address allocate(std::string name, int64_t bytes);
+  /// The block may hold any bytes. Before it fails, it waits for the frees that streams hold up,
+  /// and returns free segments.
+  Address allocate(std::string name, int64_t bytes, Part part = Part::Persistent);
+  /// The block is used again only once its `users` are ready.
+  void free(Address address, std::vector<Event> users = {});
+  /// Returns the segments that are wholly free to the system.
+  void release();
 
-  void free(Address address);
-
+  Figures current() const { return current_; }
+  Figures peak() const { return peak_; }
   int64_t allocation_count() const { return allocation_count_; }
-  int64_t peak_bytes() const { return peak_bytes_; }
 
  private:
-  struct Block {
-    std::string name;
-    int64_t bytes;
-    Address address;
-  };
+  enum class State : uint8_t { Free, Held, Leaving };
 
+  struct Block {
+    int64_t bytes;
+    Address segment;
+    Part part;
+    State state = State::Free;
+    std::string name;
+  };
+  using Blocks = std::map<Address, Block>;
+
+  bool reserve(int64_t bytes, Part part);
+  void collect(bool waits);
+  void merge(Blocks::iterator block);
+  auto& free_of(Part part) { return free_[static_cast<size_t>(part)]; }
   std::string largest_holders() const;
 
   Device& device_;
-  std::vector<Block> blocks_;
+  int64_t limit_;
+  std::map<Address, int64_t> segments_;
+  Blocks blocks_;                                              // They cover the segments.
+  std::array<std::set<std::pair<int64_t, Address>>, 2> free_;  // By size.
+  std::list<std::pair<Address, std::vector<Event>>> leaving_;
+  Figures current_, peak_;
   int64_t allocation_count_ = 0;
-  int64_t used_bytes_ = 0;
-  int64_t peak_bytes_ = 0;
 };
 
 }  // namespace braid::memory

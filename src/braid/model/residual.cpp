@@ -23,6 +23,14 @@ class Plain final : public Residual {
   Tensor x_;
 };
 
+/// Names the streams that a sublayer reads from, and its coefficients.
+void name(const Sublayer& sublayer, Tensor streams, const ops::MhcOutputs& maps) {
+  streams.named(sublayer.hc_name + ".streams");
+  maps.pre.named(sublayer.hc_name + ".pre");
+  maps.post.named(sublayer.hc_name + ".post");
+  maps.res.named(sublayer.hc_name + ".res");
+}
+
 /// What the forms with several streams share.
 class Mixing {
  public:
@@ -75,7 +83,9 @@ class Mhc final : public Residual {
       : mixing_(mixing), x_(ops::mhc_spread(embedded, mixing.options)) {}
 
   Tensor read(const Sublayer& sublayer, Tensor gain) override {
-    return collapse(mixing_.weights(sublayer), gain);
+    const Tensor x = collapse(mixing_.weights(sublayer), gain);
+    name(sublayer, x_, maps_);
+    return x;
   }
   void write(Tensor out) override {
     x_ = ops::mhc_post(x_, maps_.res, out, maps_.post, mixing_.options);
@@ -101,9 +111,12 @@ class MhcShifted final : public Residual {
       : mixing_(mixing), x_(ops::mhc_spread(embedded, mixing.options)), out_(embedded) {}
 
   Tensor read(const Sublayer& sublayer, Tensor gain) override {
-    if (sublayer.index > 0) return cross(mixing_.weights(sublayer), gain);
-    maps_ = ops::mhc_mappings(x_, mixing_.weights(sublayer), mixing_.options);
-    return ops::rms_norm(out_, gain, mixing_.options.norm_eps);
+    const ops::MhcWeights weights = mixing_.weights(sublayer);
+    if (sublayer.index == 0) maps_ = ops::mhc_mappings(x_, weights, mixing_.options);
+    const Tensor x = sublayer.index == 0 ? ops::rms_norm(out_, gain, mixing_.options.norm_eps)
+                                         : cross(weights, gain);
+    name(sublayer, x_, maps_);
+    return x;
   }
   void write(Tensor out) override { out_ = out; }
   Tensor finish(Tensor gain) override { return cross({}, gain); }

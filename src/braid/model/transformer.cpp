@@ -25,23 +25,27 @@ class Blocks {
   Tensor attention(Tensor x, const std::string& at) const {
     const Dim queries{config_.heads * shape_.head_dim, Axis::KvHead};
     const Dim keys{config_.kv_heads * shape_.head_dim, Axis::KvHead};
-    const Tensor q = ops::rotate(project(x, at + "self_attn.q_proj", queries), positions_);
-    const Tensor k = ops::rotate(project(x, at + "self_attn.k_proj", keys), positions_);
+    const Tensor q = ops::rotate(project(x, at + "self_attn.q_proj", queries), positions_)
+                         .named(at + "self_attn.q");
+    const Tensor k = ops::rotate(project(x, at + "self_attn.k_proj", keys), positions_)
+                         .named(at + "self_attn.k");
     const Tensor v = project(x, at + "self_attn.v_proj", keys);
-    return project_back(ops::attention(q, k, v, shape_), at + "self_attn.o_proj");
+    return project_back(ops::attention(q, k, v, shape_).named(at + "self_attn.heads"),
+                        at + "self_attn.o_proj");
   }
 
   Tensor mlp(Tensor x, const std::string& at) const {
     const Dim inner{config_.ffn, Axis::Ffn};
     const Tensor gate = project(x, at + "mlp.gate_proj", inner);
     const Tensor up = project(x, at + "mlp.up_proj", inner);
-    return project_back(ops::swiglu(gate, up), at + "mlp.down_proj");
+    return project_back(ops::swiglu(gate, up).named(at + "mlp.act"), at + "mlp.down_proj");
   }
 
  private:
   Tensor project(Tensor x, const std::string& name, Dim to,
                  double deviation = Parameters::kDeviation) const {
-    return ops::linear(x, parameters_.normal(name + ".weight", {to, x.dim(1)}, deviation));
+    return ops::linear(x, parameters_.normal(name + ".weight", {to, x.dim(1)}, deviation))
+        .named(name);
   }
 
   /// Starts smaller, since all the sublayers' outputs add up.
@@ -68,19 +72,21 @@ Tensor token_losses(const Config& config, Parameters& parameters, Tensor tokens,
 
   const Blocks blocks(config, parameters, graph, seq_len);
   const Tensor table = parameters.normal("embed_tokens.weight", words);
-  const auto path = start_residual(config, parameters, ops::embedding(tokens, table, config.dtype));
+  const auto path = start_residual(
+      config, parameters, ops::embedding(tokens, table, config.dtype).named("embed_tokens"));
+  const auto read = [&](const std::string& hc, const std::string& norm) {
+    return path->read({graph.sublayer, hc}, gain(norm)).named(norm);
+  };
   for (int64_t layer = 0; layer < config.layers; ++layer) {
     const std::string at = fmt::format("layers.{}.", layer);
-    Tensor x = path->read({graph.sublayer, at + "attn_hc"}, gain(at + "input_layernorm"));
-    path->write(blocks.attention(x, at));
+    path->write(blocks.attention(read(at + "attn_hc", at + "input_layernorm"), at));
     ++graph.sublayer;
-    x = path->read({graph.sublayer, at + "ffn_hc"}, gain(at + "post_attention_layernorm"));
-    path->write(blocks.mlp(x, at));
+    path->write(blocks.mlp(read(at + "ffn_hc", at + "post_attention_layernorm"), at));
     ++graph.sublayer;
   }
-  const Tensor x = path->finish(gain("norm"));
+  const Tensor x = path->finish(gain("norm")).named("norm");
   const Tensor head = config.tie_embeddings ? table : parameters.normal("lm_head.weight", words);
-  return ops::cross_entropy(ops::logit_statistics(x, head, targets));
+  return ops::cross_entropy(ops::logit_statistics(x, head, targets)).named("losses");
 }
 
 }  // namespace braid::model

@@ -5,11 +5,6 @@
 namespace braid::ops {
 namespace {
 
-struct Clear final : Op {
-  std::string_view name() const override { return "clear"; }
-  void run(const Launch& launch) const override { kernels::fill(launch.out[0], 0); }
-};
-
 struct AddToTotal final : Op {
   kernels::Term term;
 
@@ -34,8 +29,6 @@ Tensor add(Tensor a, Tensor b) {
   expect_shape("add", "b", b, sizes_of(a.shape()));
   return apply(Add{}, {a, b}, {a.like()})[0];
 }
-
-void clear(Tensor sum) { apply(Clear{}, {}, {sum}); }
 
 void accumulate(Tensor sum, Tensor term) {
   expect_shape("accumulate", "the term", term, sizes_of(sum.shape()));

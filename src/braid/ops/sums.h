@@ -7,8 +7,6 @@ namespace braid::ops {
 
 Tensor add(Tensor a, Tensor b);
 
-/// Sets `sum`, which lies in the pool, to zero.
-void clear(Tensor sum);
 /// sum += term.
 void accumulate(Tensor sum, Tensor term);
 /// Adds all of `x`'s elements, or their squares, to the one f64 in `total`.

@@ -24,7 +24,7 @@ Moments adamw(graph::Tensor weights, graph::Tensor gradient, graph::Tensor squar
   graph::Graph& graph = weights.graph();
   const auto moment = [&](std::string_view which) {
     return graph.add({fmt::format("Adam's {} for {}", which, graph.values[weights.id()].name),
-                      DType::F32, weights.shape(), graph::Storage::Pool});
+                      DType::F32, weights.shape(), graph::Storage::State});
   };
   const Moments moments{moment("m"), moment("v")};
   ops::apply(AdamW(options), {gradient, squared_norm}, {weights, moments.m, moments.v});

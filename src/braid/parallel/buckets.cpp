@@ -17,7 +17,7 @@ Bucket::Bucket(const graph::Tensors& parameters, DataRank place) {
   const Shape shape{{places.back().end}};
   const std::string from = graph.values[parameters.front().id()].name;
   weights_ = graph.add({"the weights from " + from, DType::F32, shape, graph::Storage::Pool});
-  gradients_ = graph.add({"the gradients from " + from, DType::F32, shape, graph::Storage::Pool});
+  gradients_ = graph.add({"the gradients from " + from, DType::F32, shape, graph::Storage::Sum});
   parts_ = comm::split_parts(size_of(shape), place.ranks);
   const Range owned = parts_[place.rank];
   owned_weights_ = weights_.view(owned.begin, {{owned.size()}});
@@ -28,8 +28,9 @@ Bucket::Bucket(const graph::Tensors& parameters, DataRank place) {
     const int64_t first = places[i].begin;
     graph.values[parameter.id()].base = weights_.id();
     graph.values[parameter.id()].offset_bytes = first * size_of(DType::F32);
+    const std::string gradient_name = "grad/" + graph.values[parameter.id()].name;
     const Range mine = intersect(places[i], owned);
-    members_.push_back({parameter, gradients_.view(first, parameter.shape()),
+    members_.push_back({parameter, gradients_.view(first, parameter.shape()).named(gradient_name),
                         boxes_of(mine.shifted(-first), columns_of(parameter.shape())),
                         mine.begin - owned.begin});
   }

@@ -7,7 +7,7 @@
 
 namespace braid::parallel {
 
-/// Parameters that lie end to end in one block of the pool, with their gradient sums in another.
+/// Parameters that lie end to end in one block of the pool, as their gradient sums do.
 /// Every rank holds both whole, and owns one uneven part: it alone updates those weights, holds
 /// their optimizer state, and initialises, saves and loads them.
 class Bucket {

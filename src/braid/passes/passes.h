@@ -1,5 +1,7 @@
 #pragma once
 
+#include <span>
+
 #include "braid/graph/graph.h"
 
 // Rewrites that keep a graph's results. They run in this order.
@@ -13,7 +15,28 @@ void fuse_mhc(graph::Graph& graph);
 /// After it: where a term is computed only to be added to a sum, has its op add it there directly.
 void fold_sums(graph::Graph& graph);
 
-/// Lets an op that can work in place write its output over an input that nothing reads later.
-void reuse_inputs(graph::Graph& graph);
+/// Cheapest first.
+enum class Recompute : uint8_t {
+  None,
+  Mhc,  ///< Keeps the sublayers' outputs, but the streams only between spans of sublayers.
+  Full  ///< Keeps only what passes from layer to layer.
+};
+
+constexpr std::string_view name_of(Recompute mode) {
+  return mode == Recompute::None ? "none" : mode == Recompute::Mhc ? "mhc" : "full";
+}
+
+/// Has the backward pass run forward nodes again, instead of keeping their results. It comes after
+/// the other passes so that they decide alike in every mode, which keeps the bits the same.
+void recompute(graph::Graph& graph, Recompute mode);
+
+/// What the forward pass saves at one mHC boundary, and all else that it has saved before.
+struct Boundary {
+  int64_t bytes = 0;
+  int64_t others_before = 0;
+};
+
+/// The boundaries to keep, and not replay, for the lowest peak. The last is always kept.
+std::vector<bool> choose_kept(std::span<const Boundary> boundaries);
 
 }  // namespace braid::passes

@@ -148,10 +148,13 @@ std::vector<std::string> doubts_about(const Config& config) {
     doubts.push_back(fmt::format("optim.warmup is {} steps, so this run never reaches optim.lr",
                                  config.schedule.warmup));
   }
-  for (const Range steps : config.run.trace) {
-    if (steps.begin <= config.train.steps) continue;
-    doubts.push_back(
-        fmt::format("run.trace lists step {}, which this run never reaches", steps.begin));
+  for (const auto& [key, listed] : {std::pair("run.trace", config.run.trace),
+                                    std::pair("run.dump_steps", config.run.dump_steps)}) {
+    for (const Range steps : listed) {
+      if (steps.begin <= config.train.steps) continue;
+      doubts.push_back(
+          fmt::format("{} lists step {}, which this run never reaches", key, steps.begin));
+    }
   }
   return doubts;
 }

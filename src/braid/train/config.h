@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <filesystem>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -10,6 +11,7 @@
 #include "braid/kernels/adamw.h"
 #include "braid/model/config.h"
 #include "braid/optim/schedule.h"
+#include "braid/passes/passes.h"
 #include "braid/train/ini.h"
 
 namespace braid::train {
@@ -48,6 +50,11 @@ struct Config {
     double timeout = 0;
     double failover_timeout = 0;
   } comm;
+  struct Memory {
+    int64_t limit = 0;
+    std::optional<passes::Recompute> recompute;  ///< Nothing for auto.
+    bool poison = false;
+  } memory;
   struct Checkpoint {
     int64_t every = 0;
     int64_t keep = 0;
@@ -55,11 +62,14 @@ struct Config {
   struct Run {
     std::filesystem::path dir;
     std::vector<Range> trace;
+    std::vector<std::string> dump;
+    std::vector<Range> dump_steps;
 
-    bool traces(int64_t step) const {
-      return std::any_of(trace.begin(), trace.end(),
+    static bool lists(const std::vector<Range>& listed, int64_t step) {
+      return std::any_of(listed.begin(), listed.end(),
                          [&](Range steps) { return steps.contains(step); });
     }
+    bool traces(int64_t step) const { return lists(trace, step); }
   } run;
 
   /// Each key's value, in its normal spelling.

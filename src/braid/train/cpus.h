@@ -16,6 +16,9 @@ struct Affinity {
 /// Every rank's, by rank. Collective.
 std::vector<Affinity> gather_affinities(comm::Communicator& communicator);
 
+/// The default of train.threads for a rank that shares this process's CPUs with `ranks` - 1 others.
+int threads_when_shared(int64_t ranks);
+
 /// The rank's CPUs, divided by the ranks that share them; at least one.
 int fair_threads(const std::vector<Affinity>& all, int rank);
 

@@ -27,6 +27,10 @@ const Choices<model::ResidualForm> kResiduals{{"mhc", model::ResidualForm::Mhc},
                                               {"mhc-shifted", model::ResidualForm::MhcShifted},
                                               {"hc", model::ResidualForm::Hc},
                                               {"plain", model::ResidualForm::Plain}};
+const Choices<std::optional<passes::Recompute>> kRecomputes{{"none", passes::Recompute::None},
+                                                            {"mhc", passes::Recompute::Mhc},
+                                                            {"full", passes::Recompute::Full},
+                                                            {"auto", std::nullopt}};
 const Choices<DType> kDTypes{{"f32", DType::F32}, {"bf16", DType::BF16}};
 const Choices<data::Format> kFormats{{"auto", data::Format::Auto},
                                      {"text", data::Format::Text},
@@ -173,6 +177,16 @@ std::vector<Option> make_options() {
        "Seconds of silence after which a link moves to its other NIC.",
        READ(real, kFailover, c.comm.failover_timeout)},
 
+      {"memory.limit", "0", kFree,
+       "The most device memory for each rank, such as 2GiB. 0 for no limit.",
+       READ(bytes, c.memory.limit)},
+      {"memory.recompute", "auto", kFree,
+       "What the backward pass computes again: none, mhc, full, or auto for the cheapest that "
+       "fits.",
+       READ(choice, kRecomputes, c.memory.recompute)},
+      {"memory.poison", "false", kFree, "For debugging: fills the arena's dead bytes with NaNs.",
+       READ(flag, c.memory.poison)},
+
       {"checkpoint.every", "500", kFree,
        "Steps between checkpoints. There is also one at the end; 0 for none at all.",
        READ(integer, 0, kMostCount, c.checkpoint.every)},
@@ -184,6 +198,10 @@ std::vector<Option> make_options() {
        DERIVE(quote("runs/" + around.config_file.stem().string()))},
       {"run.trace", "", kFree, "Steps to record in trace.json, such as 2, 10-12.",
        READ(steps, c.run.trace)},
+      {"run.dump", "", kFree, "Tensors to write to dump/, by name or glob, with commas between.",
+       READ(names, c.run.dump)},
+      {"run.dump_steps", "", kFree, "The steps at which to write them. Without any, the last.",
+       READ(steps, c.run.dump_steps)},
   };
 }
 

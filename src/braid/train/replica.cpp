@@ -4,6 +4,7 @@
 
 #include "braid/comm/host.h"
 #include "braid/kernels/threads.h"
+#include "braid/train/fit.h"
 
 namespace braid::train {
 
@@ -14,9 +15,10 @@ Replica::Replica(const Config& config, Device& device, comm::Communicator& commu
     : config_(config),
       device_(device),
       communicator_(communicator),
-      step_(build_step_program(config, {communicator.rank(), communicator.size()})),
+      step_(fit_step_program(config, {communicator.rank(), communicator.size()})),
+      dump_(step_.program, config.run.dump, device),
       pool_(device),
-      executor_(step_.program, pool_, communicator) {}
+      executor_(step_.program, pool_, communicator, config.memory.poison) {}
 
 std::vector<checkpoint::Shard> Replica::weights() const {
   std::vector<checkpoint::Shard> shards;
@@ -60,7 +62,7 @@ void Replica::initialize() {
 
 void Replica::publish() { run(Segment::Publish); }
 
-StepResult Replica::train(const data::Windows& windows, int64_t step) {
+StepResult Replica::train(const data::Windows& windows, int64_t step, bool dumps) {
   const int64_t batch = config_.train.global_batch;
   const auto batch_tokens = static_cast<double>(config_.batch_tokens());
   graph::Arguments arguments{
@@ -74,15 +76,22 @@ StepResult Replica::train(const data::Windows& windows, int64_t step) {
     schedule.push_back({Segment::Forward, arguments});
     schedule.push_back({Segment::Backward, arguments});
   }
+  StepResult result{.learning_rate = arguments.learning_rate};
+  std::vector<executor::Span>* spans = config_.run.traces(step) ? &result.spans : nullptr;
+  const double waited = executor_.compute_stream().waited_seconds();
+  if (dumps) {
+    executor_.run(schedule, spans,
+                  [&](graph::ValueId id, const kernels::View& view) { dump_.note(id, view); });
+    result.dumped = dump_.finish(executor_);
+    schedule.clear();
+  }
   schedule.push_back({Segment::Update, arguments});
   schedule.push_back({Segment::Publish, arguments});
-
-  const double waited = executor_.compute_stream().waited_seconds();
-  std::vector<executor::Span> spans;
-  executor_.run(schedule, config_.run.traces(step) ? &spans : nullptr);
-  return {total(StepProgram::kLoss) / batch_tokens, std::sqrt(total(StepProgram::kSquaredNorm)),
-          arguments.learning_rate, executor_.compute_stream().waited_seconds() - waited,
-          std::move(spans)};
+  executor_.run(schedule, spans);
+  result.loss = total(StepProgram::kLoss) / batch_tokens;
+  result.grad_norm = std::sqrt(total(StepProgram::kSquaredNorm));
+  result.comm_wait_seconds = executor_.compute_stream().waited_seconds() - waited;
+  return result;
 }
 
 double Replica::evaluate(const data::Windows& windows) {

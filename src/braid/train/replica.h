@@ -5,6 +5,7 @@
 #include "braid/checkpoint/format.h"
 #include "braid/data/windows.h"
 #include "braid/executor/executor.h"
+#include "braid/train/dump.h"
 #include "braid/train/step_program.h"
 
 namespace braid::train {
@@ -15,6 +16,7 @@ struct StepResult {
   double learning_rate = 0;
   double comm_wait_seconds = 0;
   std::vector<executor::Span> spans;  ///< If run.trace lists the step.
+  checkpoint::Arrays dumped;
 };
 
 /// One rank's model, optimizer state and executor. Making one involves no other rank; all ranks
@@ -33,7 +35,7 @@ class Replica {
   void publish();
 
   /// Trains on the batch of `step`, which counts from 1.
-  StepResult train(const data::Windows& windows, int64_t step);
+  StepResult train(const data::Windows& windows, int64_t step, bool dumps = false);
   /// The mean loss over one epoch of `windows`, or over the first train.eval_tokens of it.
   double evaluate(const data::Windows& windows);
 
@@ -51,6 +53,7 @@ class Replica {
   Device& device_;
   comm::Communicator& communicator_;
   StepProgram step_;
+  Dump dump_;
   memory::Pool pool_;
   executor::Executor executor_;
 };

@@ -89,17 +89,19 @@ int64_t StepProgram::parameter_count() const {
   return count;
 }
 
-StepProgram build_step_program(const Config& config, parallel::DataRank place) {
+StepProgram build_step_program(const Config& config, parallel::DataRank place,
+                               passes::Recompute recompute) {
   const std::vector<Range> most = parallel::deal_micro_batches(
       config.train.global_batch, config.train.micro_batch, {0, place.ranks});
-  StepProgram step{.micro_batch = most.front().size(), .rounds = std::ssize(most)};
+  StepProgram step{
+      .micro_batch = most.front().size(), .rounds = std::ssize(most), .recompute = recompute};
   const Dim micro_tokens{step.micro_batch * config.data.seq_len, Axis::Token};
 
   graph::Graph graph;
   const Tensor tokens = graph.add({"the tokens", DType::I32, {micro_tokens}, Storage::Input});
   const Tensor targets = graph.add({"the targets", DType::I32, {micro_tokens}, Storage::Input});
   const Tensor totals =
-      graph.add({"the totals", DType::F64, {{StepProgram::kTotals}}, Storage::Pool});
+      graph.add({"the totals", DType::F64, {{StepProgram::kTotals}}, Storage::Sum});
   const Tensor loss_total = totals.view(StepProgram::kLoss, {{1}});
 
   model::Parameters parameters(graph, config.train.seed);
@@ -115,11 +117,8 @@ StepProgram build_step_program(const Config& config, parallel::DataRank place) {
   for (const Bucket& bucket : buckets) bucket.publish_weights();
   graph.segment = Segment::Evaluate;
   ops::all_reduce(loss_total, loss_total);
-  graph.segment = Segment::Begin;
-  ops::clear(totals);
-  for (const Bucket& bucket : buckets) ops::clear(bucket.gradients());
   passes::fold_sums(graph);
-  passes::reuse_inputs(graph);
+  passes::recompute(graph, recompute);
 
   step.program = executor::compile(graph, static_cast<int>(config.train.threads),
                                    step.rounds * micro_tokens.size);

@@ -33,11 +33,14 @@ struct StepProgram {
   int64_t rounds = 0;          ///< The micro-batches that `tokens` and `targets` have room for.
   double flops_per_token = 0;  ///< Of the matrix products, forward and backward.
 
+  passes::Recompute recompute{};
+
   int64_t parameter_count() const;
 };
 
 /// Builds the model, its backward pass and its update, and compiles them for one rank. It needs no
 /// other rank, and allocates no tensor.
-StepProgram build_step_program(const Config& config, parallel::DataRank place);
+StepProgram build_step_program(const Config& config, parallel::DataRank place,
+                               passes::Recompute recompute = passes::Recompute::None);
 
 }  // namespace braid::train

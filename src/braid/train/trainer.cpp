@@ -81,7 +81,7 @@ void Trainer::configure(const fs::path& config_file, const std::vector<Setting>&
 
   for (const std::string& doubt : doubts_about(config_)) warnings_.push_back(doubt);
 
-  const auto peak = static_cast<uint64_t>(replica_->pool().peak_bytes());
+  const auto peak = static_cast<uint64_t>(replica_->pool().peak().allocated);
   status_ = {.peak_bytes = static_cast<int64_t>(
                  comm::all_reduce(communicator_, {peak}, comm::Reduction::Max)[0]),
              .processor = device_.name(),
@@ -174,6 +174,9 @@ void Trainer::open_folder() {
   log_info(status_.step == 0
                ? fmt::format("writing to {}", dir.string())
                : fmt::format("resuming after step {} in {}", status_.step, dir.string()));
+  if (replica_->program().recompute != passes::Recompute::None) {
+    log_info(fmt::format("memory.recompute is {}", name_of(replica_->program().recompute)));
+  }
   if (!network_->summary().empty()) log_info(network_->summary());
   for (const std::string& warning : warnings_) log_warning(warning);
   progress_ = std::make_unique<Progress>(status_.step, last_step(), config_.train.steps);
@@ -181,13 +184,21 @@ void Trainer::open_folder() {
 
 void Trainer::take_step() {
   const int64_t step = status_.step + 1;
+  const Config::Run& run = config_.run;
+  const bool dumps =
+      !run.dump.empty() &&
+      (run.dump_steps.empty() ? step == last_step() : Config::Run::lists(run.dump_steps, step));
   const double start = now_seconds();
-  Metrics metrics{.step = step, .result = replica_->train(data_->train, step)};
+  Metrics metrics{.step = step, .result = replica_->train(data_->train, step, dumps)};
   metrics.step_seconds = now_seconds() - start;
   metrics.tokens_per_s = static_cast<double>(config_.batch_tokens()) / metrics.step_seconds;
   metrics.tokens = step * config_.batch_tokens();
   metrics.flops = static_cast<double>(metrics.tokens) * replica_->program().flops_per_token;
   metrics.traffic = network_->traffic();
+  if (dumps) {
+    store_.dump(run.dir / fmt::format("dump/step-{:08}-rank-{}.h5", step, communicator_.rank()),
+                metrics.result.dumped);
+  }
   expect_finite(step, "loss", metrics.result.loss);
   expect_finite(step, "gradient norm", metrics.result.grad_norm);
   if (is_due(step, config_.train.eval_every) || step == config_.train.steps) validate(metrics);

@@ -7,6 +7,8 @@
 #include <cstdlib>
 #include <optional>
 
+#include "braid/base/units.h"
+
 namespace braid::train {
 namespace {
 
@@ -23,8 +25,8 @@ std::optional<Number> parse(std::string text) {
   return value;
 }
 
-/// No number holds a comma, so quotes around the whole list mean nothing.
-std::vector<std::string> numbers_in(const Setting& setting) {
+/// No number or name holds a comma, so quotes around the whole list mean nothing.
+std::vector<std::string> items_of(const Setting& setting) {
   const std::vector<std::string> items = split_list(setting.value);
   return items.size() == 1 ? split_list(items[0]) : items;
 }
@@ -50,7 +52,7 @@ fs::path absolute_path(const std::string& text, const fs::path& folder) {
 std::string read_ranges(const Setting& setting, std::string_view things, int64_t least,
                         std::vector<Range>& field) {
   std::vector<std::string> spellings;
-  for (const std::string& item : numbers_in(setting)) {
+  for (const std::string& item : items_of(setting)) {
     const size_t dash = item.find('-');
     const int64_t first = parse<int64_t>(unquote(item.substr(0, dash))).value_or(-1);
     const int64_t last = dash == std::string::npos
@@ -101,7 +103,7 @@ std::string read_real(const Setting& setting, const Interval& allowed, double& f
 }
 
 std::string read_bounds(const Setting& setting, double& min, double& max) {
-  const std::vector<std::string> items = numbers_in(setting);
+  const std::vector<std::string> items = items_of(setting);
   if (items.size() == 2) {
     min = parse<double>(items[0]).value_or(NAN);
     max = parse<double>(items[1]).value_or(NAN);
@@ -123,6 +125,21 @@ std::string read_name(const Setting& setting, std::string& field) {
   field = unquote(setting.value);
   if (field.find_first_of(", \t\r\n") != std::string::npos) throw InputError("expected one name");
   return quote(field);
+}
+
+std::string read_names(const Setting& setting, std::vector<std::string>& field) {
+  field = items_of(setting);
+  std::vector<std::string> spellings(field.size());
+  std::transform(field.begin(), field.end(), spellings.begin(), quote);
+  return fmt::format("{}", fmt::join(spellings, ", "));
+}
+
+std::string read_bytes(const Setting& setting, int64_t& field) {
+  std::string text = unquote(setting.value);
+  std::erase(text, '_');
+  field = parse_bytes(text).value_or(-1);
+  if (field < 0) throw InputError("expected a size, such as 500MB or 1.5GiB");
+  return std::to_string(field);
 }
 
 std::string read_flag(const Setting& setting, bool& field) {

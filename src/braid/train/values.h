@@ -33,6 +33,9 @@ std::string read_steps(const Setting& setting, std::vector<Range>& field);
 std::string read_ranks(const Setting& setting, std::vector<Range>& field);
 /// One word, or nothing.
 std::string read_name(const Setting& setting, std::string& field);
+std::string read_names(const Setting& setting, std::vector<std::string>& field);
+/// Such as 4096 or 1.5GiB.
+std::string read_bytes(const Setting& setting, int64_t& field);
 std::string read_flag(const Setting& setting, bool& field);
 
 /// Makes the path absolute, and expands a leading ~/. An empty value stays empty.

@@ -24,6 +24,7 @@ class Queue {
   /// Clears the failure, if work of this owner's has caused it by then.
   void forgive(const void* owner);
   Mark record() { return record(false); }
+  Event idle() { return stream_.record(); }
   void synchronize() { wait_for(record(true)); }
 
   /// Throws the failure that came before the mark, if any.

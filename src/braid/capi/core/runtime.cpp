@@ -33,15 +33,25 @@ int& Runtime::current_device() {
 void* Runtime::allocate(const char* name, size_t bytes) {
   const std::lock_guard lock(mutex_);
   try {
-    return pointer(pool_.allocate(name, static_cast<int64_t>(std::min<size_t>(bytes, INT64_MAX))));
+    return pointer(pool_.allocate(name, static_cast<int64_t>(std::min<size_t>(bytes, INT64_MAX)),
+                                  memory::Pool::Part::Transient));
   } catch (const Error& error) {
     throw CodedError(HCCL_E_MEMORY, error.what());
   }
 }
 
 void Runtime::free(void* block) {
+  constexpr int64_t kMostIdleBytes = int64_t{256} << 20;
+  std::vector<Event> users;
+  for (const auto& entry : streams.all()) users.push_back(entry.second->idle());
   const std::lock_guard lock(mutex_);
-  pool_.free(address_of(not_null(block, "the block")));
+  pool_.free(address_of(not_null(block, "the block")), std::move(users));
+  if (pool_.current().reserved - pool_.current().allocated > kMostIdleBytes) pool_.release();
+}
+
+void Runtime::release_memory() {
+  const std::lock_guard lock(mutex_);
+  pool_.release();
 }
 
 std::shared_ptr<Queue> Runtime::queue(void* handle, int device) {

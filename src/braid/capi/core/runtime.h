@@ -36,7 +36,9 @@ class Runtime {
   static int& current_device();
 
   void* allocate(const char* name, size_t bytes);
+  /// The block is used again only after the work that all streams hold now.
   void free(void* block);
+  void release_memory();
 
   /// The stream of a handle; for null, the default stream of `device`.
   std::shared_ptr<Queue> queue(void* handle, int device);

@@ -52,7 +52,8 @@ aclError aclrtGetDevice(int32_t* deviceId);
 aclError aclrtResetDevice(int32_t deviceId);
 aclError aclrtSynchronizeDevice(void);
 
-/* Synchronize the streams that use a block before you free it. */
+/* A freed block stays intact for the work that is queued already. Freed memory is kept for reuse,
+ * up to 256 MiB, or until aclrtResetDevice. */
 aclError aclrtMalloc(void** devPtr, size_t size, aclrtMemMallocPolicy policy);
 aclError aclrtFree(void* devPtr);
 aclError aclrtMallocHost(void** hostPtr, size_t size);

@@ -5,7 +5,7 @@
 
 #include "commands.h"
 
-// What the benchmarks' commands share.
+// The flags of a command that are not config keys.
 
 namespace braid::app {
 
@@ -18,7 +18,5 @@ std::optional<po::variables_map> take_options(Arguments& arguments, std::string_
 
 inline auto* number(int64_t fallback) { return po::value<int64_t>()->default_value(fallback); }
 int64_t within(const po::variables_map& values, const std::string& name, int64_t low, int64_t high);
-
-int bench_comm(const Arguments& arguments);
 
 }  // namespace braid::app

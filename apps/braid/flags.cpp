@@ -1,0 +1,36 @@
+#include "flags.h"
+
+#include <iostream>
+
+#include "braid/base/error.h"
+#include "config_arguments.h"
+
+namespace braid::app {
+
+std::optional<po::variables_map> take_options(Arguments& arguments, std::string_view usage,
+                                              po::options_description options) {
+  options.add_options()("json", "Print one JSON object a line.");
+  if (asks_for_help(arguments)) {
+    std::cout << "Usage: braid " << usage << "\n\n" << options;
+    return std::nullopt;
+  }
+  const po::parsed_options parsed = parse_words(arguments, options);
+  arguments = po::collect_unrecognized(parsed.options, po::include_positional);
+  po::variables_map values;
+  try {
+    po::store(parsed, values);
+  } catch (const po::error& error) {
+    throw InputError(error.what());
+  }
+  return values;
+}
+
+int64_t within(const po::variables_map& values, const std::string& name, int64_t low,
+               int64_t high) {
+  const auto value = values[name].as<int64_t>();
+  if (value < low || value > high)
+    throw InputError("--{} {}: expected {} to {}", name, value, low, high);
+  return value;
+}
+
+}  // namespace braid::app

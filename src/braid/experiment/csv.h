@@ -1,0 +1,21 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace braid::experiment {
+
+struct CsvRow {
+  int64_t line = 0;
+  std::vector<std::string> cells;  ///< Trimmed.
+};
+
+/// RFC 4180, in UTF-8 with or without its mark, and with any line ends. Empty rows are left out. A
+/// fault is an InputError that names the line.
+std::vector<CsvRow> parse_csv(std::string_view text);
+
+/// `text` as one cell. If a spreadsheet would take it for a formula, it gets an apostrophe first.
+std::string csv_cell(std::string text);
+
+}  // namespace braid::experiment

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "braid/train/step_program.h"
+
+namespace braid::experiment {
+
+using NamedBytes = std::vector<std::pair<std::string, int64_t>>;
+
+/// What a step's program will cost its rank.
+struct DryRun {
+  int64_t parameters = 0;
+  int64_t non_embedding_parameters = 0;  ///< Without the embedding and the head.
+  double flops_per_step = 0;             ///< Of all ranks, as in the metrics.
+  double replayed_flops_per_step = 0;
+  int64_t peak_bytes = 0;
+  int64_t arena_bytes = 0;
+  int64_t arena_lower_bound_bytes = 0;
+  NamedBytes by_purpose;  ///< They add up to the peak. The arena's are those of its fullest moment.
+  NamedBytes largest;
+};
+
+DryRun describe(const train::Config& config, const train::StepProgram& step);
+
+}  // namespace braid::experiment

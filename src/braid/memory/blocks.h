@@ -1,0 +1,44 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "braid/base/range.h"
+
+namespace braid::memory {
+
+/// Ties units of memory into blocks, in which they keep their distances.
+class Blocks {
+ public:
+  struct Unit {
+    int64_t bytes = 0;
+    Range lifetime;
+    int64_t alignment = 1;
+    size_t block = 0;
+    int64_t offset = 0;  ///< In the block.
+  };
+
+  /// A unit, and where it is wanted.
+  using Place = std::pair<size_t, int64_t>;
+
+  /// A new unit, in a block of its own. Blocks are numbered like the units that began them.
+  size_t add(int64_t bytes, Range lifetime, int64_t alignment);
+  Unit& unit(size_t index) { return units_[index]; }
+  size_t size() const { return units_.size(); }
+  /// Empty once the block has been tied into another.
+  const std::vector<size_t>& members(size_t block) const { return members_[block]; }
+  bool is_alone(size_t index) const { return members_[units_[index].block].size() == 1; }
+
+  /// Whether the units, with the rest of their blocks, can take these places.
+  bool can_tie(std::span<const Place> places) const { return lay_out(places).has_value(); }
+  void tie(std::span<const Place> places);
+
+ private:
+  std::optional<std::vector<Place>> lay_out(std::span<const Place> places) const;
+
+  std::vector<Unit> units_;
+  std::vector<std::vector<size_t>> members_;
+};
+
+}  // namespace braid::memory

@@ -1,0 +1,72 @@
+#pragma once
+
+#include <bitset>
+#include <vector>
+
+#include "braid/base/range.h"
+
+namespace braid::memory {
+
+/// One depth-first search for a packing.
+///
+/// Any packing can be let fall until each piece rests on another, and then be built from the bottom
+/// up, as in MiniMalloc (Moffitt, 2023). So at the lowest open height it takes one piece, and
+/// either places it there, or decides that it lies higher. Time is counted in the busiest moments.
+class Descent {
+ public:
+  struct Task {
+    int64_t bytes;
+    Range moments;
+    int64_t floor;
+    double preference;
+  };
+
+  /// It adds to the `trouble` of the moments that overflow, and works on those first. Unless it
+  /// `is_exact`, it jumps back over choices that do not seem to have caused a failure.
+  Descent(std::vector<Task> tasks, std::vector<double>& trouble, bool is_exact, int64_t& work);
+
+  bool run(int64_t capacity, int64_t most_branches);
+  bool gave_up() const { return branches_left_ < 0 || work_ < 0; }
+  int64_t offset(size_t task) const { return offsets_[task]; }
+
+ private:
+  /// Placed pieces, by their number modulo the size.
+  using Causes = std::bitset<512>;
+  /// Unplaced pieces, by falling `least`.
+  using Open = std::vector<int>;
+
+  struct Bounds {
+    int64_t ground;  ///< The top of what has been placed beneath it.
+    int64_t least;   ///< Its lowest offset. Above the ground, it must rest on an unplaced piece.
+    Causes causes;   ///< Of `least`.
+  };
+
+  bool solve(Open open, int64_t capacity);
+  bool explore(Open& open, int64_t capacity);
+  bool lift_floating(Open& open, int64_t& level);
+  bool fits(const Open& open, Range moments, int64_t capacity);
+  std::vector<Open> split(const Open& open, Range moments);
+  int choose(const Open& open, Range moments, int64_t level, int64_t capacity);
+  Open place(const Open& open, int piece, int64_t level);
+  void sort(Open& open) const;
+  bool meet(int a, int b) const {
+    return tasks_[a].moments.begin < tasks_[b].moments.end &&
+           tasks_[b].moments.begin < tasks_[a].moments.end;
+  }
+  Bounds& change(int piece);
+  void undo(size_t mark);
+
+  std::vector<Task> tasks_;
+  std::vector<double>& trouble_;
+  bool is_exact_;
+  int64_t& work_;
+  int64_t branches_left_ = 0;
+
+  std::vector<Bounds> bounds_;
+  std::vector<std::pair<int, Bounds>> trail_;
+  std::vector<int64_t> offsets_;
+  Causes blamed_;                               // For the last failure.
+  std::vector<int64_t> load_, floor_, counts_;  // By moment.
+};
+
+}  // namespace braid::memory

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "braid/base/range.h"
+
+// Packing: give each item an offset, so that no two that are alive together share a byte.
+
+namespace braid::memory {
+
+struct Item {
+  int64_t bytes = 0;
+  Range lifetime;
+  int64_t alignment = 1;
+};
+
+using Items = std::span<const Item>;
+using Offsets = std::vector<int64_t>;
+
+/// The most bytes alive at once, which no packing can beat.
+int64_t lower_bound(Items items);
+int64_t height(Items items, const Offsets& offsets);
+
+/// What a search may spend. Work counts elementary steps, a few hundred million to the second.
+struct Effort {
+  int64_t work = 0;
+  std::function<bool()> is_late = nullptr;  ///< Asked now and then, if given.
+};
+
+/// Fills the lowest stretch of time with the longest item that lies within it, again and again.
+Offsets pack_greedily(Items items);
+
+/// Greedy, and then as low as a search of fixed effort can bring it.
+Offsets pack(Items items);
+
+/// Nothing if there is no such packing, or if `effort` is spent before one is found.
+std::optional<Offsets> pack_within(Items items, int64_t capacity, Effort& effort);
+
+}  // namespace braid::memory

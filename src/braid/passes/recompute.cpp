@@ -1,0 +1,161 @@
+#include <algorithm>
+#include <numeric>
+#include <utility>
+
+#include "braid/ops/mhc.h"
+#include "braid/passes/passes.h"
+#include "braid/passes/uses.h"
+
+namespace braid::passes {
+namespace {
+
+using graph::Graph;
+using graph::kAbsent;
+using graph::Node;
+using graph::Segment;
+using graph::Storage;
+using graph::ValueId;
+
+/// By value: whether the backward pass makes it again, so that the forward pass need not keep it.
+using Dropped = std::vector<bool>;
+
+/// Puts a copy of a dropped value's node just before the first backward node that needs it, and
+/// before that, of the nodes that the copy needs.
+class Replayer {
+ public:
+  Replayer(Graph& graph, const std::vector<Uses>& uses, Dropped dropped)
+      : graph_(graph),
+        uses_(uses),
+        dropped_(std::move(dropped)),
+        again_(dropped_.size(), kAbsent) {}
+
+  void run() {
+    // What shares its memory is changed by more than one node.
+    for (ValueId id = 0; id < std::ssize(dropped_); ++id) {
+      const ValueId base = graph_.values[id].base;
+      if (base != kAbsent) dropped_[id] = dropped_[base] = false;
+      if (graph_.values[id].storage != Storage::Arena) dropped_[id] = false;
+    }
+    for (const Node& node : graph_.nodes)
+      nodes_.push_back(node.segment == Segment::Backward ? with_inputs(node) : node);
+    graph_.nodes = std::move(nodes_);
+  }
+
+ private:
+  Node with_inputs(Node node) {
+    for (ValueId& input : node.inputs) {
+      if (input == kAbsent || !dropped_[input]) continue;
+      if (again_[input] == kAbsent) replay(graph_.nodes[*uses_[input].writer]);
+      input = again_[input];
+    }
+    return node;
+  }
+
+  void replay(const Node& original) {
+    Node copy = with_inputs(original);
+    copy.segment = Segment::Backward;
+    for (ValueId& output : copy.outputs) {
+      if (output == kAbsent) continue;
+      const graph::Value value = graph_.values[output];
+      const ValueId fresh = graph_.add({"replayed/" + value.name, value.dtype, value.shape}).id();
+      again_[std::exchange(output, fresh)] = fresh;
+    }
+    nodes_.push_back(std::move(copy));
+  }
+
+  Graph& graph_;
+  const std::vector<Uses>& uses_;
+  Dropped dropped_;
+  std::vector<ValueId> again_;
+  std::vector<Node> nodes_;
+};
+
+/// All that stays within its layer. The last layer's is needed at once, so it is kept.
+Dropped within_layers(const Graph& graph, const std::vector<Uses>& uses) {
+  const auto layer_of = [&](size_t node) { return graph.nodes[node].sublayer / 2; };
+  int head = 0;
+  for (size_t node = 0; node < graph.nodes.size(); ++node) head = std::max(head, layer_of(node));
+  Dropped dropped(uses.size());
+  for (size_t id = 0; id < uses.size(); ++id) {
+    const std::optional<size_t> writer = uses[id].writer;
+    if (!writer || graph.nodes[*writer].segment != Segment::Forward ||
+        layer_of(*writer) >= head - 1 || graph.nodes[*writer].op->communicates()) {
+      continue;
+    }
+    dropped[id] = std::all_of(uses[id].readers.begin(), uses[id].readers.end(),
+                              [&](size_t reader) { return layer_of(reader) == layer_of(*writer); });
+  }
+  return dropped;
+}
+
+Dropped within_spans(const Graph& graph, const std::vector<Uses>& uses) {
+  const auto is_saved = [&](ValueId id) {
+    return id != kAbsent && graph.values[id].storage == Storage::Arena &&
+           !uses[id].readers.empty() &&
+           graph.nodes[uses[id].readers.back()].segment == Segment::Backward;
+  };
+  std::vector<const Node*> nodes;
+  std::vector<Boundary> boundaries;
+  int64_t others = 0;
+  for (const Node& node : graph.nodes) {
+    if (node.segment != Segment::Forward) continue;
+    int64_t bytes = 0;
+    for (const ValueId id : node.outputs) bytes += is_saved(id) ? graph.values[id].bytes() : 0;
+    if (graph::op_as<ops::MhcBoundary>(node) == nullptr) {
+      others += bytes;
+      continue;
+    }
+    nodes.push_back(&node);
+    boundaries.push_back({bytes, others});
+  }
+  const std::vector<bool> kept = choose_kept(boundaries);
+  Dropped dropped(uses.size());
+  for (size_t i = 0; i < nodes.size(); ++i) {
+    for (const ValueId id : nodes[i]->outputs) {
+      if (id != kAbsent) dropped[id] = !kept[i];
+    }
+  }
+  return dropped;
+}
+
+}  // namespace
+
+// When the backward pass comes to a kept boundary, it holds all else that was saved before it, the
+// earlier kept ones, and the replayed span. For a given peak, each span is best as long as it can
+// be.
+std::vector<bool> choose_kept(std::span<const Boundary> boundaries) {
+  std::vector<bool> kept(boundaries.size());
+  const auto fits = [&](int64_t peak) {
+    int64_t held = 0;
+    int64_t span = 0;
+    for (size_t i = 0; i < boundaries.size(); ++i) {
+      const Boundary& here = boundaries[i];
+      if (here.others_before + held + span + here.bytes > peak) return false;
+      const bool is_last = i + 1 == boundaries.size();
+      kept[i] = is_last || boundaries[i + 1].others_before + held + span + here.bytes +
+                                   boundaries[i + 1].bytes >
+                               peak;
+      held += kept[i] ? here.bytes : 0;
+      span = kept[i] ? 0 : span + here.bytes;
+    }
+    return true;
+  };
+  int64_t too_low = -1;
+  int64_t enough = INT64_MAX;
+  while (too_low + 1 < enough) {
+    const int64_t peak = std::midpoint(too_low, enough);
+    (fits(peak) ? enough : too_low) = peak;
+  }
+  fits(enough);
+  return kept;
+}
+
+void recompute(Graph& graph, Recompute mode) {
+  if (mode == Recompute::None) return;
+  const std::vector<Uses> uses = find_uses(graph);
+  Replayer(graph, uses,
+           mode == Recompute::Mhc ? within_spans(graph, uses) : within_layers(graph, uses))
+      .run();
+}
+
+}  // namespace braid::passes
