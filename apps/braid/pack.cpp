@@ -58,10 +58,11 @@ int pack_command(const Arguments& words) {
     throw Error("{} cannot fit into {} bytes: {} are alive at once", files[0], capacity, least);
   const std::optional<memory::Offsets> offsets = memory::pack_within(list.items, capacity, effort);
   if (!offsets) {
-    throw Error(
-        "found no way to fit {} into {} bytes, though only {} are alive at once; try more room, or "
-        "a longer --timeout",
-        files[0], capacity, least);
+    const bool is_spent = effort.work <= 0 || (effort.is_late && effort.is_late());
+    throw Error("found no way to fit {} into {} bytes, though only {} are alive at once; {}",
+                files[0], capacity, least,
+                is_spent ? "try more room, or a longer --timeout"
+                         : "more time would not help, so try more room");
   }
   replace_file((*values)["output"].as<std::string>(),
                experiment::packed_csv(list, *offsets, capacity));

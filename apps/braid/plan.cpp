@@ -7,6 +7,7 @@
 #include "braid/experiment/buffer_lists.h"
 #include "braid/experiment/dry_run.h"
 #include "braid/train/cpus.h"
+#include "braid/train/dump.h"
 #include "braid/train/fit.h"
 #include "config_arguments.h"
 #include "flags.h"
@@ -80,6 +81,7 @@ int plan_command(const Arguments& words) {
                      {given.file, train::threads_when_shared(std::min(sharers, ranks))});
 
   const train::StepProgram step = train::fit_step_program(config, {0, static_cast<int>(ranks)});
+  train::find_dumped(step.program, config.run.dump);  // A wrong name should not wait in the queue.
   if (values->count("buffers") > 0)
     replace_file((*values)["buffers"].as<std::string>(), experiment::arena_csv(step.program));
   (values->count("json") > 0 ? print_json : print_table)(experiment::describe(config, step), step,

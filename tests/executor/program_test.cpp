@@ -29,6 +29,18 @@ TEST(Program, ComputingGoesOnBesideACollectiveAndLeavesItsMemoryAlone) {
   EXPECT_EQ(offset(joined), offset(received));
 }
 
+TEST(Program, NothingIsWrittenInPlaceOverWhatACollectiveIsStillSending) {
+  graph::Graph graph;
+  const Tensor state = graph.add({"state", DType::F32, {{64}}, graph::Storage::Pool});
+  const Tensor sent = ops::add(state, state);
+  ops::all_reduce(sent, sent.like());
+  const Tensor meanwhile = ops::add(sent, state);
+
+  const executor::Program program = executor::compile(graph, 1, 0);
+  EXPECT_NE(program.placements[meanwhile.id()].offset_bytes,
+            program.placements[sent.id()].offset_bytes);
+}
+
 TEST(Program, AWriteWaitsForACollectiveThatReadsTheSameBytes) {
   graph::Graph graph;
   const Tensor state = graph.add({"state", DType::F32, {{64}}, graph::Storage::Pool});

@@ -37,7 +37,9 @@ int64_t least_height(const Items& items) {
     for (size_t i = 0; i < order.size(); ++i) {
       for (size_t j = 0; j < i; ++j) {
         if (intersect(items[order[i]].lifetime, items[order[j]].lifetime).empty()) continue;
-        offsets[order[i]] = std::max(offsets[order[i]], offsets[order[j]] + items[order[j]].bytes);
+        offsets[order[i]] = std::max(
+            offsets[order[i]],
+            round_up(offsets[order[j]] + items[order[j]].bytes, items[order[i]].alignment));
       }
     }
     least = std::min(least, memory::height(items, offsets));
@@ -74,7 +76,9 @@ TEST(Packing, FindsTheBestOfSmallProblems) {
   int greedy_misses = 0;
   for (uint64_t seed = 0; seed < 3000; ++seed) {
     Draws draws(seed);
-    const Items items = random_items(draws, 7, 8, 9);
+    Items items = random_items(draws, 7, 8, 9);
+    std::erase_if(items, [](const Item& item) { return item.bytes == 0; });
+    for (Item& item : items) item.alignment = seed % 50 == 0 ? draws.between(1, 4) : 1;
     if (memory::height(items, memory::pack_greedily(items)) == memory::lower_bound(items)) continue;
     const int64_t least = least_height(items);
     memory::Effort effort{INT64_MAX};
@@ -103,6 +107,15 @@ TEST(Packing, PutsACutRectangleTogetherAgain) {
     memory::Effort effort{1'000'000'000};
     validate(items, memory::pack_within(items, 10'000, effort).value(), 10'000);
   }
+}
+
+TEST(Packing, SearchesPartsThatNeverMeetOneByOne) {
+  Draws draws(1);
+  Items items;
+  for (int64_t part = 0; part < 40; ++part)
+    cut(draws, {10'000, Range{0, 10'000}.shifted(10'000 * part)}, 7, items);
+  memory::Effort effort{10'000'000'000};
+  validate(items, memory::pack_within(items, 10'000, effort).value(), 10'000);
 }
 
 TEST(Packing, StopsWhenItIsLateOrSpent) {

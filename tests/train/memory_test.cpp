@@ -73,7 +73,7 @@ TEST(MemoryLimit, ARefusalGivesSettingsThatFit) {
   };
   const std::vector<std::string> one{"train.micro_batch=1"};
   EXPECT_THAT(advice(peak({}, 1, Recompute::None) - 1, "none"),
-              HasSubstr("fit with --memory.recompute=mhc, or with --train.micro_batch=15"));
+              HasSubstr("fit with --memory.recompute=mhc, or with --train.micro_batch=8"));
   EXPECT_THAT(advice(peak({"train.micro_batch=4"}, 1, Recompute::Full), "auto"),
               testing::EndsWith("fit with --train.micro_batch=4"));
   EXPECT_THAT(advice(peak(one, 1, Recompute::Full), "none"),

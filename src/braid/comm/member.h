@@ -16,6 +16,7 @@ struct NetAddress {
   uint16_t port = 0;  ///< 0 leaves the choice open.
 
   std::string text() const;
+  // NOLINTNEXTLINE(modernize-use-nullptr): clang-tidy 14 misreads the generated comparisons.
   auto operator<=>(const NetAddress&) const = default;
 };
 

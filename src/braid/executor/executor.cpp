@@ -47,6 +47,7 @@ void Executor::enqueue(const Task& task, bool timed, const Probe& probe) {
   Stream& communication = communicator_.stream();
   std::vector<Event> finished(segment.size());
   Event last_collective;
+  std::span<const Range> dead;
   for (size_t i = 0; i < segment.size(); ++i) {
     const Instruction& instruction = segment[i];
     Span* span = timed ? &spans_.emplace_back() : nullptr;
@@ -62,18 +63,26 @@ void Executor::enqueue(const Task& task, bool timed, const Probe& probe) {
     };
     if (instruction.node.op->communicates()) {
       communication.wait(compute_.record());
+      if (enqueue_poison(communication, dead)) compute_.wait(communication.record());
       communication.enqueue(work);
       last_collective = finished[i] = communication.record();
     } else {
       if (instruction.waits_for) compute_.wait(finished[*instruction.waits_for]);
+      enqueue_poison(compute_, dead);
       compute_.enqueue(work);
     }
-    if (!poisons_) continue;
-    if (last_collective.valid()) compute_.wait(last_collective);
-    for (const Range bytes : instruction.leaves_dead)
-      compute_.enqueue([this, bytes] { poison(bytes); });
+    dead = instruction.leaves_dead;
   }
   if (last_collective.valid()) compute_.wait(last_collective);
+  enqueue_poison(compute_, dead);
+}
+
+// It waits for no more than the next instruction does, so the streams race as they would without
+// it.
+bool Executor::enqueue_poison(Stream& stream, std::span<const Range> dead) {
+  if (!poisons_) return false;
+  for (const Range bytes : dead) stream.enqueue([this, bytes] { poison(bytes); });
+  return !dead.empty();
 }
 
 void Executor::launch(const Instruction& instruction, const graph::Arguments& arguments) const {

@@ -42,6 +42,7 @@ class Executor {
 
  private:
   void enqueue(const Task& task, bool timed, const Probe& probe);
+  bool enqueue_poison(Stream& stream, std::span<const Range> dead);
   void poison(Range bytes) const;
   void launch(const Instruction& instruction, const graph::Arguments& arguments) const;
   std::vector<kernels::View> views(const std::vector<graph::ValueId>& ids, Range tokens) const;

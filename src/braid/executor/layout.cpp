@@ -116,13 +116,15 @@ class Layout {
     for (const ValueId id : operands) {
       if (!in_arena(id)) continue;
       const size_t buffer = use(id, time);
-      users_[buffer].is_communicated |= node.op->communicates();
+      if (!node.op->communicates()) continue;
+      users_[buffer].is_communicated = true;
+      in_flight_until_[root(id)] = time.end;
     }
     for (const graph::InPlace pair : node.op->in_place()) {
       const ValueId input = node.inputs[pair.input];
       const ValueId output = node.outputs[pair.output];
       const auto shares_memory = [&](ValueId id) { return root(id) == root(input); };
-      if (in_arena(input) && in_arena(output) &&
+      if (in_arena(input) && in_arena(output) && in_flight_until_[root(input)] <= time.begin &&
           std::count_if(operands.begin(), operands.end(), shares_memory) == 1) {
         problem_.buffers[buffers_[output]].may_overwrite.push_back(buffers_[input]);
       }
@@ -156,6 +158,7 @@ class Layout {
   memory::Problem problem_;
   std::vector<User> users_;  // By buffer.
   std::map<ValueId, size_t> buffers_;
+  std::map<ValueId, int64_t> in_flight_until_;  // By root.
 };
 
 }  // namespace

@@ -17,7 +17,11 @@ Descent::Descent(std::vector<Task> tasks, std::vector<double>& trouble, bool is_
       load_(trouble.size()),
       floor_(trouble.size()),
       counts_(trouble.size() + 1) {
-  for (const Task& task : tasks_) bounds_.push_back({task.floor, task.floor});
+  for (const Task& task : tasks_) {
+    const int64_t ground = round_up(task.floor, task.alignment);
+    bounds_.push_back({ground, ground});
+    all_slide_ &= task.alignment == 1;
+  }
 }
 
 bool Descent::run(int64_t capacity, int64_t most_branches) {
@@ -56,7 +60,7 @@ bool Descent::explore(Open& open, int64_t capacity) {
       offsets_[piece] = capacity -= tasks_[piece].bytes;
       return true;
     };
-    if (std::erase_if(open, goes_on_top) > 0) continue;
+    if (all_slide_ && std::erase_if(open, goes_on_top) > 0) continue;
 
     const int piece = choose(open, moments, level, capacity);
     const size_t mark = trail_.size();
@@ -66,7 +70,8 @@ bool Descent::explore(Open& open, int64_t capacity) {
     blamed_.reset(piece % blamed_.size());
     for (const int twin : open) {
       if (tasks_[twin].moments != tasks_[piece].moments ||
-          tasks_[twin].bytes != tasks_[piece].bytes || bounds_[twin].least != level) {
+          tasks_[twin].bytes != tasks_[piece].bytes ||
+          tasks_[twin].alignment != tasks_[piece].alignment || bounds_[twin].least != level) {
         continue;
       }
       change(twin).least = level + 1;
@@ -107,7 +112,7 @@ bool Descent::lift_floating(Open& open, int64_t& level) {
       blamed_ = own.causes;
       return false;
     }
-    change(*piece).least = lowest_top;
+    change(*piece).least = round_up(lowest_top, tasks_[*piece].alignment);
   }
   sort(open);
   return true;
@@ -208,11 +213,11 @@ int Descent::choose(const Open& open, Range moments, int64_t level, int64_t capa
 /// Returns the others.
 Descent::Open Descent::place(const Open& open, int piece, int64_t level) {
   offsets_[piece] = level;
-  const int64_t top = level + tasks_[piece].bytes;
   Open others = open;
   std::erase(others, piece);
   for (const int other : others) {
     if (!meet(other, piece)) continue;
+    const int64_t top = round_up(level + tasks_[piece].bytes, tasks_[other].alignment);
     Bounds& bounds = change(other);
     bounds.ground = std::max(bounds.ground, top);
     if (bounds.least < top) bounds = {top, top};

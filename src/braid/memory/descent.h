@@ -18,6 +18,7 @@ class Descent {
     int64_t bytes;
     Range moments;
     int64_t floor;
+    int64_t alignment;
     double preference;
   };
 
@@ -61,6 +62,7 @@ class Descent {
   bool is_exact_;
   int64_t& work_;
   int64_t branches_left_ = 0;
+  bool all_slide_ = true;  // None needs an alignment.
 
   std::vector<Bounds> bounds_;
   std::vector<std::pair<int, Bounds>> trail_;

@@ -13,12 +13,6 @@ constexpr size_t kMostSearched = 2048;
 /// Searches for new places for the `count` highest items, above the others.
 bool repack_top(Items items, std::span<const size_t> from_top, size_t count, int64_t capacity,
                 Effort& effort, Offsets& offsets) {
-  // The search knows no alignment, but keeps to any unit that divides all of its numbers.
-  int64_t unit = 1;
-  for (const size_t index : from_top.first(count)) {
-    unit = std::lcm(unit, items[index].alignment);
-    if (unit > capacity || unit > INT32_MAX) return false;
-  }
   std::vector<Piece> pieces;
   for (const size_t index : from_top.first(count)) {
     const Range lifetime = items[index].lifetime;
@@ -28,10 +22,10 @@ bool repack_top(Items items, std::span<const size_t> from_top, size_t count, int
       if (item.lifetime.begin < lifetime.end && lifetime.begin < item.lifetime.end)
         floor = std::max(floor, offsets[below] + item.bytes);
     }
-    pieces.push_back({round_up(items[index].bytes, unit), lifetime, round_up(floor, unit)});
+    pieces.push_back({items[index].bytes, lifetime, floor, items[index].alignment});
   }
   effort.work -= static_cast<int64_t>(count * (items.size() - count));
-  const std::optional<Offsets> found = search(pieces, capacity / unit * unit, effort);
+  const std::optional<Offsets> found = search(pieces, capacity, effort);
   for (size_t i = 0; found && i < count; ++i) offsets[from_top[i]] = (*found)[i];
   return found.has_value();
 }
@@ -95,9 +89,24 @@ Offsets pack(Items items) {
 }
 
 std::optional<Offsets> pack_within(Items items, int64_t capacity, Effort& effort) {
-  Offsets offsets = pack_greedily(items);
-  if (lower_bound(items) > capacity || !press(items, capacity, effort, offsets))
-    return std::nullopt;
+  if (lower_bound(items) > capacity) return std::nullopt;
+  std::vector<size_t> by_begin(items.size());
+  std::iota(by_begin.begin(), by_begin.end(), 0);
+  std::stable_sort(by_begin.begin(), by_begin.end(), [&](size_t a, size_t b) {
+    return items[a].lifetime.begin < items[b].lifetime.begin;
+  });
+  Offsets offsets(items.size());
+  for (auto next = by_begin.begin(); next != by_begin.end();) {
+    const auto first = next;
+    std::vector<Item> part;  // That meets no other.
+    for (int64_t end = items[*next].lifetime.end;
+         next != by_begin.end() && items[*next].lifetime.begin < end; ++next) {
+      end = std::max(end, part.emplace_back(items[*next]).lifetime.end);
+    }
+    Offsets found = pack_greedily(part);
+    if (!press(part, capacity, effort, found)) return std::nullopt;
+    for (int64_t i = 0; i < std::ssize(part); ++i) offsets[first[i]] = found[i];
+  }
   return offsets;
 }
 

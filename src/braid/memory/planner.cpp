@@ -62,8 +62,8 @@ class Planner {
 
   /// Notes the buffers whose place others depend on. They are not written in place, nor over.
   void pin_members() {
-    for (size_t i = 0; i < buffers_.size(); ++i)
-      is_pinned_.push_back(buffers_[i].is_external || buffers_[i].is_accumulator);
+    for (const Buffer& buffer : buffers_)
+      is_pinned_.push_back(buffer.is_external || buffer.is_accumulator);
     const auto pin = [&](const std::vector<size_t>& members) {
       for (const size_t member : members) {
         if (member >= buffers_.size() || owner(member).kind != owner(members[0]).kind) {

@@ -29,6 +29,12 @@ struct Bundle : Piece {
   }
 };
 
+/// Whether any of them may lie at any offset.
+bool slide(const std::vector<Bundle>& bundles) {
+  return std::all_of(bundles.begin(), bundles.end(),
+                     [](const Bundle& some) { return some.alignment == 1; });
+}
+
 class Dice {
  public:
   uint64_t next() { return hash(0, count_++); }
@@ -103,7 +109,7 @@ bool search_part(const std::vector<Bundle>& singles, int64_t capacity, Effort& e
     // Now and then a descent assumes nothing, so the search can end in a proof that nothing fits.
     const bool is_exact = run % 5 == 0;
     std::vector<Bundle> bundles = singles;
-    if (!is_exact && dice.next() % 8 != 0) glue(bundles, dice);
+    if (!is_exact && slide(singles) && dice.next() % 8 != 0) glue(bundles, dice);
     effort.work -= 500 * std::ssize(singles);
 
     // First come the pieces that are long where it is hard, and more or less so the large ones.
@@ -113,7 +119,7 @@ bool search_part(const std::vector<Bundle>& singles, int64_t capacity, Effort& e
       const Range moments{moment(bundle.lifetime.begin), moment(bundle.lifetime.end)};
       const double length =
           std::accumulate(trouble.begin() + moments.begin, trouble.begin() + moments.end, 0.0);
-      tasks.push_back({bundle.bytes, moments, bundle.floor,
+      tasks.push_back({bundle.bytes, moments, bundle.floor, bundle.alignment,
                        std::log(length) + for_size * std::log(bundle.bytes) + dice.uniform()});
     }
     for (double& weight : trouble) weight = 1 + weight / 2;
@@ -142,8 +148,8 @@ bool search_parts(const std::vector<Bundle>& all, int64_t capacity, Effort& effo
       time.end = std::max(time.end, last->lifetime.end);
     std::vector<Bundle> part(first, last);
     int64_t room = capacity;
-    std::erase_if(part, [&](const Bundle& piece) {
-      if (piece.lifetime != time || room - piece.bytes < piece.floor) return false;
+    std::erase_if(part, [&, slides = slide(part)](const Bundle& piece) {
+      if (!slides || piece.lifetime != time || room - piece.bytes < piece.floor) return false;
       offsets[piece.members[0].first] = room -= piece.bytes;
       return true;
     });
@@ -158,6 +164,15 @@ std::optional<Offsets> search(std::span<const Piece> pieces, int64_t capacity, E
   std::vector<Bundle> all;
   for (size_t i = 0; i < pieces.size(); ++i) {
     if (pieces[i].bytes > 0) all.push_back({pieces[i], {{i, 0}}});
+  }
+  // Offsets are sums of sizes and floors, so an alignment that divides all of those holds by
+  // itself.
+  int64_t unit = 0;
+  for (const Bundle& piece : all) unit = std::gcd(unit, std::gcd(piece.bytes, piece.floor));
+  const auto holds = [&](const Bundle& piece) { return unit % piece.alignment == 0; };
+  if (unit > 0 && std::all_of(all.begin(), all.end(), holds)) {
+    for (Bundle& piece : all) piece.alignment = 1;
+    capacity -= capacity % unit;
   }
   std::stable_sort(all.begin(), all.end(), [](const Bundle& a, const Bundle& b) {
     return a.lifetime.begin < b.lifetime.begin;

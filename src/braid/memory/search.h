@@ -10,6 +10,7 @@ struct Piece {
   int64_t bytes = 0;
   Range lifetime;
   int64_t floor = 0;
+  int64_t alignment = 1;
 };
 
 /// Like `pack_within`. Its time for each step grows with the pieces, so it suits a few hundred.

@@ -156,6 +156,8 @@ std::vector<std::string> doubts_about(const Config& config) {
           fmt::format("{} lists step {}, which this run never reaches", key, steps.begin));
     }
   }
+  if (config.run.dump.empty() && !config.run.dump_steps.empty())
+    doubts.emplace_back("run.dump_steps is set, but run.dump names no tensor");
   return doubts;
 }
 

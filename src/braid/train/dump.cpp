@@ -9,10 +9,9 @@ namespace braid::train {
 using graph::Segment;
 using graph::ValueId;
 
-Dump::Dump(const executor::Program& program, const std::vector<std::string>& patterns,
-           Device& device)
-    : program_(program), device_(device) {
-  std::set<ValueId> used;
+std::set<ValueId> find_dumped(const executor::Program& program,
+                              const std::vector<std::string>& patterns) {
+  std::set<ValueId> used, found;
   for (const Segment segment : {Segment::Forward, Segment::Backward}) {
     for (const executor::Instruction& instruction : program.segment(segment)) {
       used.insert(instruction.node.inputs.begin(), instruction.node.inputs.end());
@@ -28,12 +27,23 @@ Dump::Dump(const executor::Program& program, const std::vector<std::string>& pat
           ::fnmatch(pattern.c_str(), value.name.c_str(), 0) != 0) {
         continue;
       }
-      (value.storage == graph::Storage::Arena ? passing_ : lasting_).insert(id);
+      found.insert(id);
       matches = true;
     }
-    if (!matches)
-      throw InputError("run.dump: no tensor is named {}; 'braid plan --buffers' lists the names",
-                       pattern);
+    if (matches) continue;
+    throw InputError(
+        "run.dump: no tensor is named {}; give a weight's name, or an activation's from 'braid "
+        "plan --buffers'",
+        pattern);
+  }
+  return found;
+}
+
+Dump::Dump(const executor::Program& program, const std::vector<std::string>& patterns,
+           Device& device)
+    : program_(program), device_(device) {
+  for (const ValueId id : find_dumped(program, patterns)) {
+    (program.values[id].storage == graph::Storage::Arena ? passing_ : lasting_).insert(id);
   }
 }
 

@@ -8,10 +8,13 @@
 
 namespace braid::train {
 
+/// The values that the patterns name. One that matches none is an InputError.
+std::set<graph::ValueId> find_dumped(const executor::Program& program,
+                                     const std::vector<std::string>& patterns);
+
 /// Collects the tensors that run.dump names, on the host, while one step runs.
 class Dump {
  public:
-  /// A pattern that matches no tensor is an InputError.
   Dump(const executor::Program& program, const std::vector<std::string>& patterns, Device& device);
 
   /// Takes a value that has just been written, if it is wanted. Micro-batches are joined.

@@ -33,12 +33,11 @@ int64_t largest_micro_batch(Config config, int ranks, Recompute mode, int64_t to
 std::string advise(const Config& config, int ranks, const StepProgram& refused) {
   std::vector<std::string> ways;
   for (const Recompute mode : kModes) {
-    if (mode <= refused.recompute || peak_of(config, ranks, mode) > config.memory.limit) continue;
+    if (mode == refused.recompute || peak_of(config, ranks, mode) > config.memory.limit) continue;
     ways.push_back(fmt::format("--memory.recompute={}", name_of(mode)));
     break;
   }
-  for (const Recompute mode : kModes) {
-    if (mode < refused.recompute) continue;
+  for (const Recompute mode : {refused.recompute, Recompute::Mhc, Recompute::Full}) {
     const int64_t sequences = largest_micro_batch(config, ranks, mode, refused.micro_batch);
     if (sequences == 0) continue;
     ways.push_back(fmt::format("--train.micro_batch={}", sequences));
@@ -51,15 +50,19 @@ std::string advise(const Config& config, int ranks, const StepProgram& refused) 
   constexpr int kMostRanks = 1 << 16;
   Config leanest = config;
   leanest.train.micro_batch = 1;
-  const int64_t least = peak_of(leanest, kMostRanks, Recompute::Full);
+  // With one layer, there is none to replay.
+  const Recompute mode = config.model.layers == 1 ? Recompute::Mhc : Recompute::Full;
+  const int64_t least = peak_of(leanest, kMostRanks, mode);
   for (int more = 2 * ranks; least <= config.memory.limit && more <= kMostRanks; more *= 2) {
-    if (peak_of(leanest, more, Recompute::Full) > config.memory.limit) continue;
-    return fmt::format(
-        "it would fit on {} ranks, with --train.micro_batch=1 --memory.recompute=full", more);
+    if (peak_of(leanest, more, mode) > config.memory.limit) continue;
+    return fmt::format("it would fit on {} ranks, with --train.micro_batch=1 --memory.recompute={}",
+                       more, name_of(mode));
   }
   return fmt::format(
-      "on any number of ranks this model needs at least {}, so raise the limit or shrink the model",
-      format_bytes(least));
+      "on any number of ranks this model needs at least {} with train.threads = {}, so raise the "
+      "limit, "
+      "shrink the model, or use fewer threads, each of which has a workspace",
+      format_bytes(least), config.train.threads);
 }
 
 }  // namespace

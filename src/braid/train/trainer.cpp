@@ -141,6 +141,8 @@ void Trainer::resume(const fs::path& path) {
   });
   reading([&] { store_.load(path, replica_->state()); });
   status_.step = header.step;
+  if (!config_.run.dump.empty() && status_.step >= last_step())
+    warnings_.emplace_back("run.dump writes nothing, since no step is left to run");
 }
 
 void Trainer::open_folder() {

@@ -57,6 +57,7 @@ struct Choice {
   uint64_t failures = 0;  ///< Since then. Each moves the link to the other NIC.
 
   Nic nic() const { return static_cast<Nic>((ordered + failures) % 2); }
+  // NOLINTNEXTLINE(modernize-use-nullptr): clang-tidy 14 misreads the generated comparisons.
   auto operator<=>(const Choice&) const = default;
 };
 
