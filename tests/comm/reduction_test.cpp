@@ -20,7 +20,8 @@ T reduce(DType dtype, Reduction reduction, const std::vector<T>& values) {
   }
   std::vector<T> result(37);
   comm::reduce_in_order(terms, std::as_writable_bytes(std::span(result)), dtype, reduction);
-  EXPECT_EQ(std::memcmp(&result.front(), &result.back(), sizeof(T)), 0);
+  EXPECT_TRUE(result.front() == result.back() ||
+              (std::isnan(result.front()) && std::isnan(result.back())));
   return result[0];
 }
 

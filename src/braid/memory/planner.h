@@ -22,8 +22,8 @@ struct Buffer {
   /// only its bytes and its lifetime count.
   std::optional<size_t> view_of;
   int64_t view_offset = 0;
-  /// Inputs of the step that writes it, over one of which it may be written if nothing needs that
-  /// later.
+  /// Inputs of the step that writes it, which no other step uses meanwhile. It may be written over
+  /// one that nothing needs later.
   std::vector<size_t> may_overwrite;
 };
 
