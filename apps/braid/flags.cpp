@@ -1,8 +1,10 @@
 #include "flags.h"
 
+#include <cmath>
 #include <iostream>
 
 #include "braid/base/error.h"
+#include "braid/base/units.h"
 #include "config_arguments.h"
 
 namespace braid::app {
@@ -23,6 +25,16 @@ std::optional<po::variables_map> take_options(Arguments& arguments, std::string_
     throw InputError(error.what());
   }
   return values;
+}
+
+std::optional<double> positive(const po::variables_map& values, const std::string& name) {
+  if (values.count(name) == 0) return std::nullopt;
+  const auto& text = values[name].as<std::string>();
+  double value = 0;
+  if (!boost::conversion::try_lexical_convert(text, value))
+    value = static_cast<double>(parse_bytes(text).value_or(0));
+  if (value > 0 && std::isfinite(value)) return value;
+  throw InputError("--{} {}: expected a number above 0, such as 2.5e9", name, text);
 }
 
 int64_t within(const po::variables_map& values, const std::string& name, int64_t low,

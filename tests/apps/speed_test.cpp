@@ -55,15 +55,16 @@ TEST(Trace, HasATrackForEachRankAndStreamAndSurvivesResuming) {
     if (event.at("name") == "thread_name") names[track] = event.at("args").at("name");
     if (event.at("ph") != "X") continue;
     const std::string name = event.at("name");
-    EXPECT_EQ(names.at(track), name.starts_with("all_") || name.starts_with("reduce_")
-                                   ? "communication"
-                                   : "compute");
+    EXPECT_THAT(names.at(track),
+                testing::StartsWith(name.starts_with("all_") || name.starts_with("reduce_")
+                                        ? "communication: "
+                                        : "compute"));
     EXPECT_GE(event.at("ts"), ends[track]) << event;
     ends[track] = event.at("ts").get<double>() + event.at("dur").get<double>();
     if (name == "adamw") ++adamws[event.at("args").at("step")];
   }
-  EXPECT_EQ(ends.size(), 4);
-  EXPECT_EQ(adamws, (std::map<int, int>{{2, 4}, {4, 4}, {5, 2}, {6, 2}}));
+  EXPECT_EQ(ends.size(), 6);
+  EXPECT_EQ(adamws, (std::map<int, int>{{2, 10}, {4, 10}, {5, 5}, {6, 5}}));
 }
 
 std::vector<json> bench(Words arguments) {

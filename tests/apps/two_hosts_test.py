@@ -79,7 +79,8 @@ class Run:
     def check(self, uncut, failovers):
         assert self.result() == uncut.result()
         last, whole = self.metrics()[-1], uncut.metrics()[-1]["primary_bytes"]
-        assert last["failovers"] == self.log().count("has moved to") == failovers, self.log()
+        # Two data-parallel ranks have two links: the world's, and the one for gradients.
+        assert last["failovers"] == self.log().count("has moved to") == 2 * failovers, self.log()
         # Not a byte more, but for those of the next step's first message.
         assert abs(last["primary_bytes"] + last["backup_bytes"] - whole) < 1000
         for nic, carried in self.carried.items():

@@ -16,15 +16,15 @@ TEST(Program, ComputingGoesOnBesideACollectiveAndLeavesItsMemoryAlone) {
   const Tensor state = graph.add({"state", DType::F32, {{64}}, graph::Storage::Pool});
   const Tensor sent = ops::add(state, state);
   const Tensor received = sent.like();
-  ops::all_reduce(sent, received);
+  ops::all_reduce(sent, received, {});
   const Tensor meanwhile = ops::add(state, state);
   const Tensor joined = ops::add(received, meanwhile);
 
   const executor::Program program = executor::compile(graph, 1, 0);
   const auto& forward = program.segment(graph::Segment::Forward);
   const auto offset = [&](Tensor t) { return program.placements[t.id()].offset_bytes; };
-  EXPECT_EQ(forward[2].waits_for, std::nullopt);
-  EXPECT_EQ(forward[3].waits_for, 1);
+  EXPECT_THAT(forward[2].waits_for, ElementsAre());
+  EXPECT_THAT(forward[3].waits_for, ElementsAre(1));
   EXPECT_NE(offset(meanwhile), offset(sent));
   EXPECT_EQ(offset(joined), offset(received));
 }
@@ -33,7 +33,7 @@ TEST(Program, NothingIsWrittenInPlaceOverWhatACollectiveIsStillSending) {
   graph::Graph graph;
   const Tensor state = graph.add({"state", DType::F32, {{64}}, graph::Storage::Pool});
   const Tensor sent = ops::add(state, state);
-  ops::all_reduce(sent, sent.like());
+  ops::all_reduce(sent, sent.like(), {});
   const Tensor meanwhile = ops::add(sent, state);
 
   const executor::Program program = executor::compile(graph, 1, 0);
@@ -45,14 +45,27 @@ TEST(Program, AWriteWaitsForACollectiveThatReadsTheSameBytes) {
   graph::Graph graph;
   const Tensor state = graph.add({"state", DType::F32, {{64}}, graph::Storage::Pool});
   const Tensor front = state.view(0, {{32}});
-  ops::all_reduce(front, front.like());
+  ops::all_reduce(front, front.like(), {});
   const Tensor term = graph.add({"term", DType::F32, {{2}}, graph::Storage::Pool});
   ops::accumulate(state.view(32, {{2}}), term);
   ops::accumulate(state.view(31, {{2}}), term);
 
   const executor::Program program = executor::compile(graph, 1, 0);
-  EXPECT_EQ(program.segment(graph::Segment::Forward)[1].waits_for, std::nullopt);
-  EXPECT_EQ(program.segment(graph::Segment::Forward)[2].waits_for, 0);
+  EXPECT_THAT(program.segment(graph::Segment::Forward)[1].waits_for, ElementsAre());
+  EXPECT_THAT(program.segment(graph::Segment::Forward)[2].waits_for, ElementsAre(0));
+}
+
+TEST(Program, ACollectiveWaitsForOneOnAnotherChannelOnlyIfItNeedsItsResult) {
+  graph::Graph graph;
+  const Tensor state = graph.add({"state", DType::F32, {{64}}, graph::Storage::Pool});
+  const Tensor first = state.like();
+  ops::all_reduce(state, first, {0});
+  ops::all_reduce(state, state.like(), {1});
+  ops::all_reduce(first, state.like(), {1});
+
+  const executor::Program program = executor::compile(graph, 1, 0);
+  EXPECT_THAT(program.segment(graph::Segment::Forward)[1].waits_for, ElementsAre());
+  EXPECT_THAT(program.segment(graph::Segment::Forward)[2].waits_for, ElementsAre(0));
 }
 
 TEST(Executor, PoisonsWhatIsDeadAndClearsSumsWithOneFill) {
@@ -68,7 +81,7 @@ TEST(Executor, PoisonsWhatIsDeadAndClearsSumsWithOneFill) {
   on_thread_ranks(1, [&](comm::Communicator& communicator) {
     Device device;
     memory::Pool pool(device);
-    executor::Executor executor(program, pool, communicator, true);
+    executor::Executor executor(program, pool, {&communicator}, true);
     device.upload(std::vector<float>(64, 3), executor.address(state.id()));
     for (int step = 0; step < 2; ++step) {
       executor.run(std::vector<executor::Task>{{graph::Segment::Begin}, {graph::Segment::Forward}});

@@ -10,7 +10,8 @@ using FirstValues = std::map<std::string, std::vector<float>>;
 FirstValues first_values(std::vector<std::string> flags) {
   flags.insert(flags.end(), {"model.layers=2", "model.hidden=64", "model.streams=3"});
   FirstValues all;
-  for (const auto& parameter : train::build_step_program(synthetic_config(flags), {}).parameters) {
+  for (const auto& parameter :
+       train::build_step_program({synthetic_config(flags), 1}, 0).parameters) {
     for (int64_t i = 0; i < size_of(parameter.shape); ++i)
       all[parameter.name].push_back(parameter.initial(i));
   }
@@ -49,7 +50,7 @@ TEST(Transformer, ResidualFormsShareTheirCommonWeights) {
 TEST(Transformer, EachBoundaryIsOneNodeEachWay) {
   for (const std::string residual : {"mhc", "mhc-shifted"}) {
     const auto step =
-        train::build_step_program(synthetic_config({"model.residual=" + residual}), {});
+        train::build_step_program({synthetic_config({"model.residual=" + residual}), 1}, 0);
     std::map<std::string_view, int> counts;
     for (const auto& segment : step.program.segments) {
       for (const executor::Instruction& instruction : segment)
@@ -63,12 +64,11 @@ TEST(Transformer, EachBoundaryIsOneNodeEachWay) {
 }
 
 TEST(Transformer, CountsSixFlopsForEachWeightOfAProduct) {
-  const auto step =
-      train::build_step_program(synthetic_config({"model.residual=plain", "model.layers=1",
-                                                  "model.ffn=100", "data.seq_len=9"}),
-                                {});
+  const train::Blueprint blueprint(synthetic_config({"model.residual=plain", "model.layers=1",
+                                                     "model.ffn=100", "data.seq_len=9"}),
+                                   1);
   const double products = 4 * 128 * 128 + 3 * 128 * 100 + 256 * 128;
-  EXPECT_EQ(step.flops_per_token, 6 * products + 6 * 128 * 10);
+  EXPECT_EQ(blueprint.flops_per_token(), 6 * products + 6 * 128 * 10);
 }
 
 }  // namespace

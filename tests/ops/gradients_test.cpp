@@ -176,15 +176,17 @@ INSTANTIATE_TEST_SUITE_P(Streams, MhcGradient, testing::Range(2, 9),
 TEST(Gradient, Collectives) {
   on_thread_ranks(3, [](comm::Communicator& communicator) {
     const std::vector<Range> parts{{0, 9}, {9, 9}, {9, 13}};
+    const ops::Channel all{0, communicator.rank(), 3};
+    const ops::Cut cut = [&](int64_t) { return std::vector(parts); };
     const Shape own{{parts[communicator.rank()].size()}};
     const Expression expression{{own, {{13}}, {{13}}}, [&](In x) {
                                   const Tensor gathered = x[1].like();
                                   const Tensor summed = x[1].like();
                                   const Tensor scattered = x[0].like();
-                                  ops::all_gather_v(x[0], gathered, parts);
-                                  ops::all_reduce(ops::swiglu(gathered, x[1]), summed);
-                                  ops::reduce_scatter_v(ops::swiglu(summed, x[2]), scattered,
-                                                        parts);
+                                  ops::all_gather_v(x[0], gathered, all, cut);
+                                  ops::all_reduce(ops::swiglu(gathered, x[1]), summed, all);
+                                  ops::reduce_scatter_v(ops::swiglu(summed, x[2]), scattered, all,
+                                                        cut);
                                   return Tensors{scattered};
                                 }};
     check_gradients(expression, communicator, Passes::All);

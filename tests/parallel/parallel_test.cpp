@@ -1,62 +1,179 @@
-#include "braid/parallel/buckets.h"
+#include <numeric>
+
+#include "braid/parallel/micro_batches.h"
+#include "braid/parallel/schedule.h"
+#include "braid/parallel/stages.h"
 #include "support/checks.h"
 
 namespace braid::test {
 namespace {
 
-TEST(MicroBatches, CoverTheBatchOnceInEqualRounds) {
+using graph::Segment;
+using parallel::Deal;
+using parallel::Schedule;
+using parallel::Team;
+
+TEST(Deal, CoversTheBatchOnceInEqualRoundsAndFewerSequencesFitToo) {
   Draws draws(1);
-  for (int trial = 0; trial < 500; ++trial) {
+  for (int trial = 0; trial < 1000; ++trial) {
     const int64_t sequences = draws.between(1, 40);
     const int64_t limit = draws.between(1, 9);
-    const int ranks = static_cast<int>(draws.between(1, 9));
-    const std::vector<Range> first = parallel::deal_micro_batches(sequences, limit, {0, ranks});
-    EXPECT_LE(first.front().size(), limit);
+    std::vector<double> shares(draws.between(1, 9), 1);
+    for (double& share : shares)
+      share = trial % 4 < 2 ? 1 : 0.1 * static_cast<double>(draws.between(1, 30));
+    const auto cut = static_cast<Deal::Cut>(trial % 2);
+    const Deal deal(sequences, limit, shares, cut);
+    EXPECT_LE(deal.largest(), limit);
     std::vector<int> visits(sequences);
-    for (int rank = 0; rank < ranks; ++rank) {
-      const std::vector<Range> mine = parallel::deal_micro_batches(sequences, limit, {rank, ranks});
-      EXPECT_EQ(mine.size(), first.size());
+    for (int rank = 0; rank < std::ssize(shares); ++rank) {
+      EXPECT_EQ(deal.micro_batches(rank).size(), deal.rounds());
       int64_t total = 0;
-      for (const Range range : mine) {
-        EXPECT_LE(range.size(), first.front().size());
+      for (const Range range : deal.micro_batches(rank)) {
+        EXPECT_LE(range.size(), deal.largest());
         for (int64_t i = range.begin; i < range.end; ++i, ++total) ++visits.at(i);
       }
-      EXPECT_EQ(total, split(sequences, ranks, rank).size());
+      EXPECT_EQ(total, deal.sequences(rank));
     }
     EXPECT_THAT(visits, testing::Each(1));
+    EXPECT_LE(Deal(draws.between(1, sequences), deal.largest(), shares, cut).rounds(),
+              deal.rounds());
   }
 }
 
-TEST(Buckets, EveryElementHasExactlyOneOwner) {
-  for (uint64_t seed = 0; seed < 100; ++seed) {
-    const int ranks = static_cast<int>(1 + seed % 9);
-    std::map<std::pair<graph::ValueId, int64_t>, int> owners;
-    int64_t elements = 0;
-    for (int rank = 0; rank < ranks; ++rank) {
-      Draws draws(seed);
-      graph::Graph graph;
-      graph::Tensors parameters(draws.between(1, 6));
-      for (graph::Tensor& parameter : parameters) {
-        const Shape shape{{draws.between(1, 7)}, {draws.between(1, 7)}};
-        parameter = graph.add({"p", DType::F32, shape, graph::Storage::Pool});
-        if (rank == 0) elements += size_of(shape);
-      }
-      for (const parallel::Bucket& bucket :
-           parallel::fill_buckets(parameters, 150, {rank, ranks})) {
-        const int64_t owned_at = graph.root_of(bucket.owned_weights().id()).second / 4;
-        for (const parallel::Bucket::Member& member : bucket.members()) {
-          int64_t packed = owned_at + member.first_owned;
-          for (const Box& box : member.owned) {
-            for (int64_t i = 0; i < box.size(); ++i) {
-              const int64_t index = box.index_in_whole(i, member.parameter.dim(1).size);
-              EXPECT_EQ(packed++, graph.root_of(member.parameter.id()).second / 4 + index);
-              EXPECT_EQ((++owners[{member.parameter.id(), index}]), 1);
-            }
-          }
-        }
+TEST(Deal, FollowsTheShares) {
+  const Deal deal(14, 4, {2, 1, 0.5}, Deal::Cut::ForRanks);
+  EXPECT_THAT((std::vector{deal.sequences(0), deal.sequences(1), deal.sequences(2)}),
+              ElementsAre(8, 4, 2));
+  EXPECT_THAT(deal.micro_batches(2), ElementsAre(Range{12, 13}, Range{13, 14}));
+}
+
+TEST(Mesh, EveryMemberOfATeamSeesTheSameTeam) {
+  Draws draws(2);
+  for (int trial = 0; trial < 60; ++trial) {
+    const parallel::Options options{draws.between(1, 3), draws.between(1, 2), draws.between(1, 4),
+                                    draws.between(1, 2), draws.between(0, 1)};
+    const parallel::Mesh mesh(
+        options, static_cast<int>(options.model_ranks() * options.replicate * draws.between(1, 2)));
+    for (int rank = 0; rank < mesh.ranks(); ++rank) {
+      EXPECT_EQ(mesh.rank_at(mesh.place(rank)), rank);
+      for (size_t index = 0; index < parallel::kTeams; ++index) {
+        const auto team = static_cast<Team>(index);
+        const std::vector<int> members = mesh.members(team, rank);
+        ASSERT_EQ(members.size(), mesh.channel(team, rank).size);
+        EXPECT_EQ(members[mesh.channel(team, rank).rank], rank);
+        EXPECT_EQ(mesh.members(team, members.back()), members);
+        EXPECT_EQ(members.front() / mesh.span(team), members.back() / mesh.span(team));
       }
     }
-    EXPECT_EQ(std::ssize(owners), elements);
+    EXPECT_EQ(mesh.span(Team::Tensor), options.tensor);
+  }
+}
+
+TEST(Options, AnImpossibleLayoutIsRefusedWithTheNearest) {
+  const auto refusal = [](const parallel::Options& options, int ranks) {
+    return error_of([&] { check_possible(options, ranks, 9); });
+  };
+  EXPECT_THAT(
+      refusal({.tensor = 4}, 6),
+      AllOf(HasSubstr("Use 4 or 8 ranks"),
+            HasSubstr("add --parallel.tensor=3, or --parallel.tensor=6, or --parallel.tensor=2")));
+  EXPECT_THAT(refusal({.pipeline = 12}, 12),
+              AllOf(HasSubstr("only 9 pieces"), HasSubstr("add --parallel.pipeline=6,")));
+  EXPECT_THAT(refusal({.replicate = 3}, 4),
+              HasSubstr("add --parallel.replicate=4, or --parallel.replicate=2"));
+  EXPECT_THAT(refusal({.shares = {1, 2}}, 3),
+              AllOf(HasSubstr("Use 2 ranks"), HasSubstr("add --parallel.shares=,")));
+}
+
+TEST(Stages, TheCostliestCostsAsLittleAsItCan) {
+  Draws draws(3);
+  for (int trial = 0; trial < 200; ++trial) {
+    std::vector<double> costs(draws.between(1, 9));
+    for (double& cost : costs) cost = static_cast<double>(draws.between(1, 20));
+    const int stages = static_cast<int>(draws.between(1, std::ssize(costs)));
+    const auto costliest = [&](unsigned firsts) {
+      double most = 0;
+      double stage = 0;
+      for (size_t i = 0; i < costs.size(); ++i) {
+        stage = ((firsts >> i & 1U) != 0 ? 0 : stage) + costs[i];
+        most = std::max(most, stage);
+      }
+      return most;
+    };
+    unsigned chosen = 0;
+    for (const int first : parallel::balance_stages(costs, stages)) chosen |= 1U << first;
+    ASSERT_EQ(std::popcount(chosen), stages);
+    for (unsigned other = 1; other < 1U << costs.size(); other += 2) {
+      EXPECT_TRUE(std::popcount(other) != stages || costliest(chosen) <= costliest(other));
+    }
+  }
+}
+
+std::vector<Schedule> training(int stages, int micro_batches) {
+  std::vector<Schedule> schedules(stages);
+  for (int stage = 0; stage < stages; ++stage)
+    schedules[stage] = parallel::one_forward_one_backward(stage, stages, micro_batches);
+  return schedules;
+}
+
+/// A forward pass takes 1, a backward pass 2, and a transfer nothing.
+std::optional<double> play(const std::vector<Schedule>& schedules) {
+  std::vector<std::vector<double>> seconds;
+  for (const Schedule& schedule : schedules) {
+    seconds.emplace_back();
+    for (const parallel::Turn& turn : schedule)
+      seconds.back().push_back(turn.segment == Segment::Forward    ? 1
+                               : turn.segment == Segment::Backward ? 2
+                                                                   : 0);
+  }
+  return parallel::play(schedules, seconds);
+}
+
+TEST(Schedule, NeverDeadlocksAndHasTheLeastBubble) {
+  for (int stages = 1; stages <= 9; ++stages) {
+    for (int micro_batches = 1; micro_batches <= 12; ++micro_batches) {
+      std::vector<Schedule> schedules = training(stages, micro_batches);
+      EXPECT_EQ(play(schedules), 3 * (micro_batches + stages - 1))
+          << stages << " " << micro_batches;
+      for (int stage = 0; stage < stages; ++stage) {
+        const int64_t slots = parallel::slots_of(stage, stages, micro_batches);
+        std::vector<int64_t> held(slots, -1);
+        for (const parallel::Turn& turn : schedules[stage]) {
+          if (is_transfer(turn.segment)) continue;
+          const bool takes = turn.segment == Segment::Forward;
+          EXPECT_EQ(held.at(turn.slot), takes ? -1 : turn.micro_batch);
+          held.at(turn.slot) = takes ? turn.micro_batch : -1;
+        }
+        schedules[stage] = parallel::forward_only(stage, stages, micro_batches, slots);
+      }
+      EXPECT_EQ(play(schedules), micro_batches + stages - 1);
+    }
+  }
+}
+
+TEST(Schedule, ADeadlockOrALoneTransferIsFound) {
+  std::vector<Schedule> schedules = training(2, 1);
+  std::swap(schedules[0][1], schedules[0][2]);  // It awaits a gradient before it sends anything.
+  EXPECT_EQ(play(schedules), std::nullopt);
+  schedules = training(2, 2);
+  schedules[1].pop_back();
+  EXPECT_EQ(play(schedules), std::nullopt);
+}
+
+TEST(SequencePart, CoversEachPositionOnceAndSharesCausalWorkEvenly) {
+  for (const int64_t seq_len : {1, 5, 13, 1000}) {
+    for (int64_t count = 1; count <= 7; ++count) {
+      std::vector<int> visits(seq_len);
+      for (SequencePart part{0, count}; part.index < count; ++part.index) {
+        int64_t keys = 0;
+        for (int64_t row = 0; row < part.size(seq_len); ++row) {
+          ++visits.at(part.position(seq_len, row));
+          keys += part.position(seq_len, row) + 1;
+        }
+        EXPECT_NEAR(keys, seq_len * (seq_len + 1.0) / 2 / count, 2.0 * seq_len);
+      }
+      EXPECT_THAT(visits, testing::Each(1));
+    }
   }
 }
 

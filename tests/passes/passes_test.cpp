@@ -35,7 +35,7 @@ Tensors random_graph(const Tensors& x, uint64_t seed) {
       case 1: values.push_back(ops::linear(a, x[1])); break;
       case 2: values.push_back(ops::rms_norm(a, x[2], options.norm_eps)); break;
       case 3: values.push_back(ops::swiglu(a, b)); break;
-      case 4: ops::all_reduce(a, values.emplace_back(a.like())); break;
+      case 4: ops::all_reduce(a, values.emplace_back(a.like()), {}); break;
       default: {
         const Tensor from = pick(streams);
         const ops::MhcOutputs maps = ops::mhc_pre(from, {x[3], x[4], x[5]}, options);

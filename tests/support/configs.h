@@ -4,16 +4,26 @@
 
 namespace braid::test {
 
-/// Resolves the text of /project/small.ini, with flags written as "key=value" in /here.
-inline train::Config config_of(const std::string& text,
-                               const std::vector<std::string>& flags = {}) {
+/// Flags are written as "key=value", in /here.
+inline std::vector<train::Setting> settings_of(const std::vector<std::string>& flags) {
   std::vector<train::Setting> settings;
   for (const std::string& flag : flags) {
     const size_t equals = flag.find('=');
     settings.push_back({flag.substr(0, equals), flag.substr(equals + 1), "command line", "/here"});
   }
-  return train::resolve(train::parse_ini(text, "/project/small.ini"), settings,
+  return settings;
+}
+
+/// Resolves the text of /project/small.ini.
+inline train::Config config_of(const std::string& text,
+                               const std::vector<std::string>& flags = {}) {
+  return train::resolve(train::parse_ini(text, "/project/small.ini"), settings_of(flags),
                         {"/project/small.ini"});
+}
+
+inline train::Config config_in(const std::filesystem::path& file,
+                               const std::vector<std::string>& flags = {}, int threads = 1) {
+  return train::resolve(train::read_settings(file), settings_of(flags), {file, threads});
 }
 
 inline train::Config synthetic_config(const std::vector<std::string>& flags = {}) {

@@ -47,7 +47,7 @@ Evaluation evaluate(const Expression& expression, const Values& inputs, Passes p
   Device device;
   memory::Pool pool(device);
   const executor::Program program = executor::compile(graph, 1, expression.tokens);
-  executor::Executor executor(program, pool, communicator, /*poisons=*/true);
+  executor::Executor executor(program, pool, {&communicator}, /*poisons=*/true);
   const auto download = [&](Tensor t) {
     return device.download<float>(executor.address(t.id()), size_of(t.shape()));
   };

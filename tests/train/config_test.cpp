@@ -133,7 +133,8 @@ TEST(Config, ResumingAllowsOnlyWhatLeavesTheRunTheSame) {
   };
   EXPECT_THAT(resume("train.micro_batch=1"), testing::IsEmpty());
   EXPECT_THAT(resume("optim.lr=1e-3"), testing::IsEmpty());
-  EXPECT_THAT(resume("train.steps=2000"), ElementsAre("train.steps was 1000 and is now 2000"));
+  EXPECT_THAT(resume("train.steps=2000"),
+              ElementsAre(HasSubstr("train.steps was 1000 and is now 2000")));
   EXPECT_EQ(error_of([&] { resume("train.seed=2"); }), "train.seed was 1 and is now 2");
   EXPECT_THAT(error_of([&] { resume("train.init=a.h5"); }), HasSubstr("train.init was unset"));
   EXPECT_THAT(check_resumable(synthetic_config({"train.init=/new/a.h5"}),
@@ -153,7 +154,7 @@ TEST(Config, EveryShippedConfigResolves) {
 TEST(Config, TheManualListsEveryKey) {
   std::string table = "| Key | Default | On resuming | Meaning |\n| --- | --- | --- | --- |\n";
   for (const train::Option& option : train::options()) {
-    constexpr std::array kPolicies{"fixed", "movable", "notice", "free"};
+    constexpr std::array kPolicies{"fixed", "movable", "notice", "rounds", "free"};
     table += fmt::format("| `{}` | {} | {} | {} |\n", option.key,
                          option.fallback.empty() ? "none" : option.fallback,
                          kPolicies.at(static_cast<size_t>(option.on_resume)), option.help);

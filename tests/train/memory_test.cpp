@@ -6,17 +6,10 @@ namespace braid::test {
 namespace {
 
 using passes::Recompute;
+using train::build_step_program;
 
 int64_t arena_of(const train::StepProgram& step) {
   return step.program.blocks[executor::Program::kArena].bytes;
-}
-
-train::Config config_in(const fs::path& file,
-                        const std::vector<std::pair<std::string, std::string>>& flags = {},
-                        int threads = 2) {
-  std::vector<train::Setting> settings(flags.size());
-  for (size_t i = 0; i < flags.size(); ++i) settings[i] = {flags[i].first, flags[i].second};
-  return train::resolve(train::read_settings(file), settings, {file, threads});
 }
 
 TEST(Arena, IsWithinOnePercentOfItsLowerBoundForEveryConfig) {
@@ -27,8 +20,9 @@ TEST(Arena, IsWithinOnePercentOfItsLowerBoundForEveryConfig) {
       ++configs;
       for (const Recompute mode : {Recompute::None, Recompute::Mhc, Recompute::Full}) {
         for (const int ranks : {1, 2}) {
-          const train::StepProgram step =
-              build_step_program(config_in(file, {}, 3 - ranks), {0, ranks}, mode);
+          const train::Config config = config_in(file, {}, 3 - ranks);
+          const train::StepProgram step = train::fullest_step_program(
+              {config, ranks * static_cast<int>(config.parallel.model_ranks())}, mode);
           EXPECT_LE(arena_of(step), 1.01 * step.program.arena_lower_bound)
               << file << " " << name_of(mode);
         }
@@ -39,10 +33,10 @@ TEST(Arena, IsWithinOnePercentOfItsLowerBoundForEveryConfig) {
 }
 
 TEST(Arena, OfMhcIsNearThatOfPlainWhenItsStreamsAreReplayed) {
-  const auto arena = [](const char* residual, Recompute mode) {
+  const auto arena = [](const std::string& residual, Recompute mode) {
     const train::Config config = config_in(source_dir() / "configs/speed.ini",
-                                           {{"model.layers", "16"}, {"model.residual", residual}});
-    return static_cast<double>(arena_of(build_step_program(config, {}, mode)));
+                                           {"model.layers=16", "model.residual=" + residual}, 2);
+    return static_cast<double>(arena_of(build_step_program({config, 1}, 0, mode)));
   };
   const double plain = arena("plain", Recompute::None);
   for (const char* residual : {"mhc", "mhc-shifted"}) {
@@ -55,20 +49,21 @@ TEST(Arena, OfMhcIsNearThatOfPlainWhenItsStreamsAreReplayed) {
 TEST(MemoryLimit, AutoPicksTheCheapestModeThatFits) {
   train::Config config = synthetic_config();
   for (const Recompute mode : {Recompute::None, Recompute::Mhc, Recompute::Full}) {
-    config.memory.limit = build_step_program(config, {0, 3}, mode).program.peak_bytes();
-    for (const int rank : {0, 2}) EXPECT_EQ(fit_step_program(config, {rank, 3}).recompute, mode);
+    config.memory.limit = build_step_program({config, 3}, 0, mode).program.peak_bytes();
+    EXPECT_EQ(train::fit_recompute({config, 3}), mode);
   }
 }
 
 TEST(MemoryLimit, ARefusalGivesSettingsThatFit) {
   const auto peak = [](const std::vector<std::string>& flags, int ranks, Recompute mode) {
-    return build_step_program(synthetic_config(flags), {0, ranks}, mode).program.peak_bytes();
+    return train::build_step_program({synthetic_config(flags), ranks}, 0, mode)
+        .program.peak_bytes();
   };
-  const auto advice = [](int64_t limit, const std::string& mode) {
+  const auto advice = [](int64_t limit, const std::string& mode, int ranks = 1) {
     return error_of([&] {
-      fit_step_program(
-          synthetic_config({fmt::format("memory.limit={}", limit), "memory.recompute=" + mode}),
-          {});
+      train::fit_recompute(
+          {synthetic_config({fmt::format("memory.limit={}", limit), "memory.recompute=" + mode}),
+           ranks});
     });
   };
   const std::vector<std::string> one{"train.micro_batch=1"};
@@ -78,8 +73,13 @@ TEST(MemoryLimit, ARefusalGivesSettingsThatFit) {
               testing::EndsWith("fit with --train.micro_batch=4"));
   EXPECT_THAT(advice(peak(one, 1, Recompute::Full), "none"),
               testing::EndsWith("--train.micro_batch=1 --memory.recompute=full"));
-  EXPECT_THAT(advice(peak(one, 4, Recompute::Full), "auto"), HasSubstr("on 4 ranks"));
-  EXPECT_THAT(advice(1000, "auto"), HasSubstr("on any number of ranks this model needs at least"));
+  EXPECT_THAT(
+      advice(peak({one[0], "parallel.zero=3"}, 4, Recompute::Full), "auto"),
+      testing::EndsWith(
+          "on 4 ranks, with --train.micro_batch=1 --memory.recompute=full --parallel.zero=3"));
+  EXPECT_THAT(advice(peak({"parallel.zero=3"}, 8, Recompute::Full), "auto", 8),
+              HasSubstr("fit with --parallel.zero=3"));
+  EXPECT_THAT(advice(1000, "auto"), HasSubstr("data-parallel ranks it needs at least"));
 }
 
 }  // namespace

@@ -9,11 +9,25 @@
 namespace braid {
 
 /// What a dimension counts, so that a layout can split a model that it does not know.
-enum class Axis : uint8_t { Other, Token, Stream, KvHead, Ffn, Vocab };
+enum class Axis : uint8_t {
+  Other,
+  Token,          ///< The micro-batch's, in this rank's part of each sequence.
+  TokenShare,     ///< This rank's share of those, among ranks that split the weights.
+  SequenceToken,  ///< The micro-batch's, in whole sequences.
+  Stream,
+  KvHead,
+  Ffn,
+  Vocab
+};
+
+constexpr bool counts_tokens(Axis axis) {
+  return axis == Axis::Token || axis == Axis::TokenShare || axis == Axis::SequenceToken;
+}
 
 struct Dim {
   int64_t size = 0;
   Axis axis = Axis::Other;
+  int64_t unit = 1;  ///< It is split only at multiples of this.
 };
 
 using Shape = std::vector<Dim>;

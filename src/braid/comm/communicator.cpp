@@ -51,6 +51,9 @@ void Communicator::open(Signature signature, Parts parts) {
 }
 
 void Communicator::run(const Round& round, int64_t longest_bytes) {
+  int64_t bytes = -std::ssize(round.to[rank()]);
+  for (const ConstBytes block : round.to) bytes += std::ssize(block);
+  sent_bytes_ += bytes;
   round.run(*transport_, longest_bytes, relayed_, agreed_.staging_bytes / 2);
 }
 

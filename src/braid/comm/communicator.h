@@ -49,6 +49,8 @@ class Communicator {
   int rank() const { return transport_->rank(); }
   int size() const { return transport_->size(); }
   Stream& stream() { return stream_; }
+  /// What this rank's calls have addressed to other ranks so far, without signatures and padding.
+  int64_t sent_bytes() const { return sent_bytes_; }
   int64_t staged_bytes() const { return std::ssize(terms_) + std::ssize(relayed_); }
 
   /// Puts each rank's `part` into its place in every rank's `whole`.
@@ -96,6 +98,7 @@ class Communicator {
 
   std::unique_ptr<Transport> transport_;
   int64_t staging_bytes_;
+  std::atomic<int64_t> sent_bytes_ = 0;
   Terms agreed_;                            // For the call in progress.
   std::vector<std::byte> terms_, relayed_;  // Each takes at most half of the staging memory.
   Stream stream_;

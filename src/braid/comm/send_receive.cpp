@@ -63,6 +63,8 @@ void Communicator::send_receive(std::span<const Message> messages) {
     Conversation& with_peer = conversations[message.peer];
     (message.direction == Operation::Send ? with_peer.sends : with_peer.receives)
         .push_back(message);
+    if (message.direction == Operation::Send && message.peer != rank())
+      sent_bytes_ += message.count * size_of(message.dtype);
   }
   std::vector<std::future<void>> running;
   running.reserve(conversations.size());

@@ -1,16 +1,33 @@
 #include "braid/executor/executor.h"
 
+#include <map>
+#include <utility>
+
 #include "braid/base/units.h"
 #include "braid/kernels/elementwise.h"
 #include "braid/kernels/threads.h"
 
 namespace braid::executor {
+namespace {
 
-Executor::Executor(Program program, memory::Pool& pool, comm::Communicator& communicator,
+void wait_for_any(Stream& stream, Event event) {
+  if (event.valid()) stream.wait(std::move(event));
+}
+
+}  // namespace
+
+Executor::Executor(const Program& program, memory::Pool& pool, Communicators communicators,
                    bool poisons)
-    : program_(std::move(program)), communicator_(communicator), poisons_(poisons) {
+    : program_(program),
+      communicators_(std::move(communicators)),
+      poisons_(poisons),
+      transfers_(program.slots) {
   for (const Block& block : program_.blocks) {
     blocks_.push_back(pool.allocate(block.name, block.bytes));
+  }
+  for (comm::Communicator* communicator : communicators_) {
+    // Poisoning is the only kernel on those streams.
+    if (communicator != nullptr) communicator->stream().enqueue([] { kernels::use_threads(1); });
   }
   compute_.call([this] {
     kernels::use_threads(program_.threads);
@@ -25,9 +42,92 @@ Executor::Executor(Program program, memory::Pool& pool, comm::Communicator& comm
 
 void Executor::run(std::span<const Task> schedule, std::vector<Span>* spans, const Probe& probe) {
   spans_.clear();
-  for (const Task& task : schedule) enqueue(task, spans != nullptr, probe);
+  for (const Task& task : schedule) {
+    graph::is_transfer(task.segment) ? enqueue_transfer(task, spans != nullptr, probe)
+                                     : enqueue(task, spans != nullptr, probe);
+  }
+  for (Event& transfer : transfers_) wait_for_any(compute_, std::exchange(transfer, {}));
   compute_.synchronize();
   if (spans != nullptr) spans->insert(spans->end(), spans_.begin(), spans_.end());
+}
+
+Address Executor::address(graph::ValueId id, int64_t slot) const {
+  const Placement& placement = program_.placements.at(id);
+  const int64_t offset = placement.offset_bytes;
+  return blocks_[placement.block] + offset +
+         (placement.block == Program::kArena ? program_.shift(offset, slot) : 0);
+}
+
+int64_t Executor::sent_bytes() const {
+  int64_t bytes = 0;
+  for (const comm::Communicator* communicator : communicators_) {
+    if (communicator != nullptr) bytes += communicator->sent_bytes();
+  }
+  return bytes;
+}
+
+comm::Communicator* Executor::communicator_of(const graph::Node& node) const {
+  return node.op->communicates() ? communicators_.at(node.op->channel()->id) : nullptr;
+}
+
+void Executor::enqueue(const Task& task, bool timed, const Probe& probe) {
+  const std::vector<Instruction>& segment = program_.segment(task.segment);
+  wait_for_any(compute_, std::exchange(transfers_.at(task.slot), {}));
+  std::vector<Event> finished(segment.size());
+  std::map<size_t, Event> last_collectives;  // By stream.
+  std::span<const Range> dead;
+  for (size_t i = 0; i < segment.size(); ++i) {
+    const Instruction& instruction = segment[i];
+    comm::Communicator* communicator = communicator_of(instruction.node);
+    Stream& stream = communicator == nullptr ? compute_ : communicator->stream();
+    if (communicator != nullptr) stream.wait(compute_.record());
+    for (const size_t collective : instruction.waits_for) stream.wait(finished[collective]);
+    // The poison waits for no more than the next instruction does, so the streams still race.
+    if (enqueue_poison(stream, dead, task.slot) && communicator != nullptr)
+      compute_.wait(stream.record());
+    enqueue_launch(stream, instruction, task, timed, probe);
+    if (communicator != nullptr)
+      last_collectives[stream_of(instruction.node)] = finished[i] = stream.record();
+    dead = instruction.leaves_dead;
+  }
+  for (const auto& entry : last_collectives) compute_.wait(entry.second);
+  enqueue_poison(compute_, dead, task.slot);
+}
+
+void Executor::enqueue_transfer(const Task& task, bool timed, const Probe& probe) {
+  for (const Instruction& instruction : program_.segment(task.segment)) {
+    Stream& stream = communicator_of(instruction.node)->stream();
+    stream.wait(compute_.record());
+    wait_for_any(stream, transfers_.at(task.slot));
+    enqueue_launch(stream, instruction, task, timed, probe);
+    enqueue_poison(stream, instruction.leaves_dead, task.slot);
+    transfers_[task.slot] = stream.record();
+  }
+}
+
+void Executor::enqueue_launch(Stream& stream, const Instruction& instruction, const Task& task,
+                              bool timed, const Probe& probe) {
+  if (instruction.node.only_last && !task.arguments.is_last) return;
+  Span* span = timed ? &spans_.emplace_back() : nullptr;
+  stream.enqueue([this, &instruction, &probe, task, span] {
+    const graph::Node& node = instruction.node;
+    const double begin = now_seconds();
+    const std::vector<kernels::View> out = views(node.outputs, task);
+    node.op->run({views(node.inputs, task), out, node.accumulates,
+                  blocks_[Program::kArena] + instruction.workspace_offset, task.arguments,
+                  program_.part, communicator_of(node)});
+    if (span != nullptr) *span = {&node, begin, now_seconds()};
+    for (size_t i = 0; probe && i < out.size(); ++i) probe(node.outputs[i], out[i]);
+  });
+}
+
+bool Executor::enqueue_poison(Stream& stream, std::span<const Range> dead, int64_t slot) {
+  if (!poisons_) return false;
+  for (const Range bytes : dead) {
+    stream.enqueue(
+        [this, bytes, slot] { poison(bytes.shifted(program_.shift(bytes.begin, slot))); });
+  }
+  return !dead.empty();
 }
 
 // With all bits set, it is a NaN in any width.
@@ -37,72 +137,12 @@ void Executor::poison(Range bytes) const {
       std::bit_cast<float>(~uint32_t{0}));
 }
 
-Address Executor::address(graph::ValueId id) const {
-  const Placement& placement = program_.placements.at(id);
-  return blocks_[placement.block] + placement.offset_bytes;
-}
-
-void Executor::enqueue(const Task& task, bool timed, const Probe& probe) {
-  const std::vector<Instruction>& segment = program_.segment(task.segment);
-  Stream& communication = communicator_.stream();
-  std::vector<Event> finished(segment.size());
-  Event last_collective;
-  std::span<const Range> dead;
-  for (size_t i = 0; i < segment.size(); ++i) {
-    const Instruction& instruction = segment[i];
-    Span* span = timed ? &spans_.emplace_back() : nullptr;
-    const auto work = [this, &instruction, &probe, task, span] {
-      const double begin = now_seconds();
-      launch(instruction, task.arguments);
-      if (span != nullptr) *span = {&instruction.node, begin, now_seconds()};
-      if (!probe) return;
-      const std::vector<graph::ValueId>& outputs = instruction.node.outputs;
-      const std::vector<kernels::View> written = views(outputs, task.arguments.tokens);
-      for (size_t output = 0; output < outputs.size(); ++output)
-        probe(outputs[output], written[output]);
-    };
-    if (instruction.node.op->communicates()) {
-      communication.wait(compute_.record());
-      if (enqueue_poison(communication, dead)) compute_.wait(communication.record());
-      communication.enqueue(work);
-      last_collective = finished[i] = communication.record();
-    } else {
-      if (instruction.waits_for) compute_.wait(finished[*instruction.waits_for]);
-      enqueue_poison(compute_, dead);
-      compute_.enqueue(work);
-    }
-    dead = instruction.leaves_dead;
-  }
-  if (last_collective.valid()) compute_.wait(last_collective);
-  enqueue_poison(compute_, dead);
-}
-
-// It waits for no more than the next instruction does, so the streams race as they would without
-// it.
-bool Executor::enqueue_poison(Stream& stream, std::span<const Range> dead) {
-  if (!poisons_) return false;
-  for (const Range bytes : dead) stream.enqueue([this, bytes] { poison(bytes); });
-  return !dead.empty();
-}
-
-void Executor::launch(const Instruction& instruction, const graph::Arguments& arguments) const {
-  const graph::Node& node = instruction.node;
-  node.op->run({views(node.inputs, arguments.tokens), views(node.outputs, arguments.tokens),
-                node.accumulates, blocks_[Program::kArena] + instruction.workspace_offset,
-                arguments, communicator_});
-}
-
 std::vector<kernels::View> Executor::views(const std::vector<graph::ValueId>& ids,
-                                           Range tokens) const {
+                                           const Task& task) const {
   std::vector<kernels::View> result(ids.size());
   for (size_t i = 0; i < ids.size(); ++i) {
     if (ids[i] == graph::kAbsent) continue;
-    const Placement& placement = program_.placements[ids[i]];
-    result[i] = placement.extent;
-    result[i].address = address(ids[i]);
-    if (placement.by_token) {
-      result[i] = result[i].slice(placement.is_input ? tokens : Range{0, tokens.size()});
-    }
+    result[i] = program_.placements[ids[i]].view(task.arguments, address(ids[i], task.slot));
   }
   return result;
 }

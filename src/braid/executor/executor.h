@@ -10,12 +10,6 @@
 
 namespace braid::executor {
 
-/// One entry of a schedule.
-struct Task {
-  graph::Segment segment{};
-  graph::Arguments arguments;
-};
-
 /// When one node ran, by `now_seconds`.
 struct Span {
   const graph::Node* node = nullptr;
@@ -26,31 +20,41 @@ struct Span {
 /// Sees each value that a node has just written, on that node's stream.
 using Probe = std::function<void(graph::ValueId, const kernels::View&)>;
 
-/// Replays a program. It takes all its memory from the pool when it is made, filled with zeros.
+/// By the ids of their channels. One that the program does not use may be null.
+using Communicators = std::vector<comm::Communicator*>;
+
+/// Replays a program, which must outlive it. It takes all its memory from the pool when it is made,
+/// filled with zeros.
 class Executor {
  public:
   /// If it `poisons`, the arena's dead bytes are NaNs, so that a wrong lifetime spoils the results.
-  Executor(Program program, memory::Pool& pool, comm::Communicator& communicator,
+  Executor(const Program& program, memory::Pool& pool, Communicators communicators,
            bool poisons = false);
 
   /// Returns when the whole schedule has run. To `spans`, it adds one for each node.
   void run(std::span<const Task> schedule, std::vector<Span>* spans = nullptr,
            const Probe& probe = nullptr);
 
-  Address address(graph::ValueId id) const;
+  Address address(graph::ValueId id, int64_t slot = 0) const;
   Stream& compute_stream() { return compute_; }
+  /// Over all communicators, so far.
+  int64_t sent_bytes() const;
 
  private:
+  comm::Communicator* communicator_of(const graph::Node& node) const;
   void enqueue(const Task& task, bool timed, const Probe& probe);
-  bool enqueue_poison(Stream& stream, std::span<const Range> dead);
+  void enqueue_transfer(const Task& task, bool timed, const Probe& probe);
+  void enqueue_launch(Stream& stream, const Instruction& instruction, const Task& task, bool timed,
+                      const Probe& probe);
+  bool enqueue_poison(Stream& stream, std::span<const Range> dead, int64_t slot);
   void poison(Range bytes) const;
-  void launch(const Instruction& instruction, const graph::Arguments& arguments) const;
-  std::vector<kernels::View> views(const std::vector<graph::ValueId>& ids, Range tokens) const;
+  std::vector<kernels::View> views(const std::vector<graph::ValueId>& ids, const Task& task) const;
 
-  Program program_;
-  comm::Communicator& communicator_;
+  const Program& program_;
+  Communicators communicators_;
   bool poisons_;
   std::vector<Address> blocks_;
+  std::vector<Event> transfers_;  // By slot: the last, unless the compute stream waits for it.
   std::deque<Span> spans_;  // A deque, because the streams write to them while more are added.
   Stream compute_;
 };

@@ -1,8 +1,8 @@
-#include "braid/executor/layout.h"
-
 #include <algorithm>
 #include <map>
 
+#include "braid/executor/program.h"
+#include "braid/kernels/elementwise.h"
 #include "braid/memory/planner.h"
 #include "braid/memory/timeline.h"
 
@@ -13,23 +13,32 @@ using graph::kAbsent;
 using graph::Storage;
 using graph::ValueId;
 
-/// Time counts instructions through all the segments in order: one micro-batch is in flight at a
-/// time, so what its forward pass saves for its backward pass shares one plan with the scratch of
-/// both.
+/// The planner's third kind of memory, after Program's two blocks.
+constexpr int kSlot = 2;
+
+/// Its outputs are the planner's fills.
+struct ClearSums final : graph::Op {
+  std::string_view name() const override { return "clear"; }
+  void run(const graph::Launch& launch) const override {
+    for (const kernels::View& bytes : launch.out) kernels::fill(bytes, 0);
+  }
+};
+
+/// Time counts instructions through all the segments in order, as one micro-batch meets them.
 std::vector<Range> running_times(const Program& program) {
-  enum Stream : uint8_t { kCompute, kCommunication };
   std::vector<memory::Step> steps;
-  std::array<std::vector<int64_t>, 2> last;  // Each stream's last step, if it has one.
+  std::map<int, int64_t> last;  // Each stream's last step, if it has one.
   for (const std::vector<Instruction>& segment : program.segments) {
     const int64_t start = std::ssize(steps);
-    const std::vector<int64_t> before = last[kCommunication];
+    std::vector<int64_t> before;
+    before.reserve(last.size());
+    for (const auto& entry : last) before.push_back(entry.second);
     for (const Instruction& instruction : segment) {
-      const bool communicates = instruction.node.op->communicates();
-      memory::Step step{communicates ? kCommunication : kCompute,
-                        communicates ? last[kCompute] : before};
-      if (instruction.waits_for)
-        step.waits_for.push_back(start + static_cast<int64_t>(*instruction.waits_for));
-      last[step.stream] = {std::ssize(steps)};
+      memory::Step step{static_cast<int>(stream_of(instruction.node)), before};
+      if (last.contains(0)) step.waits_for.push_back(last[0]);
+      for (const size_t collective : instruction.waits_for)
+        step.waits_for.push_back(start + static_cast<int64_t>(collective));
+      last[step.stream] = std::ssize(steps);
       steps.push_back(std::move(step));
     }
   }
@@ -38,43 +47,41 @@ std::vector<Range> running_times(const Program& program) {
 
 class Layout {
  public:
-  Layout(const graph::Graph& graph, Program& program) : graph_(graph), program_(program) {
+  explicit Layout(Program& program) : program_(program), values_(program.values) {
+    program.segments[0].push_back(
+        {{.op = std::make_shared<ClearSums>(), .segment = graph::Segment::Begin}});
     for (std::vector<Instruction>& segment : program.segments) {
       for (Instruction& instruction : segment) instructions_.push_back(&instruction);
     }
   }
 
-  std::vector<Range> run() {
+  void run() {
     const std::vector<Range> times = running_times(program_);
-    for (ValueId id = 0; id < std::ssize(graph_.values); ++id) {
-      const graph::Value& value = graph_.values[id];
-      if (value.storage != Storage::Sum || value.base != kAbsent) continue;
+    for (ValueId id = 0; id < std::ssize(values_); ++id) {
+      if (values_[id].storage != Storage::Sum || values_[id].base != kAbsent) continue;
       program_.placements[id].block = Program::kSums;
-      add({.bytes = value.bytes(),
+      add({.bytes = values_[id].bytes(),
            .lifetime = {0, std::ssize(times)},
            .kind = Program::kSums,
            .is_accumulator = true},
-          {value.name, &program_.placements[id].offset_bytes});
+          {values_[id].name, id});
     }
     for (size_t i = 0; i < instructions_.size(); ++i) describe(*instructions_[i], times[i]);
 
-    const memory::Plan plan = memory::make_plan(problem_);
+    memory::Plan plan = memory::make_plan(problem_);
     memory::validate(problem_, plan);
-    for (size_t i = 0; i < users_.size(); ++i) *users_[i].offset = plan.offsets[i];
-    for (size_t kind = 0; kind < plan.totals.size(); ++kind)
-      program_.blocks[kind].bytes = plan.totals[kind].bytes;
-    if (!plan.totals.empty()) program_.arena_lower_bound = plan.totals[Program::kArena].lower_bound;
+    join_slots(plan);
+    place(plan);
     list_tenancies(plan);
-    std::vector<Range> fills;
-    for (const memory::Fill& fill : plan.fills) fills.push_back(fill.bytes);
-    return fills;
+    for (const memory::Fill& fill : plan.fills) add_fill(fill.bytes);
   }
 
  private:
   struct User {
     std::string name;
-    int64_t* offset;
-    bool is_workspace = false;
+    ValueId value = kAbsent;
+    Instruction* workspace_of = nullptr;
+    graph::Segment segment{};  ///< The first that uses it.
     bool is_communicated = false;
   };
 
@@ -84,20 +91,23 @@ class Layout {
     return users_.size() - 1;
   }
 
-  ValueId root(ValueId id) const { return id == kAbsent ? id : graph_.root_of(id).first; }
+  ValueId root(ValueId id) const { return id == kAbsent ? id : graph::root_of(values_, id).first; }
   bool in_arena(ValueId id) const {
-    return id != kAbsent && graph_.values[root(id)].storage == Storage::Arena;
+    return id != kAbsent && values_[root(id)].storage == Storage::Arena;
   }
 
   /// The buffer of an arena value, which now lives through `time`.
-  size_t use(ValueId id, Range time) {
-    const graph::Value& value = graph_.values[id];
+  size_t use(ValueId id, Range time, graph::Segment segment) {
+    const graph::Value& value = values_[id];
     if (!buffers_.contains(id)) {
       memory::Buffer buffer{
           .bytes = value.bytes(), .lifetime = time, .view_offset = value.offset_bytes};
-      if (value.base != kAbsent) buffer.view_of = use(value.base, time);
-      buffers_[id] = add(std::move(buffer), {value.name, &program_.placements[id].offset_bytes});
+      if (value.base != kAbsent) buffer.view_of = use(value.base, time, segment);
+      buffers_[id] = add(std::move(buffer), {value.name, id, nullptr, segment});
     }
+    const size_t owner = buffers_[root(id)];
+    if (program_.slots > 1 && users_[owner].segment != segment)
+      problem_.buffers[owner].kind = kSlot;
     Range& lifetime = problem_.buffers[buffers_[id]].lifetime;
     lifetime.end = std::max(lifetime.end, time.end);
     return buffers_[id];
@@ -108,17 +118,17 @@ class Layout {
     const int64_t workspace = node.op->workspace_bytes(
         program_.extents(node.inputs), program_.extents(node.outputs), program_.threads);
     if (workspace > 0) {
-      add({workspace, time}, {fmt::format("workspace/{}.{}", node.op->name(), time.begin),
-                              &instruction.workspace_offset, true});
+      add({workspace, time},
+          {fmt::format("workspace/{}.{}", node.op->name(), time.begin), kAbsent, &instruction});
     }
     std::vector<ValueId> operands = node.inputs;
     operands.insert(operands.end(), node.outputs.begin(), node.outputs.end());
     for (const ValueId id : operands) {
       if (!in_arena(id)) continue;
-      const size_t buffer = use(id, time);
+      const size_t buffer = use(id, time, node.segment);
       if (!node.op->communicates()) continue;
       users_[buffer].is_communicated = true;
-      in_flight_until_[root(id)] = time.end;
+      in_flight_until_[root(id)] = std::max(in_flight_until_[root(id)], time.end);
     }
     for (const graph::InPlace pair : node.op->in_place()) {
       const ValueId input = node.inputs[pair.input];
@@ -131,16 +141,49 @@ class Layout {
     }
   }
 
+  int kind_of(const memory::Plan& plan, size_t buffer) const {
+    return problem_.buffers[plan.owners[buffer]].kind;
+  }
+
+  /// Puts the slots at the end of the arena.
+  void join_slots(memory::Plan& plan) {
+    plan.totals.resize(kSlot + 1);
+    const memory::Total& shared = plan.totals[Program::kArena];
+    program_.shared_bytes = round_up(shared.bytes, kAlignment);
+    program_.slot_bytes = round_up(plan.totals[kSlot].bytes, kAlignment);
+    program_.blocks[Program::kArena].bytes =
+        program_.shared_bytes + program_.slots * program_.slot_bytes;
+    program_.blocks[Program::kSums].bytes = plan.totals[Program::kSums].bytes;
+    program_.arena_lower_bound =
+        shared.lower_bound + program_.slots * plan.totals[kSlot].lower_bound;
+    for (size_t i = 0; i < users_.size(); ++i) {
+      if (kind_of(plan, i) == kSlot) plan.offsets[i] += program_.shared_bytes;
+    }
+  }
+
+  void place(const memory::Plan& plan) {
+    for (size_t i = 0; i < users_.size(); ++i) {
+      const User& user = users_[i];
+      (user.value == kAbsent ? user.workspace_of->workspace_offset
+                             : program_.placements[user.value].offset_bytes) = plan.offsets[i];
+    }
+    for (ValueId id = 0; id < std::ssize(values_); ++id) {
+      const auto [owner, offset] = graph::root_of(values_, id);
+      program_.placements[id].block = program_.placements[owner].block;
+      program_.placements[id].offset_bytes = program_.placements[owner].offset_bytes + offset;
+    }
+  }
+
   void list_tenancies(const memory::Plan& plan) {
     std::map<size_t, Tenancy> by_owner;
     for (size_t i = 0; i < users_.size(); ++i) {
       const memory::Buffer& buffer = problem_.buffers[i];
-      if (buffer.kind != Program::kArena) continue;
+      if (kind_of(plan, i) == Program::kSums) continue;
       const Range bytes = Range{0, round_up(buffer.bytes, kAlignment)}.shifted(plan.offsets[i]);
       Tenancy& tenancy =
           by_owner
               .try_emplace(plan.owners[i],
-                           Tenancy{{}, bytes, buffer.lifetime, users_[i].is_workspace})
+                           Tenancy{{}, bytes, buffer.lifetime, users_[i].value == kAbsent})
               .first->second;
       tenancy.names.push_back(users_[i].name);
       tenancy.lifetime.end = std::max(tenancy.lifetime.end, buffer.lifetime.end);
@@ -152,8 +195,14 @@ class Layout {
     }
   }
 
-  const graph::Graph& graph_;
+  void add_fill(Range bytes) {
+    program_.segments[0].back().node.outputs.push_back(static_cast<ValueId>(values_.size()));
+    values_.push_back({"all sums", DType::U8, {{bytes.size()}}, Storage::Sum});
+    program_.placements.push_back({Program::kSums, bytes.begin, {{}, DType::U8, bytes.size(), 1}});
+  }
+
   Program& program_;
+  std::vector<graph::Value>& values_;
   std::vector<Instruction*> instructions_;
   memory::Problem problem_;
   std::vector<User> users_;  // By buffer.
@@ -163,8 +212,6 @@ class Layout {
 
 }  // namespace
 
-std::vector<Range> lay_out(const graph::Graph& graph, Program& program) {
-  return Layout(graph, program).run();
-}
+void lay_out(Program& program) { Layout(program).run(); }
 
 }  // namespace braid::executor

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <map>
 
-#include "braid/executor/layout.h"
-#include "braid/kernels/elementwise.h"
 #include "braid/memory/pool.h"
 
 namespace braid::executor {
@@ -16,14 +14,6 @@ using graph::Node;
 using graph::Storage;
 using graph::ValueId;
 
-/// Its outputs are the planner's fills.
-struct ClearSums final : graph::Op {
-  std::string_view name() const override { return "clear"; }
-  void run(const graph::Launch& launch) const override {
-    for (const kernels::View& bytes : launch.out) kernels::fill(bytes, 0);
-  }
-};
-
 /// Sets `waits_for`.
 void order_streams(const Graph& graph, std::vector<Instruction>& segment) {
   struct Access {
@@ -32,37 +22,79 @@ void order_streams(const Graph& graph, std::vector<Instruction>& segment) {
     bool writes;
   };
   std::map<ValueId, std::vector<Access>> accesses;  // By root.
-  std::optional<size_t> finished;
+  std::map<size_t, size_t> unfinished;  // By stream: the first that computing has not waited for.
   for (size_t i = 0; i < segment.size(); ++i) {
     const Node& node = segment[i].node;
+    std::map<size_t, size_t> latest;  // By stream.
     for (const bool writes : {false, true}) {
       for (const ValueId id : writes ? node.outputs : node.inputs) {
         if (id == kAbsent) continue;
         const auto [root, offset] = graph.root_of(id);
         const Range bytes{offset, offset + graph.values[id].bytes()};
-        if (node.op->communicates()) {
-          accesses[root].push_back({i, bytes, writes});
-          continue;
-        }
         for (const Access& other : accesses[root]) {
-          if (other.collective > finished && (writes || other.writes) &&
-              !intersect(bytes, other.bytes).empty()) {
-            segment[i].waits_for = finished = other.collective;
+          const size_t stream = stream_of(segment[other.collective].node);
+          // An empty part waits as a full one would, so that all ranks' plans agree.
+          const bool touches =
+              bytes.empty() || other.bytes.empty() || !intersect(bytes, other.bytes).empty();
+          if (touches && (writes || other.writes) && stream != stream_of(node) &&
+              other.collective >= unfinished[stream]) {
+            latest[stream] = std::max(latest[stream], other.collective);
           }
         }
+        if (node.op->communicates()) accesses[root].push_back({i, bytes, writes});
       }
+    }
+    for (const auto& [stream, collective] : latest) {
+      segment[i].waits_for.push_back(collective);
+      if (!node.op->communicates()) unfinished[stream] = collective + 1;
     }
   }
 }
 
 }  // namespace
 
+kernels::View Placement::view(const graph::Arguments& arguments, Address address) const {
+  kernels::View view = extent;
+  view.address = address;
+  if (is_input) return view.slice(arguments.tokens);
+  if (rows == Axis::Token) view.rows = arguments.tokens.size();
+  if (rows == Axis::TokenShare) view.rows = arguments.token_share;
+  if (rows == Axis::SequenceToken) view.rows = arguments.sequence_tokens;
+  return view;
+}
+
 std::vector<kernels::View> Program::extents(const std::vector<ValueId>& ids) const {
-  std::vector<kernels::View> views;
-  views.reserve(ids.size());
-  for (const ValueId id : ids)
-    views.push_back(id == kAbsent ? kernels::View{} : placements[id].extent);
+  std::vector<kernels::View> views(ids.size());
+  for (size_t i = 0; i < ids.size(); ++i) {
+    if (ids[i] != kAbsent) views[i] = placements[ids[i]].extent;
+  }
   return views;
+}
+
+std::vector<kernels::View> Program::extents(const std::vector<ValueId>& ids,
+                                            const graph::Arguments& arguments) const {
+  std::vector<kernels::View> views(ids.size());
+  for (size_t i = 0; i < ids.size(); ++i) {
+    if (ids[i] != kAbsent) views[i] = placements[ids[i]].view(arguments);
+  }
+  return views;
+}
+
+double Program::work(const Node& node, const graph::Arguments& arguments) const {
+  const std::vector<kernels::View> in = extents(node.inputs, arguments);
+  const std::vector<kernels::View> out = extents(node.outputs, arguments);
+  int64_t bytes = 0;
+  for (const kernels::View& view : in) bytes += view.bytes();
+  for (const kernels::View& view : out) bytes += view.bytes();
+  return static_cast<double>(node.op->work(in, out)) + kFlopsPerByte * static_cast<double>(bytes);
+}
+
+double Program::flops(graph::Segment which) const {
+  double sum = 0;
+  for (const Instruction& instruction : segment(which)) {
+    sum += static_cast<double>(instruction.node.op->flops(extents(instruction.node.inputs)));
+  }
+  return sum;
 }
 
 int64_t Program::peak_bytes() const {
@@ -71,14 +103,36 @@ int64_t Program::peak_bytes() const {
   return total;
 }
 
-Program compile(const Graph& graph, int threads, int64_t input_tokens) {
+int64_t least_peak_bytes(const Program& program) {
+  int64_t bytes = program.peak_bytes();
+  for (const graph::Value& value : program.values) {
+    if (value.storage == Storage::Sum && value.base == kAbsent) bytes += value.bytes();
+  }
+  std::vector<bool> is_read(program.values.size());
+  for (const Instruction& instruction : program.segment(graph::Segment::Backward)) {
+    for (const ValueId id : instruction.node.inputs) {
+      if (id != kAbsent) is_read[id] = true;
+    }
+  }
+  for (const Instruction& instruction : program.segment(graph::Segment::Forward)) {
+    for (const ValueId id : instruction.node.outputs) {
+      if (id != kAbsent && is_read[id] && program.values[id].base == kAbsent)
+        bytes += program.slots * program.values[id].bytes();
+    }
+  }
+  return bytes;
+}
+
+Program schedule(const Graph& graph, int threads, int64_t input_tokens, int64_t slots) {
   Program program{.threads = threads,
+                  .part = graph.part,
                   .blocks = {{"the arena", Storage::Arena}, {"the gradients", Storage::Sum}},
-                  .values = graph.values};
+                  .values = graph.values,
+                  .slots = slots};
   for (const graph::Value& value : graph.values) {
     Placement& placement = program.placements.emplace_back();
     placement.extent = {{}, value.dtype, rows_of(value.shape), columns_of(value.shape)};
-    placement.by_token = !value.shape.empty() && value.shape.front().axis == Axis::Token;
+    if (!value.shape.empty()) placement.rows = value.shape.front().axis;
     placement.is_input = value.storage == Storage::Input;
     if (value.base != kAbsent || value.storage == Storage::Arena || value.storage == Storage::Sum)
       continue;
@@ -87,26 +141,10 @@ Program compile(const Graph& graph, int threads, int64_t input_tokens) {
     placement.block = program.blocks.size();
     program.blocks.push_back({value.name, value.storage, room.bytes()});
   }
-
-  program.segments[0].push_back(
-      {{.op = std::make_shared<ClearSums>(), .segment = graph::Segment::Begin}});
   for (const Node& node : graph.nodes) {
     program.segments.at(static_cast<size_t>(node.segment)).push_back({node});
-    (node.segment == graph::Segment::Forward ? program.forward_flops : program.replayed_flops) +=
-        node.op->flops(program.extents(node.inputs));
   }
   for (std::vector<Instruction>& segment : program.segments) order_streams(graph, segment);
-
-  for (const Range bytes : lay_out(graph, program)) {
-    program.segments[0][0].node.outputs.push_back(static_cast<ValueId>(program.values.size()));
-    program.values.push_back({"all sums", DType::U8, {{bytes.size()}}, Storage::Sum});
-    program.placements.push_back({Program::kSums, bytes.begin, {{}, DType::U8, bytes.size(), 1}});
-  }
-  for (ValueId id = 0; id < std::ssize(graph.values); ++id) {
-    const auto [root, offset] = graph.root_of(id);
-    program.placements[id].block = program.placements[root].block;
-    program.placements[id].offset_bytes = program.placements[root].offset_bytes + offset;
-  }
   return program;
 }
 

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <array>
-#include <optional>
 #include <string>
 #include <vector>
 
@@ -19,10 +18,13 @@ struct Block {
 /// Where a value lies, and its largest extent.
 struct Placement {
   size_t block = 0;
-  int64_t offset_bytes = 0;
-  kernels::View extent;   ///< Without an address.
-  bool by_token = false;  ///< It has a row for each token of the micro-batch.
+  int64_t offset_bytes = 0;  ///< For a value in a slot, in the first.
+  kernels::View extent;      ///< Without an address.
+  Axis rows = Axis::Other;
   bool is_input = false;  ///< Its rows begin at the micro-batch's first token.
+
+  /// In one micro-batch, if the value lies at `address`.
+  kernels::View view(const graph::Arguments& arguments, Address address = {}) const;
 };
 
 /// Bytes of the arena, and what lies in them: a workspace, or values that are written one over
@@ -35,43 +37,89 @@ struct Tenancy {
   bool is_communicated = false;
 };
 
+/// 0 is the compute stream, and each channel has one after it.
+inline size_t stream_of(const graph::Node& node) {
+  return node.op->communicates() ? node.op->channel()->id + 1 : 0;
+}
+
 struct Instruction {
   graph::Node node;
   int64_t workspace_offset = 0;
-  /// For a compute instruction: the collective of its segment that must finish first, by index.
-  std::optional<size_t> waits_for;
+  /// The collectives of its segment, on other streams, that must finish first.
+  std::vector<size_t> waits_for;
   std::vector<Range> leaves_dead;  ///< Bytes of the arena that nothing needs after it.
+};
+
+/// One entry of a schedule.
+struct Task {
+  graph::Segment segment{};
+  graph::Arguments arguments;
+  int64_t slot = 0;
 };
 
 /// A graph, scheduled and laid out in memory. It holds no memory itself.
 ///
-/// Compute instructions run in order on one stream, and collectives in order on another. A
-/// collective starts after every compute instruction before it; a compute instruction waits only
-/// for a collective whose memory it touches; a segment ends when both streams have finished it.
+/// Compute instructions run in order on one stream, and each channel's collectives in order on
+/// another. A collective starts after every compute instruction before it, and an instruction waits
+/// for a collective only if it touches that one's memory. A task starts when the last one in its
+/// slot has ended, and unless it is a transfer, all later tasks wait for it too.
 struct Program {
+  /// About what a core multiplies and adds in the time that it moves a byte through memory.
+  static constexpr double kFlopsPerByte = 4;
   /// The two blocks that the planner lays out.
   static constexpr size_t kArena = 0;
   static constexpr size_t kSums = 1;
 
   int threads = 1;
+  graph::Part part;
   std::vector<Block> blocks;
   std::vector<graph::Value> values;
   std::vector<Placement> placements;  ///< By value.
   std::array<std::vector<Instruction>, graph::kSegments> segments;
-  std::vector<Tenancy> tenancies;
+
+  /// With several micro-batches in flight, the arena ends in a slot for each, which holds what
+  /// passes from segment to segment. All share the bytes before the slots.
+  int64_t slots = 1;
+  int64_t shared_bytes = 0;
+  int64_t slot_bytes = 0;
+  std::vector<Tenancy> tenancies;  ///< Of the shared bytes and the first slot.
   int64_t arena_lower_bound = 0;
-  int64_t forward_flops = 0;  ///< For the largest micro-batch, like the next.
-  int64_t replayed_flops = 0;
 
   const std::vector<Instruction>& segment(graph::Segment which) const {
     return segments.at(static_cast<size_t>(which));
   }
+  /// How far beyond the first slot's an offset of the arena lies in `slot`.
+  int64_t shift(int64_t offset, int64_t slot) const {
+    return offset < shared_bytes ? 0 : slot * slot_bytes;
+  }
+  /// Without addresses: for the largest micro-batch, or for a given one.
   std::vector<kernels::View> extents(const std::vector<graph::ValueId>& ids) const;
+  std::vector<kernels::View> extents(const std::vector<graph::ValueId>& ids,
+                                     const graph::Arguments& arguments) const;
+  /// A compute node's arithmetic and memory traffic, as the FLOPs of a product that takes as long.
+  double work(const graph::Node& node, const graph::Arguments& arguments) const;
+  /// Those of the forward ops' matrix products in a segment, for the largest micro-batch.
+  double flops(graph::Segment which) const;
   /// All that an executor takes from its pool.
   int64_t peak_bytes() const;
 };
 
-/// `input_tokens` is the most tokens that the host loads for one run of a schedule.
-Program compile(const graph::Graph& graph, int threads, int64_t input_tokens);
+/// Orders the streams, and gives each lasting value a block. The arena and the sums have no layout
+/// yet. `input_tokens` is the most tokens that the host loads for one run of a schedule.
+Program schedule(const graph::Graph& graph, int threads, int64_t input_tokens, int64_t slots = 1);
+
+/// Puts a scheduled program's arena values, workspaces and sums to the planner, and writes the
+/// validated answer into it.
+void lay_out(Program& program);
+
+/// A bound on what `peak_bytes` will be after that, which is quick to find: the lasting blocks, the
+/// sums, and what the forward pass saves.
+int64_t least_peak_bytes(const Program& program);
+
+inline Program compile(const graph::Graph& graph, int threads, int64_t input_tokens) {
+  Program program = schedule(graph, threads, input_tokens);
+  lay_out(program);
+  return program;
+}
 
 }  // namespace braid::executor

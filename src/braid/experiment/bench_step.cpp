@@ -42,8 +42,7 @@ class Products {
           {{d, d}, {kv, d}, {kv, d}, {d, d}, {model.ffn, d}, {model.ffn, d}, {d, model.ffn}});
     }
     shapes_.emplace_back(model.vocab, d);
-    for (const Range some :
-         parallel::deal_micro_batches(config.train.global_batch, config.train.micro_batch, {})) {
+    for (const Range some : train::Blueprint(config, 1).deal().micro_batches(0)) {
       tokens_.push_back(some.size() * config.data.seq_len);
     }
     const int64_t widest = std::max({d, model.ffn, model.vocab});
@@ -95,6 +94,7 @@ std::vector<StepTiming> bench_step(const train::Config& config, int rounds) {
   const train::Datasets data = open_datasets(config);
   Device device;
   comm::Communicator communicator(std::make_unique<LoneRank>());
+  const parallel::Teams teams(train::Blueprint(config, 1).mesh(), communicator);
   std::list<train::Replica> replicas;
   std::vector<StepTiming> timings;
   std::vector<std::function<void()>> works;
@@ -104,10 +104,11 @@ std::vector<StepTiming> bench_step(const train::Config& config, int rounds) {
     train::Config variant = config;
     variant.model.residual = form;
     variant.train.steps = rounds + 1;
-    train::Replica& replica = replicas.emplace_back(variant, device, communicator);
+    train::Replica& replica = replicas.emplace_back(train::Blueprint(variant, 1), device, teams);
     replica.initialize();
     timings.push_back(
-        {name, 0, replica.program().flops_per_token * static_cast<double>(config.batch_tokens())});
+        {name, 0,
+         replica.blueprint().flops_per_token() * static_cast<double>(config.batch_tokens())});
     works.emplace_back([&, step = 0]() mutable { replica.train(data.train, ++step); });
   }
 

@@ -10,35 +10,65 @@ namespace {
 
 using executor::Program;
 using executor::Tenancy;
+using graph::Segment;
 using graph::Storage;
 
-int64_t fullest_moment(const Program& program) {
+bool in_slot(const Program& program, const Tenancy& tenancy) {
+  return tenancy.bytes.begin >= program.shared_bytes;
+}
+
+/// Of a slot, or of the shared bytes.
+int64_t fullest_moment(const Program& program, bool of_slot) {
   std::map<int64_t, int64_t> changes;
   for (const Tenancy& tenancy : program.tenancies) {
+    if (in_slot(program, tenancy) != of_slot) continue;
     changes[tenancy.lifetime.begin] += tenancy.bytes.size();
     changes[tenancy.lifetime.end] -= tenancy.bytes.size();
   }
   int64_t alive = 0;
+  int64_t most = 0;
+  int64_t moment = 0;
   for (const auto& [time, change] : changes) {
-    if ((alive += change) == program.arena_lower_bound) return time;
+    if ((alive += change) <= most) continue;
+    most = alive;
+    moment = time;
   }
-  return 0;
+  return moment;
+}
+
+int64_t sent_in_step(const train::Blueprint& blueprint, const train::StepProgram& step) {
+  const Program& program = step.program;
+  int64_t bytes = 0;
+  for (const executor::Task& task : blueprint.step_tasks(step.rank)) {
+    for (const executor::Instruction& instruction : program.segment(task.segment)) {
+      const graph::Node& node = instruction.node;
+      if (!node.op->communicates() || (node.only_last && !task.arguments.is_last)) continue;
+      bytes += node.op->sent_bytes(program.extents(node.inputs, task.arguments),
+                                   program.extents(node.outputs, task.arguments));
+    }
+  }
+  return bytes;
 }
 
 NamedBytes purposes_of(const Program& program) {
   std::map<Storage, int64_t> blocks;
   for (const executor::Block& block : program.blocks)
     blocks[block.storage] += memory::pool_bytes(block.bytes);
-  const int64_t moment = fullest_moment(program);
-  const auto backward = std::ssize(program.segment(graph::Segment::Begin)) +
-                        std::ssize(program.segment(graph::Segment::Forward));
+  const std::array moments{fullest_moment(program, false), fullest_moment(program, true)};
+  int64_t backward = 0;
+  for (const Segment before : {Segment::Begin, Segment::Receive, Segment::Forward, Segment::Send}) {
+    backward += std::ssize(program.segment(before));
+  }
   int64_t saved = 0;
   int64_t passing = 0;
   int64_t workspace = 0;
   for (const Tenancy& tenancy : program.tenancies) {
-    if (!tenancy.lifetime.contains(moment)) continue;
+    if (!tenancy.lifetime.contains(moments.at(in_slot(program, tenancy)))) continue;
     const bool is_saved = tenancy.lifetime.begin < backward && tenancy.lifetime.end > backward;
-    (tenancy.is_workspace ? workspace : is_saved ? saved : passing) += tenancy.bytes.size();
+    (tenancy.is_workspace ? workspace
+     : is_saved           ? saved
+                          : passing) +=
+        tenancy.bytes.size() * (in_slot(program, tenancy) ? program.slots : 1);
   }
   return {{"weights", blocks[Storage::Pool]},
           {"gradients", blocks[Storage::Sum]},
@@ -54,7 +84,7 @@ NamedBytes largest_of(const train::StepProgram& step) {
   constexpr size_t kShown = 8;
   NamedBytes all;
   for (const train::OwnedParameter& parameter : step.parameters) {
-    all.emplace_back(parameter.name, size_of(parameter.shape) * size_of(DType::F32));
+    if (parameter.held_bytes > 0) all.emplace_back(parameter.name, parameter.held_bytes);
   }
   for (const Tenancy& tenancy : step.program.tenancies)
     all.emplace_back(tenancy.names[0], tenancy.bytes.size());
@@ -66,18 +96,19 @@ NamedBytes largest_of(const train::StepProgram& step) {
 
 }  // namespace
 
-DryRun describe(const train::Config& config, const train::StepProgram& step) {
+DryRun describe(const train::Blueprint& blueprint, const train::StepProgram& step) {
   const Program& program = step.program;
   DryRun run{.parameters = step.parameter_count(),
-             .flops_per_step = step.flops_per_token * static_cast<double>(config.batch_tokens()),
+             .flops_per_step = blueprint.flops_per_token() *
+                               static_cast<double>(blueprint.config().batch_tokens()),
              .peak_bytes = program.peak_bytes(),
              .arena_bytes = program.blocks[Program::kArena].bytes,
              .arena_lower_bound_bytes = program.arena_lower_bound,
+             .sent_bytes_per_step = sent_in_step(blueprint, step),
              .by_purpose = purposes_of(program),
              .largest = largest_of(step)};
-  run.replayed_flops_per_step = run.flops_per_step / 3 *
-                                static_cast<double>(program.replayed_flops) /
-                                static_cast<double>(program.forward_flops);
+  run.replayed_flops_per_step = run.flops_per_step / 3 * program.flops(Segment::Backward) /
+                                std::max(program.flops(Segment::Forward), 1.0);
   for (const train::OwnedParameter& parameter : step.parameters) {
     if (parameter.shape.front().axis != Axis::Vocab)
       run.non_embedding_parameters += size_of(parameter.shape);

@@ -15,14 +15,15 @@ struct DryRun {
   int64_t parameters = 0;
   int64_t non_embedding_parameters = 0;  ///< Without the embedding and the head.
   double flops_per_step = 0;             ///< Of all ranks, as in the metrics.
-  double replayed_flops_per_step = 0;
+  double replayed_flops_per_step = 0;    ///< If all replay as much as this one.
   int64_t peak_bytes = 0;
   int64_t arena_bytes = 0;
   int64_t arena_lower_bound_bytes = 0;
+  int64_t sent_bytes_per_step = 0;
   NamedBytes by_purpose;  ///< They add up to the peak. The arena's are those of its fullest moment.
   NamedBytes largest;
 };
 
-DryRun describe(const train::Config& config, const train::StepProgram& step);
+DryRun describe(const train::Blueprint& blueprint, const train::StepProgram& step);
 
 }  // namespace braid::experiment

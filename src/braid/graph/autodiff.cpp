@@ -6,13 +6,24 @@
 
 namespace braid::graph {
 
+namespace {
+
+Segment mirrored(Segment forward) {
+  if (forward == Segment::Send) return Segment::ReceiveGradient;
+  return forward == Segment::Receive ? Segment::SendGradient : Segment::Backward;
+}
+
+}  // namespace
+
 void differentiate(Graph& graph, std::map<ValueId, Tensor> seeds, const GradientSums& sums) {
   std::map<ValueId, Tensor> gradients = std::move(seeds);
   const auto has_gradient = [&](ValueId id) { return gradients.contains(id); };
-  graph.segment = Segment::Backward;
   for (size_t index = graph.nodes.size(); index-- > 0;) {
     const Node node = graph.nodes[index];  // A copy: the rule appends to the list.
-    if (std::none_of(node.outputs.begin(), node.outputs.end(), has_gradient)) continue;
+    if (node.segment != Segment::Send &&
+        std::none_of(node.outputs.begin(), node.outputs.end(), has_gradient))
+      continue;
+    graph.segment = mirrored(node.segment);
     graph.sublayer = node.sublayer;
     Derivation derivation{graph.tensors(node.inputs), graph.tensors(node.outputs), {}};
     for (const ValueId output : node.outputs) {

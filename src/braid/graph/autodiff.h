@@ -15,8 +15,8 @@ struct GradientSums {
   std::function<void(Tensor value, Tensor term)> accumulate;
 };
 
-/// Reverse-mode differentiation: appends the backward segment, which the gradient rules of the
-/// forward nodes build from `seeds`, the gradients of some results.
+/// Reverse-mode differentiation: appends the backward segments, which the gradient rules of the
+/// forward nodes build from `seeds`, the gradients of some results, and from what is sent on.
 void differentiate(Graph& graph, std::map<ValueId, Tensor> seeds, const GradientSums& sums);
 
 }  // namespace braid::graph

@@ -1,6 +1,7 @@
 #include "braid/graph/graph.h"
 
 #include <array>
+#include <utility>
 
 #include "braid/base/error.h"
 #include "braid/graph/op.h"
@@ -8,8 +9,9 @@
 namespace braid::graph {
 
 std::string_view name_of(Segment segment) {
-  constexpr std::array<std::string_view, kSegments> kNames{"begin",  "forward", "backward",
-                                                           "update", "publish", "evaluate"};
+  constexpr std::array<std::string_view, kSegments> kNames{
+      "begin",    "receive",       "forward", "send",     "receive_gradient",
+      "backward", "send_gradient", "update",  "evaluate", "publish"};
   return kNames.at(static_cast<size_t>(segment));
 }
 
@@ -53,7 +55,16 @@ Tensors Graph::tensors(const std::vector<ValueId>& ids) {
   return result;
 }
 
-std::pair<ValueId, int64_t> Graph::root_of(ValueId id) const {
+void Graph::rebuild(const std::function<void(Node, size_t)>& visit) {
+  std::vector<Node> old = std::exchange(nodes, {});
+  for (size_t index = 0; index < old.size(); ++index) {
+    segment = old[index].segment;
+    sublayer = old[index].sublayer;
+    visit(std::move(old[index]), index);
+  }
+}
+
+std::pair<ValueId, int64_t> root_of(const std::vector<Value>& values, ValueId id) {
   int64_t offset = 0;
   for (; values[id].base != kAbsent; id = values[id].base) offset += values[id].offset_bytes;
   return {id, offset};

@@ -1,10 +1,12 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
 
 #include "braid/base/dtype.h"
+#include "braid/base/sequence_part.h"
 #include "braid/base/shape.h"
 
 namespace braid::graph {
@@ -14,15 +16,25 @@ class Op;
 
 /// The parts of a step, in order. A schedule replays each as often as it needs.
 enum class Segment : uint8_t {
-  Begin,     ///< Clears the sums.
-  Forward,   ///< One micro-batch, to its loss.
-  Backward,  ///< The same micro-batch, to the gradient sums.
-  Update,    ///< Sums over the ranks, and updates this rank's share of the weights.
-  Publish,   ///< Gives that share to the other ranks.
+  Begin,    ///< Clears the sums.
+  Receive,  ///< What the stage before has made of one micro-batch.
+  Forward,  ///< The same micro-batch, to its loss or to the next stage.
+  Send,
+  ReceiveGradient,
+  Backward,  ///< To the gradient sums, and to the stage before.
+  SendGradient,
+  Update,    ///< Updates this rank's share of the weights, and gives it to those that need it.
   Evaluate,  ///< Sums the loss over the ranks, after forward passes alone.
+  Publish,   ///< Passes round the weights and state that ranks have initialised or loaded.
 };
-constexpr size_t kSegments = 6;
+constexpr size_t kSegments = 10;
 std::string_view name_of(Segment segment);
+
+/// Whether it only passes values between stages, and so leaves the compute stream free.
+constexpr bool is_transfer(Segment segment) {
+  return segment == Segment::Receive || segment == Segment::Send ||
+         segment == Segment::ReceiveGradient || segment == Segment::SendGradient;
+}
 
 enum class Storage : uint8_t {
   Arena,  ///< Lives from its first write to its last read.
@@ -35,8 +47,8 @@ enum class Storage : uint8_t {
 using ValueId = int32_t;
 constexpr ValueId kAbsent = -1;
 
-/// A first dimension along Axis::Token has the size of the largest micro-batch, and shrinks to the
-/// actual one at run time.
+/// A first dimension that counts tokens has its size for the largest micro-batch, and shrinks to
+/// the actual one at run time.
 struct Value {
   std::string name;
   DType dtype = DType::F32;
@@ -48,6 +60,9 @@ struct Value {
   int64_t bytes() const { return size_of(shape) * size_of(dtype); }
 };
 
+/// The value that owns `id`'s memory, and `id`'s offset in it.
+std::pair<ValueId, int64_t> root_of(const std::vector<Value>& values, ValueId id);
+
 /// Operands have fixed places, and an optional one may be kAbsent.
 struct Node {
   std::shared_ptr<const Op> op;
@@ -56,6 +71,13 @@ struct Node {
   std::vector<bool> accumulates;  ///< For each output: whether the node adds to what is there.
   Segment segment = Segment::Forward;
   int sublayer = 0;
+  bool only_last = false;  ///< It runs only for a step's last micro-batch.
+};
+
+/// Where the dimensions of a graph that has been split lie in the whole model's.
+struct Part {
+  int64_t first_word = 0;
+  SequencePart sequence{};
 };
 
 /// A handle on a value, for building. The default one is an absent operand.
@@ -98,11 +120,15 @@ class Graph {
   void add(std::shared_ptr<const Op> op, const Tensors& inputs, const Tensors& outputs);
   Tensors tensors(const std::vector<ValueId>& ids);
 
-  /// The value that owns `id`'s memory, and `id`'s offset in it.
-  std::pair<ValueId, int64_t> root_of(ValueId id) const;
+  /// Empties the list of nodes, and calls `visit(node, index)` for each to put it back, with any
+  /// others. Those get its segment and sublayer.
+  void rebuild(const std::function<void(Node, size_t)>& visit);
+
+  std::pair<ValueId, int64_t> root_of(ValueId id) const { return graph::root_of(values, id); }
 
   std::vector<Value> values;
   std::vector<Node> nodes;
+  Part part;
   Segment segment = Segment::Forward;  ///< Given to new nodes, like `sublayer`.
   int sublayer = 0;
 };

@@ -16,10 +16,20 @@ namespace braid::graph {
 
 /// What varies between replays of a segment.
 struct Arguments {
-  Range tokens;           ///< The micro-batch's rows of the step's inputs.
+  Range tokens;             ///< The micro-batch's rows of the step's inputs.
+  int64_t token_share = 0;  ///< Its size along Axis::TokenShare.
+  int64_t sequence_tokens = 0;
+  bool is_last = true;    ///< Of the step's micro-batches.
   float loss_weight = 0;  ///< One over the tokens in the global batch.
   double learning_rate = 0;
   int64_t step = 0;
+};
+
+/// One of a rank's communicators, as a graph knows it.
+struct Channel {
+  size_t id = 0;
+  int rank = 0;
+  int size = 1;
 };
 
 using Views = std::span<const kernels::View>;
@@ -31,7 +41,8 @@ struct Launch {
   const std::vector<bool>& accumulates;
   Address workspace;
   const Arguments& arguments;
-  comm::Communicator& communicator;
+  const Part& part;
+  comm::Communicator* communicator;  ///< That of the op's channel, if it has one.
 
   kernels::Write write(size_t output) const { return kernels::Write{accumulates[output]}; }
 };
@@ -65,8 +76,19 @@ class Op {
   virtual int64_t workspace_bytes(Views /*in*/, Views /*out*/, int /*threads*/) const { return 0; }
   /// Those of a forward op's matrix products; the rest is not counted.
   virtual int64_t flops(Views /*in*/) const { return 0; }
-  /// Whether it runs on the communicator's stream.
-  virtual bool communicates() const { return false; }
+  /// The arithmetic of any op, as the FLOPs of a matrix product that would take as long.
+  virtual int64_t work(Views in, Views /*out*/) const { return flops(in); }
+
+  /// A collective's, on whose stream it runs.
+  virtual const Channel* channel() const { return nullptr; }
+  bool communicates() const { return channel() != nullptr; }
+  virtual int64_t sent_bytes(Views /*in*/, Views /*out*/) const { return 0; }
+
+  /// Whether a token's result depends on this input's rows for the other tokens of its sequence.
+  virtual bool reads_whole_sequences(size_t /*input*/) const { return false; }
+  /// Whether the results for parts of a split dimension add up as logarithms do, and not as sums.
+  virtual bool gives_log_sum(size_t /*output*/) const { return false; }
+
   /// Whether `run` obeys `Launch::write` for this output.
   virtual bool can_accumulate(size_t /*output*/) const { return false; }
   virtual std::vector<InPlace> in_place() const { return {}; }

@@ -11,12 +11,17 @@
 HWY_BEFORE_NAMESPACE();
 namespace braid::kernels::HWY_NAMESPACE {
 
-void embedding_forward(const View& tokens, const View& table, const View& y) {
+void embedding_forward(const View& tokens, const View& table, const View& y, int64_t first_word) {
   with_type(y.dtype, [&]<class T>(T) HWY_ATTR {
     parallel_for(y.rows, [&](Range share, int) HWY_ATTR {
       for (int64_t t = share.begin; t < share.end; ++t) {
-        const float* from = row(table, *row<int32_t>(tokens, t));
+        const int64_t word = *row<int32_t>(tokens, t) - first_word;
         T* to = row<T>(y, t);
+        if (!Range{0, table.rows}.contains(word)) {
+          std::fill_n(to, y.columns, T{});
+          continue;
+        }
+        const float* from = row(table, word);
         for_vectors(y.columns, [&](auto at) INLINED { store(load(from, at), to, at); });
       }
     });
@@ -24,13 +29,16 @@ void embedding_forward(const View& tokens, const View& table, const View& y) {
 }
 
 // Threads share out channels, not tokens: no two add to one element, however often a token recurs.
-void embedding_backward(const View& tokens, const View& dy, const View& d_table, Write write) {
+void embedding_backward(const View& tokens, const View& dy, const View& d_table, Write write,
+                        int64_t first_word) {
   if (write == Write::Overwrite) fill(d_table, 0);
   with_type(dy.dtype, [&]<class T>(T) HWY_ATTR {
     parallel_for(dy.columns, kMaxLanes, [&](Range channels, int) HWY_ATTR {
       for (int64_t t = 0; t < dy.rows; ++t) {
+        const int64_t word = *row<int32_t>(tokens, t) - first_word;
+        if (!Range{0, d_table.rows}.contains(word)) continue;
         const T* from = row<T>(dy, t);
-        float* to = row(d_table, *row<int32_t>(tokens, t));
+        float* to = row(d_table, word);
         for_vectors(channels,
                     [&](auto at) INLINED { store(load(from, at), to, at, Write::Accumulate); });
       }
@@ -47,12 +55,13 @@ namespace braid::kernels {
 HWY_EXPORT(embedding_forward);
 HWY_EXPORT(embedding_backward);
 
-void embedding_forward(const View& tokens, const View& table, const View& y) {
-  HWY_DYNAMIC_DISPATCH(embedding_forward)(tokens, table, y);
+void embedding_forward(const View& tokens, const View& table, const View& y, int64_t first_word) {
+  HWY_DYNAMIC_DISPATCH(embedding_forward)(tokens, table, y, first_word);
 }
 
-void embedding_backward(const View& tokens, const View& dy, const View& d_table, Write write) {
-  HWY_DYNAMIC_DISPATCH(embedding_backward)(tokens, dy, d_table, write);
+void embedding_backward(const View& tokens, const View& dy, const View& d_table, Write write,
+                        int64_t first_word) {
+  HWY_DYNAMIC_DISPATCH(embedding_backward)(tokens, dy, d_table, write, first_word);
 }
 
 }  // namespace braid::kernels

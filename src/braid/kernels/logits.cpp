@@ -62,26 +62,27 @@ HWY_FLATTEN float extend_log_sum(float earlier, const float* logits, int64_t cou
 
 void logit_statistics_forward(const LogitInputs& in, const View& log_sums, const View& picked,
                               Address workspace) {
+  fill(log_sums, -INFINITY);
+  fill(picked, 0);
   Carver carver(workspace);
-  for_logits(in, LogitLayout(in, carver),
-             [&](const View& logits, Range tokens, Range words) HWY_ATTR {
-               parallel_for(logits.rows, [&](Range share, int) HWY_ATTR {
-                 for (int64_t i = share.begin; i < share.end; ++i) {
-                   const int64_t t = tokens.begin + i;
-                   const float earlier = words.begin == 0 ? -INFINITY : *row(log_sums, t);
-                   *row(log_sums, t) = extend_log_sum(earlier, row(logits, i), words.size());
-                   const int32_t target = *row<int32_t>(in.targets, t);
-                   if (words.contains(target))
-                     *row(picked, t) = row(logits, i)[target - words.begin];
-                 }
-               });
-             });
+  for_logits(
+      in, LogitLayout(in, carver), [&](const View& logits, Range tokens, Range words) HWY_ATTR {
+        parallel_for(logits.rows, [&](Range share, int) HWY_ATTR {
+          for (int64_t i = share.begin; i < share.end; ++i) {
+            const int64_t t = tokens.begin + i;
+            *row(log_sums, t) = extend_log_sum(*row(log_sums, t), row(logits, i), words.size());
+            const int64_t target = *row<int32_t>(in.targets, t) - in.first_word;
+            if (words.contains(target)) *row(picked, t) = row(logits, i)[target - words.begin];
+          }
+        });
+      });
 }
 
 void logit_statistics_backward(const LogitInputs& in, const View& log_sums, const View& d_log_sums,
                                const View& d_picked, const View& dx, const View& d_head,
                                Write d_head_write, Address workspace) {
   if (d_head_write == Write::Overwrite) fill(d_head, 0);
+  if (in.head.rows == 0) fill(dx, 0);
   Carver carver(workspace);
   const LogitLayout layout(in, carver);
   for_logits(in, layout, [&](const View& logits, Range tokens, Range words) HWY_ATTR {
@@ -94,7 +95,7 @@ void logit_statistics_backward(const LogitInputs& in, const View& log_sums, cons
         for_vectors(words.size(), [&](auto at) INLINED {
           store(hn::Mul(weight, exp(hn::Sub(load(values, at), log_sum))), values, at);
         });
-        const int32_t target = *row<int32_t>(in.targets, t);
+        const int64_t target = *row<int32_t>(in.targets, t) - in.first_word;
         if (words.contains(target)) values[target - words.begin] += *row(d_picked, t);
       }
     });

@@ -13,6 +13,8 @@ namespace braid::kernels {
 
 struct LogitInputs {
   View x, head, targets;
+  /// Of `head`, which may be any part of the vocabulary. A target outside it picks zero.
+  int64_t first_word = 0;
 };
 
 /// For either pass. It does not grow beyond one block.

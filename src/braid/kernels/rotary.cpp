@@ -11,13 +11,13 @@
 HWY_BEFORE_NAMESPACE();
 namespace braid::kernels::HWY_NAMESPACE {
 
-void rotate(const View& x, const View& table, Turn turn, const View& y) {
+void rotate(const View& x, const View& table, Turn turn, const View& y, SequencePart part) {
   with_type(x.dtype, [&]<class T>(T) HWY_ATTR {
     parallel_for(x.rows, [&](Range share, int) HWY_ATTR {
       const int64_t half = table.columns / 2;
       const Vec sign = splat(turn == Turn::Forward ? 1 : -1);
       for (int64_t t = share.begin; t < share.end; ++t) {
-        const float* angles = row(table, t % table.rows);
+        const float* angles = row(table, part.position(table.rows, t));
         for (int64_t head = 0; head < x.columns; head += 2 * half) {
           const T* in = row<T>(x, t) + head;
           T* out = row<T>(y, t) + head;
@@ -58,8 +58,8 @@ void rotary_table(double theta, const View& table) {
   });
 }
 
-void rotate(const View& x, const View& table, Turn turn, const View& y) {
-  HWY_DYNAMIC_DISPATCH(rotate)(x, table, turn, y);
+void rotate(const View& x, const View& table, Turn turn, const View& y, SequencePart part) {
+  HWY_DYNAMIC_DISPATCH(rotate)(x, table, turn, y, part);
 }
 
 }  // namespace braid::kernels

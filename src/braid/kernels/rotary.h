@@ -1,8 +1,9 @@
 #pragma once
 
+#include "braid/base/sequence_part.h"
 #include "braid/kernels/view.h"
 
-// x, y [tokens, heads * E]; table [seq_len, E], in f32. Token t stands at position t mod seq_len.
+// x, y [tokens, heads * E]; table [seq_len, E], in f32. The tokens are one part of each sequence.
 
 namespace braid::kernels {
 
@@ -12,6 +13,6 @@ void rotary_table(double theta, const View& table);
 enum class Turn : bool { Forward, Back };
 
 /// Turns channel i with channel i + E/2 in each head. Turning back is the gradient. y may be x.
-void rotate(const View& x, const View& table, Turn turn, const View& y);
+void rotate(const View& x, const View& table, Turn turn, const View& y, SequencePart part = {});
 
 }  // namespace braid::kernels

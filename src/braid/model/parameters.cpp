@@ -5,9 +5,8 @@
 namespace braid::model {
 
 graph::Tensor Parameters::add(const std::string& name, Shape shape, Initializer initial) {
-  const graph::Tensor tensor =
-      graph_.add({name, DType::F32, std::move(shape), graph::Storage::Pool});
-  all_.push_back({name, tensor, std::move(initial)});
+  const graph::Tensor tensor = graph_.add({name, DType::F32, shape, graph::Storage::Pool});
+  all_.push_back({name, std::move(shape), tensor, std::move(initial)});
   return tensor;
 }
 

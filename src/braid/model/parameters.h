@@ -13,6 +13,7 @@ using Initializer = std::function<float(int64_t index)>;
 
 struct Parameter {
   std::string name;
+  Shape shape;  ///< Of the whole, whatever a layout makes of `tensor`.
   graph::Tensor tensor;
   Initializer initial;
 };

@@ -23,8 +23,10 @@ class Blocks {
         positions_(ops::rotary_table(graph, shape_, config.rope_theta)) {}
 
   Tensor attention(Tensor x, const std::string& at) const {
-    const Dim queries{config_.heads * shape_.head_dim, Axis::KvHead};
-    const Dim keys{config_.kv_heads * shape_.head_dim, Axis::KvHead};
+    const int64_t width = shape_.head_dim;
+    const Dim queries{config_.heads * width, Axis::KvHead,
+                      config_.heads / config_.kv_heads * width};
+    const Dim keys{config_.kv_heads * width, Axis::KvHead, width};
     const Tensor q = ops::rotate(project(x, at + "self_attn.q_proj", queries), positions_)
                          .named(at + "self_attn.q");
     const Tensor k = ops::rotate(project(x, at + "self_attn.k_proj", keys), positions_)

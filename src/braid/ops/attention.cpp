@@ -10,6 +10,22 @@ using kernels::Turn;
 
 kernels::Qkv qkv(Views views) { return {views[0], views[1], views[2]}; }
 
+AttentionShape with_part(AttentionShape shape, const Launch& launch) {
+  shape.part = launch.part.sequence;
+  return shape;
+}
+
+/// A product over every pair of a query and a key that it sees.
+int64_t product_flops(const AttentionShape& shape, Views in) {
+  return in[0].size() * (shape.seq_len + 1);
+}
+
+/// What a softmax adds to `products` products, of which it takes as long as this many channels.
+int64_t work_of(int64_t products, const AttentionShape& shape, Views in) {
+  constexpr int64_t kSoftmaxChannels = 32;
+  return product_flops(shape, in) / shape.head_dim * (products * shape.head_dim + kSoftmaxChannels);
+}
+
 struct RotaryTable final : Op {
   double theta;
 
@@ -25,7 +41,7 @@ struct Rotate final : Op {
   std::string_view name() const override { return "rotate"; }
   std::vector<InPlace> in_place() const override { return {{0, 0}}; }
   void run(const Launch& launch) const override {
-    kernels::rotate(launch.in[0], launch.in[1], turn, launch.out[0]);
+    kernels::rotate(launch.in[0], launch.in[1], turn, launch.out[0], launch.part.sequence);
   }
   Tensors gradient(const Derivation& node) const override {
     return {apply(Rotate(Turn::Back), {node.d_out[0], node.in[1]}, {node.in[0].like()})[0], {}};
@@ -37,12 +53,13 @@ struct AttentionBackward final : Op {
 
   explicit AttentionBackward(AttentionShape given) : shape(given) {}
   std::string_view name() const override { return "attention_backward"; }
+  int64_t work(Views in, Views /*out*/) const override { return work_of(5, shape, in); }
   int64_t workspace_bytes(Views /*in*/, Views /*out*/, int threads) const override {
     return kernels::attention_backward_workspace(shape, threads);
   }
   void run(const Launch& launch) const override {
-    kernels::attention_backward(shape, qkv(launch.in), launch.in[3], launch.in[4], launch.in[5],
-                                qkv(launch.out), launch.workspace);
+    kernels::attention_backward(with_part(shape, launch), qkv(launch.in), launch.in[3],
+                                launch.in[4], launch.in[5], qkv(launch.out), launch.workspace);
   }
 };
 
@@ -51,13 +68,15 @@ struct Attention final : Op {
 
   explicit Attention(AttentionShape given) : shape(given) {}
   std::string_view name() const override { return "attention"; }
-  int64_t flops(Views in) const override { return 2 * in[0].size() * (shape.seq_len + 1); }
+  int64_t flops(Views in) const override { return 2 * product_flops(shape, in); }
+  int64_t work(Views in, Views /*out*/) const override { return work_of(2, shape, in); }
+  bool reads_whole_sequences(size_t input) const override { return input > 0; }
   int64_t workspace_bytes(Views /*in*/, Views /*out*/, int threads) const override {
     return kernels::attention_forward_workspace(shape, threads);
   }
   void run(const Launch& launch) const override {
-    kernels::attention_forward(shape, qkv(launch.in), launch.out[0], launch.out[1],
-                               launch.workspace);
+    kernels::attention_forward(with_part(shape, launch), qkv(launch.in), launch.out[0],
+                               launch.out[1], launch.workspace);
   }
   Tensors gradient(const Derivation& node) const override {
     const Tensors& in = node.in;
@@ -91,7 +110,7 @@ Tensor attention(Tensor q, Tensor k, Tensor v, const AttentionShape& shape) {
     throw Error("attention: {} query and {} key channels are no whole groups of heads of width {}",
                 q.dim(1).size, kv_width, shape.head_dim);
   }
-  const Dim heads{q.dim(1).size / shape.head_dim, Axis::KvHead};
+  const Dim heads{q.dim(1).size / shape.head_dim, Axis::KvHead, q.dim(1).size / kv_width};
   const Tensor log_sums = q.graph().add(DType::F32, {q.dim(0), heads});
   return apply(Attention(shape), {q, k, v}, {q.like(), log_sums})[0];
 }

@@ -6,22 +6,33 @@ namespace braid::ops {
 namespace {
 
 struct Collective : Op {
-  std::vector<Range> parts;
+  Channel group;
+  Cut cut;
 
-  explicit Collective(std::vector<Range> given = {}) : parts(std::move(given)) {}
-  bool communicates() const override { return true; }
+  explicit Collective(Channel channel, Cut given = nullptr)
+      : group(channel), cut(std::move(given)) {}
+  const Channel* channel() const override { return &group; }
+
+  std::vector<Range> parts_of(const kernels::View& whole) const {
+    std::vector<Range> parts = cut ? cut(whole.rows) : comm::split_parts(whole.rows, group.size);
+    for (Range& part : parts) part = {part.begin * whole.columns, part.end * whole.columns};
+    return parts;
+  }
 };
 
 struct AllGatherV final : Collective {
   using Collective::Collective;
   std::string_view name() const override { return "all_gather_v"; }
+  int64_t sent_bytes(Views in, Views /*out*/) const override {
+    return in[0].bytes() * (group.size - 1);
+  }
   void run(const Launch& launch) const override {
-    launch.communicator.all_gather_v(launch.in[0].address, launch.out[0].address, parts,
-                                     launch.in[0].dtype);
+    launch.communicator->all_gather_v(launch.in[0].address, launch.out[0].address,
+                                      parts_of(launch.out[0]), launch.in[0].dtype);
   }
   Tensors gradient(const Derivation& node) const override {
     const Tensor d_part = node.in[0].like();
-    reduce_scatter_v(node.d_out[0], d_part, parts);
+    reduce_scatter_v(node.d_out[0], d_part, group, cut);
     return {d_part};
   }
 };
@@ -29,41 +40,89 @@ struct AllGatherV final : Collective {
 struct ReduceScatterV final : Collective {
   using Collective::Collective;
   std::string_view name() const override { return "reduce_scatter_v"; }
+  int64_t sent_bytes(Views in, Views out) const override { return in[0].bytes() - out[0].bytes(); }
   void run(const Launch& launch) const override {
-    launch.communicator.reduce_scatter_v(launch.in[0].address, launch.out[0].address, parts,
-                                         launch.in[0].dtype);
+    launch.communicator->reduce_scatter_v(launch.in[0].address, launch.out[0].address,
+                                          parts_of(launch.in[0]), launch.in[0].dtype);
   }
   Tensors gradient(const Derivation& node) const override {
     const Tensor d_whole = node.in[0].like();
-    all_gather_v(node.d_out[0], d_whole, parts);
+    all_gather_v(node.d_out[0], d_whole, group, cut);
     return {d_whole};
   }
 };
 
 struct AllReduce final : Collective {
+  using Collective::Collective;
   std::string_view name() const override { return "all_reduce"; }
+  // The others' parts of the terms, and to each its own part of the sum.
+  int64_t sent_bytes(Views in, Views /*out*/) const override {
+    const int64_t own = split(in[0].size(), group.size, group.rank).size();
+    return (in[0].size() + own * (group.size - 2)) * size_of(in[0].dtype);
+  }
   void run(const Launch& launch) const override {
-    launch.communicator.all_reduce(launch.in[0].address, launch.out[0].address, launch.in[0].size(),
-                                   launch.in[0].dtype);
+    launch.communicator->all_reduce(launch.in[0].address, launch.out[0].address,
+                                    launch.in[0].size(), launch.in[0].dtype);
   }
   Tensors gradient(const Derivation& node) const override {
-    return apply(AllReduce{}, node.d_out, {node.in[0].like()});
+    return apply(AllReduce(group), node.d_out, {node.in[0].like()});
+  }
+};
+
+/// Sends its inputs, or receives its outputs.
+struct Transfer final : Op {
+  Link link;
+  comm::Operation direction;
+
+  Transfer(const Link& given, comm::Operation way) : link(given), direction(way) {}
+  bool sends() const { return direction == comm::Operation::Send; }
+  std::string_view name() const override { return sends() ? "send" : "receive"; }
+  const Channel* channel() const override { return &link.values; }
+  int64_t sent_bytes(Views in, Views /*out*/) const override {
+    int64_t bytes = 0;
+    for (const kernels::View& view : in) bytes += view.bytes();
+    return bytes;
+  }
+  void run(const Launch& launch) const override {
+    std::vector<comm::Message> messages;
+    for (const kernels::View& view : sends() ? launch.in : launch.out) {
+      messages.push_back({direction, link.peer, view.address, view.size(), view.dtype});
+    }
+    launch.communicator->send_receive(messages);
+  }
+  Tensors gradient(const Derivation& node) const override {
+    const Link back{link.gradients, link.values, link.peer};
+    Tensors gradients;
+    for (const Tensor& value : node.in) gradients.push_back(value.like());
+    sends() ? receive(gradients, back) : send(node.d_out, back);
+    return gradients;
   }
 };
 
 }  // namespace
 
-void all_gather_v(Tensor part, Tensor whole, std::vector<Range> parts) {
-  apply(AllGatherV(std::move(parts)), {part}, {whole});
+void all_gather_v(Tensor part, Tensor whole, Channel channel, Cut cut) {
+  apply(AllGatherV(channel, std::move(cut)), {part}, {whole});
 }
 
-void reduce_scatter_v(Tensor whole, Tensor part, std::vector<Range> parts) {
-  apply(ReduceScatterV(std::move(parts)), {whole}, {part});
+void reduce_scatter_v(Tensor whole, Tensor part, Channel channel, Cut cut) {
+  apply(ReduceScatterV(channel, std::move(cut)), {whole}, {part});
 }
 
-void all_reduce(Tensor x, Tensor sum) {
+void all_reduce(Tensor x, Tensor sum, Channel channel) {
   expect_shape("all_reduce", "the sum", sum, sizes_of(x.shape()));
-  apply(AllReduce{}, {x}, {sum});
+  apply(AllReduce(channel), {x}, {sum});
+}
+
+void send(const Tensors& values, const Link& to) {
+  for (const Tensor& value : values) {
+    if (!value) throw Error("send: a value is absent, as the gradient of an unused one is");
+  }
+  values.front().graph().add(std::make_shared<Transfer>(to, comm::Operation::Send), values, {});
+}
+
+void receive(const Tensors& values, const Link& from) {
+  apply(Transfer(from, comm::Operation::Recv), {}, values);
 }
 
 }  // namespace braid::ops

@@ -1,17 +1,36 @@
 #pragma once
 
+#include <functional>
+
 #include "braid/ops/common.h"
 
-// The only ops that communicate. `parts` gives each rank's elements of the whole. Each writes to a
-// tensor that the caller supplies, which may be a view into the other operand.
+// The only ops that communicate. Each writes to tensors that the caller supplies, which may be
+// views into the other operand.
 
 namespace braid::ops {
 
+using graph::Channel;
+
+/// Each rank's rows of a whole that has `rows`, which may vary between micro-batches. Without one,
+/// they are split evenly.
+using Cut = std::function<std::vector<Range>(int64_t rows)>;
+
 /// Each is the other's gradient.
-void all_gather_v(Tensor part, Tensor whole, std::vector<Range> parts);
-void reduce_scatter_v(Tensor whole, Tensor part, std::vector<Range> parts);
+void all_gather_v(Tensor part, Tensor whole, Channel channel, Cut cut = nullptr);
+void reduce_scatter_v(Tensor whole, Tensor part, Channel channel, Cut cut = nullptr);
 
 /// Its own gradient.
-void all_reduce(Tensor x, Tensor sum);
+void all_reduce(Tensor x, Tensor sum, Channel channel);
+
+/// A neighbour, with a channel for values and one for their gradients: it may be sending the one
+/// while this rank sends the other.
+struct Link {
+  Channel values, gradients;
+  int peer = 0;
+};
+
+/// Each is the other's gradient.
+void send(const Tensors& values, const Link& to);
+void receive(const Tensors& values, const Link& from);
 
 }  // namespace braid::ops

@@ -14,6 +14,7 @@ struct Product : Op {
   Product(std::string_view name, bool a, bool b) : label(name), transpose_a(a), transpose_b(b) {}
   std::string_view name() const override { return label; }
   bool can_accumulate(size_t /*output*/) const override { return true; }
+  int64_t work(Views in, Views out) const override { return 2 * in[0].size() * out[0].columns; }
   int64_t workspace_bytes(Views in, Views out, int /*threads*/) const override {
     return kernels::matmul_workspace(in[0], in[1], out[0]);
   }
@@ -40,14 +41,15 @@ struct EmbeddingBackward final : Op {
   std::string_view name() const override { return "embedding_backward"; }
   bool can_accumulate(size_t /*output*/) const override { return true; }
   void run(const Launch& launch) const override {
-    kernels::embedding_backward(launch.in[0], launch.in[1], launch.out[0], launch.write(0));
+    kernels::embedding_backward(launch.in[0], launch.in[1], launch.out[0], launch.write(0),
+                                launch.part.first_word);
   }
 };
 
 struct Embedding final : Op {
   std::string_view name() const override { return "embedding"; }
   void run(const Launch& launch) const override {
-    kernels::embedding_forward(launch.in[0], launch.in[1], launch.out[0]);
+    kernels::embedding_forward(launch.in[0], launch.in[1], launch.out[0], launch.part.first_word);
   }
   Tensors gradient(const Derivation& node) const override {
     return {{}, apply(EmbeddingBackward{}, {node.in[0], node.d_out[0]}, {node.in[1].like()})[0]};

@@ -6,30 +6,36 @@
 namespace braid::ops {
 namespace {
 
-kernels::LogitInputs logit_inputs(Views in) { return {in[0], in[1], in[2]}; }
+kernels::LogitInputs logit_inputs(Views in, const graph::Part& part = {}) {
+  return {in[0], in[1], in[2], part.first_word};
+}
+
+int64_t product_flops(Views in) { return 2 * in[0].rows * in[1].size(); }
 
 struct LogitsBackward final : Op {
   std::string_view name() const override { return "logit_statistics_backward"; }
   bool can_accumulate(size_t output) const override { return output == 1; }
+  int64_t work(Views in, Views /*out*/) const override { return 3 * product_flops(in); }
   int64_t workspace_bytes(Views in, Views /*out*/, int /*threads*/) const override {
     return kernels::logit_statistics_workspace(logit_inputs(in));
   }
   void run(const Launch& launch) const override {
-    kernels::logit_statistics_backward(logit_inputs(launch.in), launch.in[3], launch.in[4],
-                                       launch.in[5], launch.out[0], launch.out[1], launch.write(1),
-                                       launch.workspace);
+    kernels::logit_statistics_backward(logit_inputs(launch.in, launch.part), launch.in[3],
+                                       launch.in[4], launch.in[5], launch.out[0], launch.out[1],
+                                       launch.write(1), launch.workspace);
   }
 };
 
 struct Logits final : Op {
   std::string_view name() const override { return "logit_statistics"; }
-  int64_t flops(Views in) const override { return 2 * in[0].rows * in[1].size(); }
+  int64_t flops(Views in) const override { return product_flops(in); }
+  bool gives_log_sum(size_t output) const override { return output == 0; }
   int64_t workspace_bytes(Views in, Views /*out*/, int /*threads*/) const override {
     return kernels::logit_statistics_workspace(logit_inputs(in));
   }
   void run(const Launch& launch) const override {
-    kernels::logit_statistics_forward(logit_inputs(launch.in), launch.out[0], launch.out[1],
-                                      launch.workspace);
+    kernels::logit_statistics_forward(logit_inputs(launch.in, launch.part), launch.out[0],
+                                      launch.out[1], launch.workspace);
   }
   Tensors gradient(const Derivation& node) const override {
     const Tensors& in = node.in;

@@ -10,6 +10,10 @@ kernels::MhcInputs inputs_of(Views v) {
 }
 kernels::MhcOutputs outputs_of(Views v) { return {v[0], v[1], v[2], v[3], v[4], v[5]}; }
 
+int64_t projection_flops(Views in) {
+  return 2 * (in[B::kX] ? in[B::kX] : in[B::kOut]).rows * in[B::kPhi].size();
+}
+
 /// Its inputs are the forward's, then the gradients of the forward's outputs, with `saved` itself
 /// in the place of its gradient.
 struct MhcBackward final : Op {
@@ -17,6 +21,7 @@ struct MhcBackward final : Op {
 
   explicit MhcBackward(const MhcOptions& given) : options(given) {}
   std::string_view name() const override { return "mhc_backward"; }
+  int64_t work(Views in, Views /*out*/) const override { return 2 * projection_flops(in); }
   std::vector<InPlace> in_place() const override {
     return {{B::kX, size_t{B::kInputs} + B::kY}, {B::kOut, size_t{B::kInputs} + B::kBlockIn}};
   }
@@ -91,9 +96,7 @@ int64_t MhcBoundary::workspace_bytes(Views in, Views /*out*/, int threads) const
   return kernels::mhc_forward_workspace(options, inputs_of(in), threads);
 }
 
-int64_t MhcBoundary::flops(Views in) const {
-  return 2 * (in[kX] ? in[kX] : in[kOut]).rows * in[kPhi].size();
-}
+int64_t MhcBoundary::flops(Views in) const { return projection_flops(in); }
 
 Tensor mhc_spread(Tensor x, const MhcOptions& options) {
   return boundary({.out = x}, Collapse::No, options).y;

@@ -5,14 +5,9 @@
 namespace braid::ops {
 namespace {
 
-struct AddToTotal final : Op {
-  kernels::Term term;
-
-  explicit AddToTotal(kernels::Term given) : term(given) {}
-  std::string_view name() const override { return "add_to_total"; }
-  void run(const Launch& launch) const override {
-    kernels::add_to_total(launch.in[0], term, launch.out[0]);
-  }
+struct Clear final : Op {
+  std::string_view name() const override { return "clear"; }
+  void run(const Launch& launch) const override { kernels::fill(launch.out[0], 0); }
 };
 
 }  // namespace
@@ -35,8 +30,6 @@ void accumulate(Tensor sum, Tensor term) {
   apply(Accumulate{}, {term}, {sum});
 }
 
-void add_to_total(Tensor total, Tensor x, kernels::Term term) {
-  apply(AddToTotal(term), {x}, {total});
-}
+void clear(Tensor sum) { apply(Clear{}, {}, {sum}); }
 
 }  // namespace braid::ops

@@ -1,6 +1,5 @@
 #pragma once
 
-#include "braid/kernels/sums.h"
 #include "braid/ops/common.h"
 
 namespace braid::ops {
@@ -9,8 +8,9 @@ Tensor add(Tensor a, Tensor b);
 
 /// sum += term.
 void accumulate(Tensor sum, Tensor term);
-/// Adds all of `x`'s elements, or their squares, to the one f64 in `total`.
-void add_to_total(Tensor total, Tensor x, kernels::Term term);
+
+/// Writes zeros.
+void clear(Tensor sum);
 
 /// Passes look for these two.
 struct Add final : Op {

@@ -1,62 +1,104 @@
 #include "braid/parallel/buckets.h"
 
-#include "braid/comm/communicator.h"
-#include "braid/ops/collectives.h"
+#include <map>
+#include <tuple>
+
+#include "braid/parallel/shard.h"
 
 namespace braid::parallel {
+namespace {
 
-Bucket::Bucket(const graph::Tensors& parameters, DataRank place) {
-  graph::Graph& graph = parameters.front().graph();
-  // Each parameter starts on a cache line. The gaps hold zeros, which AdamW leaves so.
-  std::vector<Range> places;
-  for (const graph::Tensor& parameter : parameters) {
-    const int64_t begin =
-        places.empty() ? 0 : round_up(places.back().end, kAlignment / size_of(DType::F32));
-    places.push_back({begin, begin + size_of(parameter.shape())});
+using graph::Graph;
+using graph::Storage;
+using graph::Tensor;
+using graph::ValueId;
+
+/// A table of words is as large as a layer, and may be read at both ends of the model.
+constexpr int kTables = -1;
+
+/// Each weight with its layer, from the last to be first read.
+std::vector<std::pair<Tensor, int>> weights_in_use(Graph& graph) {
+  std::vector<std::pair<Tensor, int>> weights;
+  std::vector<bool> is_read(graph.values.size());
+  for (const graph::Node& node : graph.nodes) {
+    for (const ValueId id : node.inputs) {
+      if (id == graph::kAbsent || graph.values[id].storage != Storage::Pool || is_read[id])
+        continue;
+      is_read[id] = true;
+      const bool is_table = graph.values[id].shape.front().axis == Axis::Vocab;
+      weights.emplace_back(Tensor(graph, id), is_table ? kTables : node.sublayer / 2);
+    }
   }
-  const Shape shape{{places.back().end}};
-  const std::string from = graph.values[parameters.front().id()].name;
-  weights_ = graph.add({"the weights from " + from, DType::F32, shape, graph::Storage::Pool});
-  gradients_ = graph.add({"the gradients from " + from, DType::F32, shape, graph::Storage::Sum});
-  parts_ = comm::split_parts(size_of(shape), place.ranks);
-  const Range owned = parts_[place.rank];
-  owned_weights_ = weights_.view(owned.begin, {{owned.size()}});
-  owned_gradients_ = gradients_.view(owned.begin, {{owned.size()}});
+  for (size_t id = 0; id < is_read.size(); ++id) {
+    if (!is_read[id] && graph.values[id].storage == Storage::Pool)
+      graph.values[id].storage = Storage::Arena;
+  }
+  return {weights.rbegin(), weights.rend()};
+}
 
-  for (size_t i = 0; i < parameters.size(); ++i) {
-    const graph::Tensor& parameter = parameters[i];
-    const int64_t first = places[i].begin;
-    graph.values[parameter.id()].base = weights_.id();
-    graph.values[parameter.id()].offset_bytes = first * size_of(DType::F32);
-    const std::string gradient_name = "grad/" + graph.values[parameter.id()].name;
-    const Range mine = intersect(places[i], owned);
-    members_.push_back({parameter, gradients_.view(first, parameter.shape()).named(gradient_name),
-                        boxes_of(mine.shifted(-first), columns_of(parameter.shape())),
-                        mine.begin - owned.begin});
+/// Gives a bucket that has its members and its teams the rest.
+void allocate(Bucket& bucket, int zero, DType sum_dtype) {
+  Graph& graph = bucket.members.front().weight.graph();
+  const Shape whole{{bucket.members.back().elements.end}};
+  bucket.owned = split(size_of(whole), bucket.sharers.size, bucket.sharers.rank);
+  bucket.answered = split(bucket.owned.size(), bucket.copiers.size, bucket.copiers.rank);
+  const Shape owned{{bucket.owned.size()}};
+  const std::string from = " from " + graph.values[bucket.members.back().weight.id()].name;
+
+  if (zero < 3) {
+    bucket.weights = graph.add({"the weights" + from, DType::F32, whole, Storage::Pool});
+    bucket.owned_weights = bucket.weights.view(bucket.owned.begin, owned);
+  } else {
+    bucket.owned_weights = graph.add({"the weights" + from, DType::F32, owned, Storage::Pool});
+  }
+  bucket.gradients = graph.add(
+      {"the gradients" + from, sum_dtype, whole, zero < 2 ? Storage::Sum : Storage::Arena});
+  bucket.owned_gradients =
+      zero < 2 ? bucket.gradients.view(bucket.owned.begin, owned)
+               : graph.add({"the gradients" + from, sum_dtype, owned, Storage::Sum});
+
+  for (Bucket::Member& member : bucket.members) {
+    graph::Value& weight = graph.values[member.weight.id()];
+    weight.base = bucket.weights.id();
+    weight.offset_bytes = member.elements.begin * size_of(DType::F32);
+    const std::string name = (zero < 2 ? "grad/" : "partial/grad/") + weight.name;
+    member.gradient =
+        bucket.gradients.view(member.elements.begin, member.weight.shape()).named(name);
   }
 }
 
-void Bucket::reduce_gradients() const {
-  if (parts_.size() > 1) ops::reduce_scatter_v(gradients_, owned_gradients_, parts_);
-}
+}  // namespace
 
-void Bucket::publish_weights() const {
-  if (parts_.size() > 1) ops::all_gather_v(owned_weights_, weights_, parts_);
-}
-
-std::vector<Bucket> fill_buckets(const graph::Tensors& parameters, int64_t bucket_bytes,
-                                 DataRank place) {
+std::vector<Bucket> fill_buckets(Graph& graph, const BucketRules& rules, const Mesh& mesh,
+                                 int rank) {
+  const graph::Channel sharers = mesh.channel(Team::Sharers, rank);
+  const int zero = sharers.size > 1 ? mesh.zero() : 0;
   std::vector<Bucket> buckets;
-  graph::Tensors open;
-  int64_t bytes = 0;
-  for (const graph::Tensor& parameter : parameters) {
-    open.push_back(parameter);
-    bytes += size_of(parameter.shape()) * size_of(DType::F32);
-    if (bytes < bucket_bytes && &parameter != &parameters.back()) continue;
-    buckets.emplace_back(open, place);
-    open.clear();
-    bytes = 0;
+  // Weights that are not split go apart, since mHC is replayed without its layer's matrices.
+  std::map<std::tuple<size_t, bool, int>, size_t> open;
+  for (const auto& [weight, layer] : weights_in_use(graph)) {
+    const Shape shape = weight.shape();
+    const auto kind =
+        std::tuple(shape.size(), is_split(shape), zero == 3 || layer == kTables ? layer : 0);
+    const auto [entry, is_new] = open.try_emplace(kind, buckets.size());
+    if (is_new) {
+      const Team copiers = rules.at_both_ends.contains(weight.id()) ? Team::EndCopiers
+                           : !is_split(shape) && mesh.uses(Team::TensorCopiers)
+                               ? Team::TensorCopiers
+                               : Team::Copiers;
+      buckets.push_back(
+          {.layer = layer, .sharers = sharers, .copiers = mesh.channel(copiers, rank)});
+    }
+    std::vector<Bucket::Member>& members = buckets[entry->second].members;
+    // Each weight starts on a cache line. The gaps hold zeros, which AdamW leaves so.
+    const int64_t begin =
+        members.empty() ? 0
+                        : round_up(members.back().elements.end, kAlignment / size_of(DType::F32));
+    members.push_back({weight, {}, {begin, begin + size_of(shape)}});
+    if (layer == kTables || members.back().elements.end * size_of(DType::F32) >= rules.bytes)
+      open.erase(entry);
   }
+  for (Bucket& bucket : buckets) allocate(bucket, zero, rules.sum_dtype);
   return buckets;
 }
 

@@ -1,45 +1,59 @@
 #pragma once
 
+#include <set>
 #include <vector>
 
-#include "braid/graph/graph.h"
-#include "braid/parallel/micro_batches.h"
+#include "braid/ops/step_sums.h"
+#include "braid/parallel/mesh.h"
 
 namespace braid::parallel {
 
-/// Parameters that lie end to end in one block of the pool, as their gradient sums do.
-/// Every rank holds both whole, and owns one uneven part: it alone updates those weights, holds
-/// their optimizer state, and initialises, saves and loads them.
-class Bucket {
- public:
+/// Weights that lie end to end, as their gradients do, so that one collective or one update serves
+/// them all. All have the same number of dimensions.
+///
+/// The `sharers` each own an uneven part: they alone update it, and hold its optimizer state. The
+/// `copiers` own the same part, and each answers for a piece of it: that piece counts in the
+/// gradient's norm, and is what the rank initialises, saves and loads.
+struct Bucket {
   struct Member {
-    graph::Tensor parameter;
+    graph::Tensor weight;
     graph::Tensor gradient;
-    std::vector<Box> owned;   ///< What this rank owns of the parameter.
-    int64_t first_owned = 0;  ///< Where those boxes begin, packed, in the bucket's owned part.
+    Range elements;
   };
 
-  /// Moves `parameters` into the new bucket.
-  Bucket(const graph::Tensors& parameters, DataRank place);
+  std::vector<Member> members;
+  int layer = 0;
+  graph::Channel sharers, copiers;
+  Range owned;
+  Range answered;  ///< Counted from the start of `owned`.
 
-  const std::vector<Member>& members() const { return members_; }
-  graph::Tensor gradients() const { return gradients_; }
-  graph::Tensor owned_weights() const { return owned_weights_; }
-  graph::Tensor owned_gradients() const { return owned_gradients_; }
+  graph::Tensor weights;    ///< Absent if they are gathered for each use.
+  graph::Tensor gradients;  ///< In the arena if they are reduced after each micro-batch.
+  graph::Tensor owned_weights, owned_gradients;
 
-  /// Adds the collective that sums `owned_gradients` over the ranks.
-  void reduce_gradients() const;
-  /// Adds the collective that gives `owned_weights` to the other ranks.
-  void publish_weights() const;
-
- private:
-  std::vector<Member> members_;
-  std::vector<Range> parts_;
-  graph::Tensor weights_, gradients_, owned_weights_, owned_gradients_;
+  /// This rank's piece of a tensor that is as long as `owned`.
+  graph::Tensor piece(graph::Tensor of_owned) const {
+    return of_owned.view(answered.begin, {{answered.size()}});
+  }
 };
 
-/// Fills buckets with `parameters` in order, closing each once it holds `bucket_bytes`.
-std::vector<Bucket> fill_buckets(const graph::Tensors& parameters, int64_t bucket_bytes,
-                                 DataRank place);
+struct BucketRules {
+  int64_t bytes = 0;  ///< A bucket is closed once its weights have this many.
+  DType sum_dtype = DType::F32;
+  std::set<graph::ValueId> at_both_ends;  ///< Of the pipeline.
+};
+
+/// Moves the weights that the graph's nodes read into buckets, in the order in which the backward
+/// pass will finish them. The other weights then take no memory.
+std::vector<Bucket> fill_buckets(graph::Graph& graph, const BucketRules& rules, const Mesh& mesh,
+                                 int rank);
+
+/// Adds the collectives that leave the whole step's sums in `owned_gradients`, each as soon as the
+/// backward pass has finished its bucket.
+void reduce_gradients(graph::Graph& graph, const std::vector<Bucket>& buckets,
+                      const ops::StepSums& sums);
+
+/// Has each pass gather the weights that are not kept whole into the arena, one layer ahead.
+void gather_weights(graph::Graph& graph, const std::vector<Bucket>& buckets);
 
 }  // namespace braid::parallel

@@ -6,15 +6,30 @@
 
 namespace braid::parallel {
 
-/// A rank's place among the data-parallel ranks.
-struct DataRank {
-  int rank = 0;
-  int ranks = 1;
-};
+/// How sequences are cut into micro-batches, and dealt to the data-parallel ranks.
+class Deal {
+ public:
+  enum class Cut : bool {
+    ForRanks,  ///< Each rank cuts its own sequences evenly.
+    Fixed      ///< The micro-batches are the same on any number of ranks.
+  };
 
-/// Cuts `sequences` into micro-batches of at most `limit` and deals them out; returns this rank's.
-/// Every rank gets as many, some of which may be empty, and their totals differ by at most one.
-/// Rank 0's first is the largest of all.
-std::vector<Range> deal_micro_batches(int64_t sequences, int64_t limit, DataRank place);
+  /// `shares` has a weight for each rank. The slowest rank finishes as early as it can.
+  Deal(int64_t sequences, int64_t limit, const std::vector<double>& shares, Cut cut);
+
+  /// Every rank gets this many micro-batches, some of which may be empty.
+  int64_t rounds() const { return rounds_; }
+  int64_t largest() const;
+  std::vector<Range> micro_batches(int rank) const;
+  int64_t sequences(int rank) const;
+
+ private:
+  int64_t sequences_;
+  int64_t pieces_;  // What is dealt: fixed micro-batches, or single sequences.
+  Cut cut_;
+  std::vector<int64_t> firsts_;  // Each rank's first piece, and then the end.
+  int64_t most_ = 0;             // Pieces, of any rank.
+  int64_t rounds_ = 0;
+};
 
 }  // namespace braid::parallel

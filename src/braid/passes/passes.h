@@ -27,8 +27,9 @@ constexpr std::string_view name_of(Recompute mode) {
 }
 
 /// Has the backward pass run forward nodes again, instead of keeping their results. It comes after
-/// the other passes so that they decide alike in every mode, which keeps the bits the same.
-void recompute(graph::Graph& graph, Recompute mode);
+/// the other passes so that they decide alike in every mode, which keeps the bits the same. If the
+/// backward pass `follows_at_once`, the last layer is not worth replaying.
+void recompute(graph::Graph& graph, Recompute mode, bool follows_at_once = true);
 
 /// What the forward pass saves at one mHC boundary, and all else that it has saved before.
 struct Boundary {

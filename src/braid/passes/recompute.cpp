@@ -70,16 +70,16 @@ class Replayer {
   std::vector<Node> nodes_;
 };
 
-/// All that stays within its layer. The last layer's is needed at once, so it is kept.
-Dropped within_layers(const Graph& graph, const std::vector<Uses>& uses) {
+/// All that stays within its layer, except from the last `kept` layers. The head counts as one.
+Dropped within_layers(const Graph& graph, const std::vector<Uses>& uses, int kept) {
   const auto layer_of = [&](size_t node) { return graph.nodes[node].sublayer / 2; };
-  int head = 0;
-  for (size_t node = 0; node < graph.nodes.size(); ++node) head = std::max(head, layer_of(node));
+  int last = 0;
+  for (size_t node = 0; node < graph.nodes.size(); ++node) last = std::max(last, layer_of(node));
   Dropped dropped(uses.size());
   for (size_t id = 0; id < uses.size(); ++id) {
     const std::optional<size_t> writer = uses[id].writer;
     if (!writer || graph.nodes[*writer].segment != Segment::Forward ||
-        layer_of(*writer) >= head - 1 || graph.nodes[*writer].op->communicates()) {
+        layer_of(*writer) > last - kept) {
       continue;
     }
     dropped[id] = std::all_of(uses[id].readers.begin(), uses[id].readers.end(),
@@ -150,11 +150,12 @@ std::vector<bool> choose_kept(std::span<const Boundary> boundaries) {
   return kept;
 }
 
-void recompute(Graph& graph, Recompute mode) {
+void recompute(Graph& graph, Recompute mode, bool follows_at_once) {
   if (mode == Recompute::None) return;
   const std::vector<Uses> uses = find_uses(graph);
   Replayer(graph, uses,
-           mode == Recompute::Mhc ? within_spans(graph, uses) : within_layers(graph, uses))
+           mode == Recompute::Mhc ? within_spans(graph, uses)
+                                  : within_layers(graph, uses, follows_at_once ? 2 : 0))
       .run();
 }
 

@@ -184,7 +184,9 @@ std::vector<std::string> check_resumable(const Config& config, const std::string
     const std::string was =
         before.contains(option.key) ? before[option.key].value : option.fallback;
     const std::string& now = config.spellings.at(option.key);
-    if (was == now || option.on_resume == OnResume::Free) continue;
+    const bool is_free = option.on_resume == OnResume::Free ||
+                         (option.on_resume == OnResume::Rounds && !config.train.reproducible);
+    if (was == now || is_free) continue;
     const auto file_name = [](const std::string& path) {
       return std::filesystem::path(unquote(path)).filename();
     };
@@ -192,8 +194,14 @@ std::vector<std::string> check_resumable(const Config& config, const std::string
     const std::string change =
         fmt::format("{} was {} and is now {}", option.key, was.empty() ? "unset" : was,
                     now.empty() ? "unset" : now);
-    if (option.on_resume != OnResume::Notice) throw InputError(change);
-    notices.push_back(change);
+    if (option.on_resume == OnResume::Rounds) {
+      notices.push_back(change +
+                        ", so in spite of train.reproducible the bits change from here on");
+    } else if (option.on_resume == OnResume::Notice) {
+      notices.push_back(change + "; the learning rate follows the new length from here on");
+    } else {
+      throw InputError(change);
+    }
   }
   return notices;
 }

@@ -11,6 +11,7 @@
 #include "braid/kernels/adamw.h"
 #include "braid/model/config.h"
 #include "braid/optim/schedule.h"
+#include "braid/parallel/options.h"
 #include "braid/passes/passes.h"
 #include "braid/train/ini.h"
 
@@ -37,18 +38,18 @@ struct Config {
     int64_t eval_every = 0;
     int64_t eval_tokens = 0;
     int64_t stop_after = 0;
+    bool reproducible = false;
   } train;
   optim::Schedule schedule;
   kernels::AdamWOptions adamw;
-  struct Parallel {
-    int64_t zero = 0;
-  } parallel;
+  parallel::Options parallel;
   struct Comm {
     std::string interface, backup_interface;
     std::filesystem::path rank_table;
     std::vector<Range> use_backup;
     double timeout = 0;
     double failover_timeout = 0;
+    int64_t bucket_size = 0;
   } comm;
   struct Memory {
     int64_t limit = 0;
@@ -82,6 +83,7 @@ struct Config {
 struct Surroundings {
   std::filesystem::path config_file;
   int threads = 1;
+  int ranks = 1;
 };
 
 /// The settings of a config file.
@@ -102,7 +104,7 @@ std::vector<std::string> doubts_about(const Config& config);
 std::string to_ini(const Config& config);
 
 /// Throws an InputError unless a run that began with the config file `earlier` may go on under
-/// `config`. Returns a notice for each change to the run's length.
+/// `config`. Returns a notice for each change that is allowed, but alters the run.
 std::vector<std::string> check_resumable(const Config& config, const std::string& earlier);
 
 }  // namespace braid::train

@@ -5,29 +5,28 @@
 
 #include "braid/checkpoint/format.h"
 #include "braid/executor/executor.h"
+#include "braid/train/blueprint.h"
 
 namespace braid::train {
 
-/// The values that the patterns name. One that matches none is an InputError.
-std::set<graph::ValueId> find_dumped(const executor::Program& program,
-                                     const std::vector<std::string>& patterns);
+/// A pattern of run.dump that matches no tensor in any stage is an InputError.
+void check_dumped(const Blueprint& blueprint, passes::Recompute recompute);
 
 /// Collects the tensors that run.dump names, on the host, while one step runs.
 class Dump {
  public:
   Dump(const executor::Program& program, const std::vector<std::string>& patterns, Device& device);
 
-  /// Takes a value that has just been written, if it is wanted. Micro-batches are joined.
-  void note(graph::ValueId id, const kernels::View& view);
-  /// Takes the weights and the sums of their gradients, and returns all.
-  checkpoint::Arrays finish(const executor::Executor& executor);
+  /// Takes the weights, and returns the probe that takes the rest. Micro-batches are joined.
+  executor::Probe start(const executor::Executor& executor);
+  checkpoint::Arrays finish();
 
  private:
   void copy(graph::ValueId id, const kernels::View& view);
 
   const executor::Program& program_;
   Device& device_;
-  std::set<graph::ValueId> passing_, lasting_;
+  std::set<graph::ValueId> wanted_;
   std::mutex mutex_;
   checkpoint::Arrays arrays_;
 };

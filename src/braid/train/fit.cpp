@@ -12,77 +12,99 @@ using passes::Recompute;
 /// Cheapest first.
 constexpr std::array kModes{Recompute::None, Recompute::Mhc, Recompute::Full};
 
-/// Rank 0 has the larger part of whatever is split.
-int64_t peak_of(const Config& config, int ranks, Recompute mode) {
-  return build_step_program(config, {0, ranks}, mode).program.peak_bytes();
+bool fits(const Blueprint& blueprint, Recompute mode) {
+  const std::vector<int> ranks = blueprint.fullest_candidates();
+  return std::all_of(ranks.begin(), ranks.end(), [&](int rank) {
+    return build_step_program(blueprint, rank, mode).program.peak_bytes() <=
+           blueprint.config().memory.limit;
+  });
 }
 
-/// The largest micro-batch below `too_many` that fits, or 0.
-int64_t largest_micro_batch(Config config, int ranks, Recompute mode, int64_t too_many) {
-  int64_t fitting = 0;
-  while (fitting + 1 < too_many) {
+/// The largest micro-batch below the blueprint's that fits, or 0.
+int64_t largest_micro_batch(const Blueprint& refused, Recompute mode) {
+  Config config = refused.config();
+  int64_t largest = 0;
+  for (int64_t fitting = 0, too_many = refused.deal().largest(); fitting + 1 < too_many;) {
     const int64_t tried = config.train.micro_batch = fitting == 0 ? 1 : (fitting + too_many) / 2;
-    (peak_of(config, ranks, mode) <= config.memory.limit ? fitting : too_many) = tried;
+    const Blueprint blueprint(config, refused.mesh().ranks());
+    const bool does = fits(blueprint, mode);
+    (does ? fitting : too_many) = tried;
+    if (does) largest = blueprint.deal().largest();
   }
-  if (fitting == 0) return 0;
-  return parallel::deal_micro_batches(config.train.global_batch, fitting, {0, ranks})
-      .front()
-      .size();
+  return largest;
 }
 
-std::string advise(const Config& config, int ranks, const StepProgram& refused) {
+std::vector<std::string> ways_on_the_same_ranks(const Blueprint& refused, Recompute tried) {
   std::vector<std::string> ways;
   for (const Recompute mode : kModes) {
-    if (mode == refused.recompute || peak_of(config, ranks, mode) > config.memory.limit) continue;
+    if (mode == tried || !fits(refused, mode)) continue;
     ways.push_back(fmt::format("--memory.recompute={}", name_of(mode)));
     break;
   }
-  for (const Recompute mode : {refused.recompute, Recompute::Mhc, Recompute::Full}) {
-    const int64_t sequences = largest_micro_batch(config, ranks, mode, refused.micro_batch);
-    if (sequences == 0) continue;
-    ways.push_back(fmt::format("--train.micro_batch={}", sequences));
-    if (mode != refused.recompute)
-      ways.back() += fmt::format(" --memory.recompute={}", name_of(mode));
+  for (Config config = refused.config(); ++config.parallel.zero <= 3;) {
+    if (!fits({config, refused.mesh().ranks()}, tried)) continue;
+    ways.push_back(fmt::format("--parallel.zero={}", config.parallel.zero));
     break;
   }
+  for (const Recompute mode : {tried, Recompute::Mhc, Recompute::Full}) {
+    const int64_t sequences = largest_micro_batch(refused, mode);
+    if (sequences == 0) continue;
+    ways.push_back(fmt::format("--train.micro_batch={}", sequences));
+    if (mode != tried) ways.back() += fmt::format(" --memory.recompute={}", name_of(mode));
+    break;
+  }
+  return ways;
+}
+
+std::string advise(const Blueprint& refused, Recompute tried) {
+  const std::vector<std::string> ways = ways_on_the_same_ranks(refused, tried);
   if (!ways.empty()) return fmt::format("it would fit with {}", fmt::join(ways, ", or with "));
 
   constexpr int kMostRanks = 1 << 16;
-  Config leanest = config;
+  Config leanest = refused.config();
   leanest.train.micro_batch = 1;
-  // With one layer, there is none to replay.
-  const Recompute mode = config.model.layers == 1 ? Recompute::Mhc : Recompute::Full;
-  const int64_t least = peak_of(leanest, kMostRanks, mode);
-  for (int more = 2 * ranks; least <= config.memory.limit && more <= kMostRanks; more *= 2) {
-    if (peak_of(leanest, more, mode) > config.memory.limit) continue;
-    return fmt::format("it would fit on {} ranks, with --train.micro_batch=1 --memory.recompute={}",
-                       more, name_of(mode));
+  leanest.parallel.zero = 3;
+  leanest.parallel.shares.clear();
+  int ranks = refused.mesh().ranks();
+  const int most = ranks * std::max(1, kMostRanks / ranks);
+  const int64_t least = fullest_step_program({leanest, most}, Recompute::Full).program.peak_bytes();
+  for (; least <= leanest.memory.limit && ranks <= most; ranks *= 2) {
+    if (!fits({leanest, ranks}, Recompute::Full)) continue;
+    return fmt::format(
+        "it would fit on {} ranks, with --train.micro_batch=1 --memory.recompute=full {}", ranks,
+        parallel::flags_between(refused.config().parallel, leanest.parallel));
   }
   return fmt::format(
-      "on any number of ranks this model needs at least {} with train.threads = {}, so raise the "
-      "limit, "
-      "shrink the model, or use fewer threads, each of which has a workspace",
-      format_bytes(least), config.train.threads);
+      "with any number of data-parallel ranks it needs at least {} at train.threads = {}, so raise "
+      "the "
+      "limit, use fewer threads, each of which has a workspace, or split the model further with "
+      "parallel.tensor, parallel.context or parallel.pipeline",
+      format_bytes(least), leanest.train.threads);
 }
 
 }  // namespace
 
-StepProgram fit_step_program(const Config& config, parallel::DataRank place) {
-  const std::optional<Recompute> chosen = config.memory.recompute;
-  if (config.memory.limit == 0)
-    return build_step_program(config, place, chosen.value_or(Recompute::None));
+StepProgram fullest_step_program(const Blueprint& blueprint, Recompute recompute) {
   StepProgram fullest;
-  for (const Recompute mode : kModes) {
-    if (chosen && chosen != mode) continue;
-    fullest = build_step_program(config, {0, place.ranks}, mode);
-    if (fullest.program.peak_bytes() > config.memory.limit) continue;
-    return place.rank == 0 ? std::move(fullest) : build_step_program(config, place, mode);
+  for (const int rank : blueprint.fullest_candidates()) {
+    StepProgram step = build_step_program(blueprint, rank, recompute);
+    if (step.program.peak_bytes() > fullest.program.peak_bytes()) fullest = std::move(step);
   }
-  const int64_t needed = fullest.program.peak_bytes();
+  return fullest;
+}
+
+Recompute fit_recompute(const Blueprint& blueprint) {
+  const Config::Memory& memory = blueprint.config().memory;
+  if (memory.limit == 0) return memory.recompute.value_or(Recompute::None);
+  for (const Recompute mode : kModes) {
+    if (memory.recompute.value_or(mode) == mode && fits(blueprint, mode)) return mode;
+  }
+  const Recompute tried = memory.recompute.value_or(Recompute::Full);
+  const int64_t needed = fullest_step_program(blueprint, tried).program.peak_bytes();
   throw InputError(
       "memory.limit is {}, but with memory.recompute = {} a rank needs {} ({} bytes); {}",
-      format_bytes(config.memory.limit), name_of(fullest.recompute), format_bytes(needed), needed,
-      advise(config, place.ranks, fullest));
+      format_bytes(memory.limit), name_of(tried), format_bytes(needed), needed,
+      advise(blueprint, tried));
 }
 
 }  // namespace braid::train

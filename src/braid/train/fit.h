@@ -4,8 +4,11 @@
 
 namespace braid::train {
 
-/// The rank's program, with memory.recompute = auto resolved. If the fullest rank's cannot keep
-/// memory.limit, it throws an InputError with the settings that would.
-StepProgram fit_step_program(const Config& config, parallel::DataRank place);
+/// The program of the first of the ranks that need the most memory.
+StepProgram fullest_step_program(const Blueprint& blueprint, passes::Recompute recompute);
+
+/// memory.recompute, with auto resolved. If the fullest rank cannot keep memory.limit, it throws an
+/// InputError with the settings that would.
+passes::Recompute fit_recompute(const Blueprint& blueprint);
 
 }  // namespace braid::train

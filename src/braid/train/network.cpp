@@ -89,7 +89,7 @@ std::string summarize(const Config::Comm& config, const comm::Members& members, 
 
 Network::Network(const Config::Comm& config, const comm::mpi::Session& session,
                  comm::Communicator& communicator)
-    : communicator_(communicator) {
+    : session_(session), communicator_(communicator), orders_(backup_orders(config)) {
   tcp::MeshPlan plan{.rank = communicator.rank()};
   const int ranks = communicator.size();
   Member own;
@@ -115,13 +115,11 @@ Network::Network(const Config::Comm& config, const comm::mpi::Session& session,
   plan.timeouts.operation = config.timeout > 0 ? config.timeout : comm::kNever;
   plan.timeouts.connect = std::min(plan.timeouts.connect, plan.timeouts.operation);
   plan.timeouts.failover = config.failover_timeout;
-  std::unique_ptr<comm::Transport> transport = session.connect(plan.timeouts.operation);
+  plan_ = std::move(plan);
   if (links > 0) {
-    summary_ = summarize(config, plan.members, links);
+    summary_ = summarize(config, plan_.members, links);
     warn_if_mpi_shares(own);
-    std::unique_ptr<tcp::Mesh> mesh = protect(std::move(plan), config, std::move(transport));
-    mesh_ = mesh.get();
-    transport = std::move(mesh);
+    listen();
   } else if (!own.primary.ip.empty() || !config.use_backup.empty()) {
     const bool is_one_host = own.has_backup();
     warnings_.push_back(fmt::format(
@@ -129,25 +127,37 @@ Network::Network(const Config::Comm& config, const comm::mpi::Session& session,
         is_one_host ? "the ranks are on one host"
                     : "neither comm.backup_interface nor a rank table gives a backup NIC"));
   }
-  communicator.reconnect(std::move(transport), staging_bytes);
+  communicator.reconnect(connect(plan_), staging_bytes);
 }
 
-std::unique_ptr<tcp::Mesh> Network::protect(tcp::MeshPlan plan, const Config::Comm& config,
-                                            std::unique_ptr<comm::Transport> mpi) {
+void Network::listen() {
   const tcp::Token secret = share_secret(communicator_);
-  Member own = plan.members[plan.rank];
-  std::shared_ptr<tcp::Endpoint> endpoint;
+  Member own = plan_.members[plan_.rank];
   comm::agree(communicator_, [&] {
     try {
-      endpoint = tcp::listen(own, secret);
+      endpoint_ = tcp::listen(own, secret);
     } catch (const comm::Failure& error) {
-      throw InputError("rank {}, on {}, {}", plan.rank, comm::host_name(), error.what());
+      throw InputError("rank {}, on {}, {}", plan_.rank, comm::host_name(), error.what());
     }
   });
-  plan.members = gather_members(communicator_, own);
-  auto mesh = std::make_unique<tcp::Mesh>(std::move(endpoint), std::move(plan), std::move(mpi));
-  mesh->order(backup_orders(config));
+  plan_.members = gather_members(communicator_, own);
+}
+
+std::unique_ptr<comm::Transport> Network::connect(const std::vector<int>& members) {
+  tcp::MeshPlan plan = plan_;
+  plan.elsewhere.assign(plan.elsewhere.size(), true);
+  for (const int member : members) plan.elsewhere[member] = plan_.elsewhere[member];
+  return connect(std::move(plan));
+}
+
+std::unique_ptr<comm::Transport> Network::connect(tcp::MeshPlan plan) {
+  std::unique_ptr<comm::Transport> mpi = session_.connect(plan.timeouts.operation);
+  if (!endpoint_) return mpi;
+  plan.channel += meshes_.size();
+  auto mesh = std::make_unique<tcp::Mesh>(endpoint_, std::move(plan), std::move(mpi));
+  mesh->order(orders_);
   comm::agree(communicator_, [&] { mesh->await_links(); });
+  meshes_.push_back(mesh.get());
   return mesh;
 }
 
@@ -178,12 +188,15 @@ void Network::warn_if_mpi_shares(const Member& own) {
 }
 
 tcp::Traffic Network::traffic() {
-  if (mesh_ == nullptr) return {};
-  const tcp::Traffic own = mesh_->traffic();
-  const std::vector<uint64_t> sums =
-      comm::all_reduce(communicator_, {static_cast<uint64_t>(own.primary_bytes),
-                                       static_cast<uint64_t>(own.backup_bytes),
-                                       static_cast<uint64_t>(own.failovers)});
+  if (meshes_.empty()) return {};
+  std::vector<uint64_t> sums(3);
+  for (tcp::Mesh* mesh : meshes_) {
+    const tcp::Traffic own = mesh->traffic();
+    sums[0] += own.primary_bytes;
+    sums[1] += own.backup_bytes;
+    sums[2] += own.failovers;
+  }
+  sums = comm::all_reduce(communicator_, sums);
   return {static_cast<int64_t>(sums[0]), static_cast<int64_t>(sums[1]),
           static_cast<int64_t>(sums[2])};
 }

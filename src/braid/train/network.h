@@ -18,6 +18,9 @@ class Network {
   Network(const Config::Comm& config, const comm::mpi::Session& session,
           comm::Communicator& communicator);
 
+  /// A further transport of the same kind, of which only the links to `members` will be used.
+  std::unique_ptr<comm::Transport> connect(const std::vector<int>& members);
+
   /// Which links are protected. Empty if none is.
   const std::string& summary() const { return summary_; }
   const std::vector<std::string>& warnings() const { return warnings_; }
@@ -26,13 +29,16 @@ class Network {
   comm::tcp::Traffic traffic();
 
  private:
-  /// Listens, and returns the links to `members` once they are up.
-  std::unique_ptr<comm::tcp::Mesh> protect(comm::tcp::MeshPlan plan, const Config::Comm& config,
-                                           std::unique_ptr<comm::Transport> mpi);
+  void listen();
+  std::unique_ptr<comm::Transport> connect(comm::tcp::MeshPlan plan);
   void warn_if_mpi_shares(const comm::Member& own);
 
+  const comm::mpi::Session& session_;
   comm::Communicator& communicator_;
-  comm::tcp::Mesh* mesh_ = nullptr;  // The communicator owns it.
+  comm::tcp::MeshPlan plan_;
+  std::vector<comm::tcp::NicOrder> orders_;
+  std::shared_ptr<comm::tcp::Endpoint> endpoint_;  // If any link of the job is protected.
+  std::vector<comm::tcp::Mesh*> meshes_;           // Their communicators own them.
   std::string summary_;
   std::vector<std::string> warnings_;
 };

@@ -10,6 +10,8 @@ namespace {
 
 constexpr int64_t kMostWidth = int64_t{1} << 24;
 constexpr int64_t kMostCount = 1'000'000'000'000'000;
+constexpr int64_t kMostRanks = int64_t{1} << 20;
+constexpr Interval kShare{Interval::Closed, 1e-6, 1e6, Interval::Closed};
 constexpr Interval kPositive{Interval::Open, 0, 1e30, Interval::Closed};
 constexpr Interval kNotNegative{Interval::Closed, 0, 1e30, Interval::Closed};
 constexpr Interval kFraction{Interval::Closed, 0, 1, Interval::Open};
@@ -21,6 +23,7 @@ constexpr Interval kFailover{Interval::Closed, comm::tcp::Timeouts::kLeastFailov
 
 constexpr OnResume kFixed = OnResume::Fixed;
 constexpr OnResume kNotice = OnResume::Notice;
+constexpr OnResume kRounds = OnResume::Rounds;
 constexpr OnResume kFree = OnResume::Free;
 
 const Choices<model::ResidualForm> kResiduals{{"mhc", model::ResidualForm::Mhc},
@@ -103,14 +106,37 @@ std::vector<Option> make_options() {
       {"data.shuffle", "true", kFixed, "Whether each epoch has a new order.",
        READ(flag, c.data.shuffle)},
 
+      {"parallel.tensor", "1", kRounds,
+       "Ranks that split each weight matrix, and the tokens between the blocks.",
+       READ(integer, 1, 1 << 12, c.parallel.tensor)},
+      {"parallel.context", "1", kRounds, "Ranks that split each sequence.",
+       READ(integer, 1, 1 << 12, c.parallel.context)},
+      {"parallel.pipeline", "1", kRounds,
+       "Stages that split the layers. The ranks that these three leave are data-parallel.",
+       READ(integer, 1, 1 << 12, c.parallel.pipeline)},
+      {"parallel.zero", "1", kFree,
+       "What data and context ranks share out: 0 nothing, 1 the optimizer's state, 2 also the "
+       "gradients, 3 also the weights.",
+       READ(integer, 0, 3, c.parallel.zero)},
+      {"parallel.replicate", "1", kFree,
+       "Groups of data-parallel ranks that each share out a whole copy of that.",
+       READ(integer, 1, kMostRanks, c.parallel.replicate)},
+      {"parallel.shares", "", kFree,
+       "Each data-parallel rank's speed, such as 2, 2, 1. Without any, all are equal.",
+       READ(reals, kShare, c.parallel.shares)},
+
       {"train.global_batch", "16", kFixed, "Sequences in a step, over all ranks.",
        READ(integer, 1, kMostWidth, c.train.global_batch)},
-      {"train.threads", "the rank's share of its CPUs", kFree, "Compute threads in each rank.",
+      {"train.reproducible", "false", kFixed,
+       "Gives the same bits on any number of data-parallel ranks.",
+       READ(flag, c.train.reproducible)},
+      {"train.threads", "the rank's share of its CPUs", kRounds, "Compute threads in each rank.",
        READ(integer, 1, 1024, c.train.threads), DERIVE(around.threads)},
-      {"train.micro_batch", "256 tokens for each thread, and at least 2,048", kFree,
+      {"train.micro_batch",
+       "256 tokens for each thread, and at least 2,048; fewer to fill a pipeline", kRounds,
        "The most sequences that a rank takes at once. Fewer need less memory.",
        READ(integer, 1, kMostWidth, c.train.micro_batch),
-       DERIVE(ceil_div(std::max<int64_t>(2048, 256 * c.train.threads), c.data.seq_len))},
+       DERIVE(default_micro_batch(c, around.ranks))},
       {"train.tokens", "0", kNotice, "The run's length as a budget of tokens, instead of steps.",
        READ(integer, 0, kMostCount, c.train.tokens)},
       {"train.steps", "1,000, or enough for tokens", kNotice, "The run's length.",
@@ -156,9 +182,6 @@ std::vector<Option> make_options() {
       {"optim.clip", "1", kFixed, "The largest norm of the whole gradient. 0 for no limit.",
        READ(real, kNotNegative, c.adamw.clip)},
 
-      {"parallel.zero", "1", kFree, "What ranks share out. 1, the only level, is optimizer state.",
-       READ(integer, 1, 1, c.parallel.zero)},
-
       {"comm.interface", "", kFree, "The primary NIC's name on every host, such as ib0.",
        READ(name, c.comm.interface)},
       {"comm.backup_interface", "", kFree,
@@ -176,6 +199,8 @@ std::vector<Option> make_options() {
       {"comm.failover_timeout", "5", kFree,
        "Seconds of silence after which a link moves to its other NIC.",
        READ(real, kFailover, c.comm.failover_timeout)},
+      {"comm.bucket_size", "16777216", kFree,
+       "Bytes of gradients that travel together, such as 16MiB.", READ(bytes, c.comm.bucket_size)},
 
       {"memory.limit", "0", kFree,
        "The most device memory for each rank, such as 2GiB. 0 for no limit.",
@@ -206,6 +231,19 @@ std::vector<Option> make_options() {
 }
 
 }  // namespace
+
+int64_t default_micro_batch(const Config& config, int64_t ranks) {
+  constexpr int64_t kMicroBatchesPerStage = 4;  // Then a pipeline is busy four fifths of the time.
+  const int64_t usual =
+      ceil_div(std::max<int64_t>(2048, 256 * config.train.threads), config.data.seq_len);
+  const int64_t stages = config.parallel.pipeline;
+  if (stages == 1) return usual;
+  // A reproducible run's must not depend on the ranks.
+  const int64_t data =
+      config.train.reproducible ? 1 : ceil_div(ranks, config.parallel.model_ranks());
+  return std::clamp<int64_t>(config.train.global_batch / (data * stages * kMicroBatchesPerStage), 1,
+                             usual);
+}
 
 const std::vector<Option>& options() {
   static const std::vector<Option> table = make_options();

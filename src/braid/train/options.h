@@ -13,6 +13,7 @@ enum class OnResume : uint8_t {
   Fixed,
   Movable,  ///< A path, whose folder may change.
   Notice,
+  Rounds,  ///< Free, but it changes the rounding, even under train.reproducible.
   Free
 };
 
@@ -32,6 +33,8 @@ struct Option {
 };
 
 const std::vector<Option>& options();
+
+int64_t default_micro_batch(const Config& config, int64_t ranks);
 
 /// The fewest steps that use up `train.tokens`.
 int64_t steps_for_tokens(const Config& config);

@@ -10,15 +10,18 @@ namespace braid::train {
 
 using executor::Task;
 using graph::Segment;
+using ops::StepSums;
 
-Replica::Replica(const Config& config, Device& device, comm::Communicator& communicator)
-    : config_(config),
+Replica::Replica(Blueprint blueprint, Device& device, const parallel::Teams& teams)
+    : blueprint_(std::move(blueprint)),
+      config_(blueprint_.config()),
       device_(device),
-      communicator_(communicator),
-      step_(fit_step_program(config, {communicator.rank(), communicator.size()})),
-      dump_(step_.program, config.run.dump, device),
+      communicator_(teams.world()),
+      place_(blueprint_.mesh().place(communicator_.rank())),
+      step_(build_step_program(blueprint_, communicator_.rank(), fit_recompute(blueprint_))),
+      dump_(step_.program, config_.run.dump, device),
       pool_(device),
-      executor_(step_.program, pool_, communicator, config.memory.poison) {}
+      executor_(step_.program, pool_, teams.by_team(), config_.memory.poison) {}
 
 std::vector<checkpoint::Shard> Replica::weights() const {
   std::vector<checkpoint::Shard> shards;
@@ -63,34 +66,26 @@ void Replica::initialize() {
 void Replica::publish() { run(Segment::Publish); }
 
 StepResult Replica::train(const data::Windows& windows, int64_t step, bool dumps) {
-  const int64_t batch = config_.train.global_batch;
-  const auto batch_tokens = static_cast<double>(config_.batch_tokens());
-  graph::Arguments arguments{
-      .loss_weight = static_cast<float>(1 / batch_tokens),
-      .learning_rate = optim::learning_rate(config_.schedule, step, config_.train.steps),
-      .step = step};
+  load(windows, (step - 1) * config_.train.global_batch, blueprint_.deal());
+  std::vector<Task> schedule = blueprint_.step_tasks(step_.rank);
 
-  std::vector<Task> schedule{{Segment::Begin, arguments}};
-  for (const Range tokens : load(windows, {(step - 1) * batch, step * batch})) {
-    arguments.tokens = tokens;
-    schedule.push_back({Segment::Forward, arguments});
-    schedule.push_back({Segment::Backward, arguments});
+  const auto batch_tokens = static_cast<double>(config_.batch_tokens());
+  StepResult result{.learning_rate =
+                        optim::learning_rate(config_.schedule, step, config_.train.steps)};
+  for (Task& task : schedule) {
+    task.arguments.loss_weight = static_cast<float>(1 / batch_tokens);
+    task.arguments.learning_rate = result.learning_rate;
+    task.arguments.step = step;
   }
-  StepResult result{.learning_rate = arguments.learning_rate};
-  std::vector<executor::Span>* spans = config_.run.traces(step) ? &result.spans : nullptr;
   const double waited = executor_.compute_stream().waited_seconds();
-  if (dumps) {
-    executor_.run(schedule, spans,
-                  [&](graph::ValueId id, const kernels::View& view) { dump_.note(id, view); });
-    result.dumped = dump_.finish(executor_);
-    schedule.clear();
-  }
-  schedule.push_back({Segment::Update, arguments});
-  schedule.push_back({Segment::Publish, arguments});
-  executor_.run(schedule, spans);
-  result.loss = total(StepProgram::kLoss) / batch_tokens;
-  result.grad_norm = std::sqrt(total(StepProgram::kSquaredNorm));
+  const int64_t sent = executor_.sent_bytes();
+  executor_.run(schedule, config_.run.traces(step) ? &result.spans : nullptr,
+                dumps ? dump_.start(executor_) : nullptr);
+  result.dumped = dump_.finish();
+  result.loss = total(StepSums::kLoss) / batch_tokens;
+  result.grad_norm = std::sqrt(total(StepSums::kSquaredNorm));
   result.comm_wait_seconds = executor_.compute_stream().waited_seconds() - waited;
+  result.sent_bytes = executor_.sent_bytes() - sent;
   return result;
 }
 
@@ -101,30 +96,37 @@ double Replica::evaluate(const data::Windows& windows) {
     count = std::clamp<int64_t>(config_.train.eval_tokens / seq_len, 1, count);
   }
   run(Segment::Begin);
-  for_blocks({0, count}, step_.rounds * step_.micro_batch * communicator_.size(), [&](Range some) {
-    std::vector<Task> schedule;
-    for (const Range tokens : load(windows, some)) schedule.push_back({Segment::Forward, {tokens}});
-    executor_.run(schedule);
+  for_blocks({0, count}, config_.train.global_batch, [&](Range some) {
+    const parallel::Deal deal = blueprint_.deal(some.size());
+    load(windows, some.begin, deal);
+    executor_.run(blueprint_.tasks(step_.rank, deal,
+                                   parallel::forward_only(place_.stage, blueprint_.mesh().stages(),
+                                                          deal.rounds(), step_.program.slots)));
   });
   run(Segment::Evaluate);
-  return total(StepProgram::kLoss) / static_cast<double>(count * seq_len);
+  return total(StepSums::kLoss) / static_cast<double>(count * seq_len);
 }
 
-/// Copies this rank's micro-batches of `sequences` to the device, and returns their rows there.
-std::vector<Range> Replica::load(const data::Windows& windows, Range sequences) {
+/// Copies this rank's part of the sequences that are dealt from `first` on to the device.
+void Replica::load(const data::Windows& windows, int64_t first, const parallel::Deal& deal) {
   data::Batch batch;
-  std::vector<Range> rows;
   comm::agree(communicator_, [&] {
-    for (const Range micro_batch : parallel::deal_micro_batches(
-             sequences.size(), step_.micro_batch, {communicator_.rank(), communicator_.size()})) {
-      const int64_t first = std::ssize(batch.tokens);
-      windows.read(micro_batch.shifted(sequences.begin), batch);
-      rows.push_back({first, std::ssize(batch.tokens)});
+    for (const Range micro_batch : deal.micro_batches(place_.data)) {
+      windows.read(micro_batch.shifted(first), batch);
     }
   });
-  device_.upload(batch.tokens, executor_.address(step_.tokens));
-  device_.upload(batch.targets, executor_.address(step_.targets));
-  return rows;
+  const int64_t seq_len = config_.data.seq_len;
+  const auto upload = [&](const std::vector<int32_t>& whole, graph::ValueId input) {
+    std::vector<int32_t> own;
+    for (auto sequence = whole.begin(); sequence != whole.end(); sequence += seq_len) {
+      for (const Range piece : step_.program.part.sequence.positions(seq_len)) {
+        own.insert(own.end(), sequence + piece.begin, sequence + piece.end);
+      }
+    }
+    device_.upload(own, executor_.address(input));
+  };
+  upload(batch.tokens, step_.tokens);
+  upload(batch.targets, step_.targets);
 }
 
 void Replica::run(Segment segment) {
@@ -132,8 +134,8 @@ void Replica::run(Segment segment) {
   executor_.run({&task, 1});
 }
 
-double Replica::total(StepProgram::Total which) {
-  return device_.download<double>(executor_.address(step_.totals), StepProgram::kTotals)[which];
+double Replica::total(StepSums::Total which) {
+  return device_.download<double>(executor_.address(step_.totals), StepSums::kTotals)[which];
 }
 
 }  // namespace braid::train

@@ -5,6 +5,7 @@
 #include "braid/checkpoint/format.h"
 #include "braid/data/windows.h"
 #include "braid/executor/executor.h"
+#include "braid/parallel/teams.h"
 #include "braid/train/dump.h"
 #include "braid/train/step_program.h"
 
@@ -15,6 +16,7 @@ struct StepResult {
   double grad_norm = 0;  ///< Before clipping.
   double learning_rate = 0;
   double comm_wait_seconds = 0;
+  int64_t sent_bytes = 0;
   std::vector<executor::Span> spans;  ///< If run.trace lists the step.
   checkpoint::Arrays dumped;
 };
@@ -23,7 +25,7 @@ struct StepResult {
 /// call its methods together.
 class Replica {
  public:
-  Replica(const Config& config, Device& device, comm::Communicator& communicator);
+  Replica(Blueprint blueprint, Device& device, const parallel::Teams& teams);
 
   /// This rank's share of the weights, and of them and the optimizer's state.
   std::vector<checkpoint::Shard> weights() const;
@@ -39,19 +41,22 @@ class Replica {
   /// The mean loss over one epoch of `windows`, or over the first train.eval_tokens of it.
   double evaluate(const data::Windows& windows);
 
+  const Blueprint& blueprint() const { return blueprint_; }
   const StepProgram& program() const { return step_; }
   const memory::Pool& pool() const { return pool_; }
 
  private:
   void add_shards(std::string_view group, graph::ValueId OwnedParameter::*value,
                   std::vector<checkpoint::Shard>& shards) const;
-  std::vector<Range> load(const data::Windows& windows, Range sequences);
+  void load(const data::Windows& windows, int64_t first, const parallel::Deal& deal);
   void run(graph::Segment segment);
-  double total(StepProgram::Total which);
+  double total(ops::StepSums::Total which);
 
-  Config config_;
+  Blueprint blueprint_;
+  const Config& config_;
   Device& device_;
   comm::Communicator& communicator_;
+  parallel::Place place_;
   StepProgram step_;
   Dump dump_;
   memory::Pool pool_;

@@ -13,16 +13,23 @@ namespace braid::train {
 using Json = nlohmann::ordered_json;
 
 void write_status(const std::filesystem::path& dir, const Status& status) {
-  Json json{
-      {"state", status.state},
-      {"step", status.step},
-      {"peak_bytes", status.peak_bytes},
-      {"parameters", status.parameters},
-      {"version", BRAID_VERSION},
-      {"processor", status.processor},
-      {"simd", kernels::simd_target()},
-      {"layout", {{"ranks", status.ranks}, {"data", status.ranks}, {"threads", status.threads}}},
-      {"data_fingerprint", fmt::format("{:016x}", status.data_fingerprint)}};
+  Json json{{"state", status.state},
+            {"step", status.step},
+            {"peak_bytes", status.peak_bytes},
+            {"parameters", status.parameters},
+            {"version", BRAID_VERSION},
+            {"processor", status.processor},
+            {"simd", kernels::simd_target()},
+            {"layout",
+             {{"ranks", status.ranks},
+              {"data", status.ranks / status.layout.model_ranks()},
+              {"pipeline", status.layout.pipeline},
+              {"context", status.layout.context},
+              {"tensor", status.layout.tensor},
+              {"zero", status.layout.zero},
+              {"replicate", status.layout.replicate},
+              {"threads", status.threads}}},
+            {"data_fingerprint", fmt::format("{:016x}", status.data_fingerprint)}};
   if (!status.error.empty()) json["error"] = status.error;
   // An error may quote a path that is not UTF-8.
   replace_file(dir / "status.json",
@@ -65,6 +72,7 @@ void MetricsLog::append(const Metrics& metrics) const {
             {"tokens_per_s", metrics.tokens_per_s},
             {"tokens", metrics.tokens},
             {"flops", metrics.flops},
+            {"sent_bytes", metrics.sent_bytes},
             {"failovers", metrics.traffic.failovers},
             {"primary_bytes", metrics.traffic.primary_bytes},
             {"backup_bytes", metrics.traffic.backup_bytes}};

@@ -19,6 +19,7 @@ struct Metrics {
   int64_t tokens = 0;  ///< So far, like `flops`.
   double flops = 0;
   std::optional<double> valid_loss;
+  int64_t sent_bytes = 0;      ///< In this step, by the rank that needs the most memory.
   comm::tcp::Traffic traffic;  ///< Of all ranks, since the job started.
 };
 
@@ -30,6 +31,7 @@ struct Status {
   std::string error;
   std::string processor;
   int ranks = 0;
+  parallel::Options layout;
   int64_t threads = 0;
   int64_t parameters = 0;
   uint64_t data_fingerprint = 0;

@@ -4,12 +4,10 @@
 
 #include "braid/graph/autodiff.h"
 #include "braid/model/transformer.h"
-#include "braid/ops/collectives.h"
 #include "braid/ops/loss.h"
 #include "braid/ops/sums.h"
-#include "braid/optim/adamw.h"
-#include "braid/parallel/buckets.h"
-#include "braid/passes/passes.h"
+#include "braid/parallel/shard.h"
+#include "braid/parallel/stages.h"
 
 namespace braid::train {
 namespace {
@@ -18,67 +16,35 @@ using graph::Segment;
 using graph::Storage;
 using graph::Tensor;
 using parallel::Bucket;
+using parallel::Team;
 
-/// Large enough to hide a collective's latency, and small enough to overlap with the next.
-constexpr int64_t kBucketBytes = int64_t{16} << 20;
-
-/// A bucket gets one update, so its parameters all decay or none does.
-std::vector<Bucket> make_buckets(const model::Parameters& parameters, parallel::DataRank place) {
-  std::vector<Bucket> all;
-  for (const bool decaying : {true, false}) {
-    graph::Tensors tensors;
-    for (const model::Parameter& parameter : parameters.all()) {
-      if (optim::decays(parameter.tensor.shape()) == decaying) tensors.push_back(parameter.tensor);
-    }
-    const std::vector<Bucket> buckets = parallel::fill_buckets(tensors, kBucketBytes, place);
-    all.insert(all.end(), buckets.begin(), buckets.end());
-  }
-  return all;
+std::unique_ptr<ops::StepSums> make_sums(graph::Graph& graph, const Blueprint& blueprint) {
+  const Config& config = blueprint.config();
+  if (!config.train.reproducible) return ops::floating_point_sums(graph);
+  const int64_t micro_batches = ceil_div(config.train.global_batch, blueprint.deal().largest());
+  const int64_t uses = config.model.tie_embeddings ? 2 : 1;
+  return ops::fixed_point_sums(
+      graph, micro_batches * config.parallel.context * config.parallel.tensor * uses);
 }
 
-void add_backward(Tensor losses, const std::vector<Bucket>& buckets) {
-  std::map<graph::ValueId, Tensor> sums;
+/// `losses` is absent in a stage that sends its results on.
+void add_backward(graph::Graph& graph, Tensor losses, const std::vector<Bucket>& buckets,
+                  const ops::StepSums& sums) {
+  std::map<graph::ValueId, Tensor> gradients, seeds;
   for (const Bucket& bucket : buckets) {
-    for (const Bucket::Member& member : bucket.members()) {
-      sums[member.parameter.id()] = member.gradient;
-    }
+    for (const Bucket::Member& member : bucket.members)
+      gradients[member.weight.id()] = member.gradient;
   }
-  const auto accumulate = [&](Tensor parameter, Tensor term) {
-    ops::accumulate(sums.at(parameter.id()), term);
+  if (losses) {
+    graph.segment = Segment::Forward;
+    sums.add_to_total(ops::StepSums::kLoss, losses);
+    graph.segment = Segment::Backward;
+    seeds[losses.id()] = ops::loss_weights(losses);
+  }
+  const auto accumulate = [&](Tensor weight, Tensor term) {
+    sums.accumulate(gradients.at(weight.id()), term);
   };
-  losses.graph().segment = Segment::Backward;
-  graph::differentiate(losses.graph(), {{losses.id(), ops::loss_weights(losses)}},
-                       {ops::add, accumulate});
-}
-
-std::vector<OwnedParameter> add_update(const Config& config, const model::Parameters& parameters,
-                                       const std::vector<Bucket>& buckets, Tensor totals) {
-  totals.graph().segment = Segment::Update;
-  const Tensor squared_norm = totals.view(StepProgram::kSquaredNorm, {{1}});
-  for (const Bucket& bucket : buckets) bucket.reduce_gradients();
-  for (const Bucket& bucket : buckets) {
-    ops::add_to_total(squared_norm, bucket.owned_gradients(), kernels::Term::Square);
-  }
-  ops::all_reduce(totals, totals);
-
-  std::map<graph::ValueId, const model::Parameter*> declared;
-  for (const model::Parameter& parameter : parameters.all()) {
-    declared[parameter.tensor.id()] = &parameter;
-  }
-  std::vector<OwnedParameter> owned;
-  for (const Bucket& bucket : buckets) {
-    kernels::AdamWOptions options = config.adamw;
-    if (!optim::decays(bucket.members().front().parameter.shape())) options.weight_decay = 0;
-    const optim::Moments moments =
-        optim::adamw(bucket.owned_weights(), bucket.owned_gradients(), squared_norm, options);
-    for (const Bucket::Member& member : bucket.members()) {
-      const model::Parameter& parameter = *declared.at(member.parameter.id());
-      owned.push_back({parameter.name, parameter.tensor.shape(), parameter.initial, member.owned,
-                       member.first_owned, bucket.owned_weights().id(), moments.m.id(),
-                       moments.v.id()});
-    }
-  }
-  return owned;
+  graph::differentiate(graph, seeds, {ops::add, accumulate});
 }
 
 }  // namespace
@@ -89,44 +55,54 @@ int64_t StepProgram::parameter_count() const {
   return count;
 }
 
-StepProgram build_step_program(const Config& config, parallel::DataRank place,
-                               passes::Recompute recompute) {
-  const std::vector<Range> most = parallel::deal_micro_batches(
-      config.train.global_batch, config.train.micro_batch, {0, place.ranks});
-  StepProgram step{
-      .micro_batch = most.front().size(), .rounds = std::ssize(most), .recompute = recompute};
-  const Dim micro_tokens{step.micro_batch * config.data.seq_len, Axis::Token};
+StepProgram sketch_step_program(const Blueprint& blueprint, int rank, passes::Recompute recompute) {
+  const Config& config = blueprint.config();
+  const parallel::Mesh& mesh = blueprint.mesh();
+  const bool is_last_stage = mesh.place(rank).stage + 1 == mesh.stages();
 
   graph::Graph graph;
+  const Dim micro_tokens{blueprint.deal().largest() * config.data.seq_len, Axis::Token};
   const Tensor tokens = graph.add({"the tokens", DType::I32, {micro_tokens}, Storage::Input});
   const Tensor targets = graph.add({"the targets", DType::I32, {micro_tokens}, Storage::Input});
-  const Tensor totals =
-      graph.add({"the totals", DType::F64, {{StepProgram::kTotals}}, Storage::Sum});
-  const Tensor loss_total = totals.view(StepProgram::kLoss, {{1}});
-
   model::Parameters parameters(graph, config.train.seed);
   const Tensor losses =
       model::token_losses(config.model, parameters, tokens, targets, config.data.seq_len);
-  ops::add_to_total(loss_total, losses, kernels::Term::Value);
+
+  const std::set<graph::ValueId> at_both_ends =
+      parallel::keep_stage(graph, blueprint.first_sublayers(), mesh, rank);
+  parallel::split_sequences(graph, config.data.seq_len, mesh.channel(Team::Context, rank));
+  parallel::split_tensors(graph, mesh.channel(Team::Tensor, rank));
   passes::fuse_mhc(graph);
 
-  const std::vector<Bucket> buckets = make_buckets(parameters, place);
-  add_backward(losses, buckets);
-  step.parameters = add_update(config, parameters, buckets, totals);
-  graph.segment = Segment::Publish;
-  for (const Bucket& bucket : buckets) bucket.publish_weights();
-  graph.segment = Segment::Evaluate;
-  ops::all_reduce(loss_total, loss_total);
+  const std::unique_ptr<ops::StepSums> sums = make_sums(graph, blueprint);
+  const std::vector<Bucket> buckets = parallel::fill_buckets(
+      graph, {config.comm.bucket_size, sums->dtype(), at_both_ends}, mesh, rank);
+  add_backward(graph, is_last_stage ? losses : Tensor{}, buckets, *sums);
   passes::fold_sums(graph);
-  passes::recompute(graph, recompute);
+  passes::recompute(graph, recompute, is_last_stage);
+  parallel::reduce_gradients(graph, buckets, *sums);
+  parallel::gather_weights(graph, buckets);
 
-  step.program = executor::compile(graph, static_cast<int>(config.train.threads),
-                                   step.rounds * micro_tokens.size);
-  step.tokens = tokens.id();
-  step.targets = targets.id();
-  step.totals = totals.id();
-  step.flops_per_token =
-      3 * static_cast<double>(step.program.forward_flops) / static_cast<double>(micro_tokens.size);
+  const graph::Channel world = mesh.channel(Team::World, rank);
+  const std::vector<optim::Moments> moments =
+      add_update(graph, buckets, *sums, config.adamw, world);
+  add_publishing(graph, buckets, moments);
+  graph.segment = Segment::Evaluate;
+  sums->finish_totals(world);
+
+  return {rank,
+          recompute,
+          executor::schedule(graph, static_cast<int>(config.train.threads),
+                             blueprint.deal().rounds() * tokens.dim(0).size, blueprint.slots(rank)),
+          list_owned(parameters, buckets, moments, mesh.channel(Team::Tensor, rank)),
+          tokens.id(),
+          targets.id(),
+          sums->totals().id()};
+}
+
+StepProgram build_step_program(const Blueprint& blueprint, int rank, passes::Recompute recompute) {
+  StepProgram step = sketch_step_program(blueprint, rank, recompute);
+  executor::lay_out(step.program);
   return step;
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -21,11 +22,13 @@ class Trace {
   void flush();
 
  private:
+  void keep(const std::string& event, int process, int thread);
+
   std::filesystem::path file_;
   comm::Communicator& communicator_;
-  int processes_;       ///< The most ranks that any traced step had.
-  std::string events_;  ///< On rank 0: JSON objects, each after a comma.
-  double origin_ = 0;   ///< The moment, on this rank's clock, that the trace calls 0.
+  std::set<std::pair<int, int>> tracks_;  ///< The process and the thread of each event.
+  std::string events_;                    ///< On rank 0: JSON objects, each after a comma.
+  double origin_ = 0;  ///< The moment, on this rank's clock, that the trace calls 0.
   bool changed_ = false;
 };
 

@@ -65,12 +65,21 @@ void Trainer::configure(const fs::path& config_file, const std::vector<Setting>&
   const int rank = communicator_.rank();
   // OpenMP's own default is OMP_NUM_THREADS, if that is set.
   const int threads = std::min(fair_threads(affinities, rank), kernels::thread_count());
+  std::unique_ptr<Blueprint> blueprint;
   comm::agree(communicator_, [&] {
-    config_ = resolve(read_settings(config_file), flags, {config_file, threads});
+    config_ =
+        resolve(read_settings(config_file), flags, {config_file, threads, communicator_.size()});
+    blueprint = std::make_unique<Blueprint>(config_, communicator_.size());
     data_ = std::make_unique<Datasets>(open_datasets(config_));
-    replica_ = std::make_unique<Replica>(config_, device_, communicator_);
   });
   network_ = std::make_unique<Network>(config_.comm, session_, communicator_);
+  teams_ = std::make_unique<parallel::Teams>(
+      blueprint->mesh(), communicator_,
+      [&](const std::vector<int>& members) { return network_->connect(members); });
+  comm::agree(communicator_, [&] {
+    replica_ = std::make_unique<Replica>(*blueprint, device_, *teams_);
+    check_dumped(*blueprint, replica_->program().recompute);
+  });
   warnings_ = network_->warnings();
   const int64_t cpus = std::ssize(affinities[rank].cpus);
   if (config_.train.threads > cpus) {
@@ -81,11 +90,16 @@ void Trainer::configure(const fs::path& config_file, const std::vector<Setting>&
 
   for (const std::string& doubt : doubts_about(config_)) warnings_.push_back(doubt);
 
-  const auto peak = static_cast<uint64_t>(replica_->pool().peak().allocated);
-  status_ = {.peak_bytes = static_cast<int64_t>(
-                 comm::all_reduce(communicator_, {peak}, comm::Reduction::Max)[0]),
+  for (const std::string& doubt : blueprint->doubts()) warnings_.push_back(doubt);
+
+  std::vector<uint64_t> peaks(communicator_.size());
+  peaks[rank] = replica_->pool().peak().allocated;
+  peaks = comm::all_reduce(communicator_, peaks);
+  fullest_rank_ = static_cast<int>(std::max_element(peaks.begin(), peaks.end()) - peaks.begin());
+  status_ = {.peak_bytes = static_cast<int64_t>(peaks[fullest_rank_]),
              .processor = device_.name(),
              .ranks = communicator_.size(),
+             .layout = config_.parallel,
              .threads = config_.train.threads,
              .parameters = replica_->program().parameter_count(),
              .data_fingerprint = data_->fingerprint};
@@ -124,7 +138,7 @@ void Trainer::resume(const fs::path& path) {
   comm::agree(communicator_, [&] {
     try {
       for (const std::string& notice : check_resumable(config_, header.config)) {
-        warnings_.push_back(notice + "; the learning rate follows the new length from here on");
+        warnings_.push_back(notice);
       }
       if (header.data_fingerprint != data_->fingerprint) {
         throw InputError("the tokens of data.train have changed");
@@ -169,6 +183,7 @@ void Trainer::open_folder() {
       "{} model of {} parameters, on {} of {} and {} each", config_.spellings.at("model.residual"),
       format_count(static_cast<double>(status_.parameters)), counted(status_.ranks, "rank"),
       counted(status_.threads, "thread"), format_bytes(status_.peak_bytes)));
+  if (status_.ranks > 1) log_info(parallel::describe(config_.parallel, status_.ranks));
   log_info(
       fmt::format("{} of {} tokens, from {} tokens of training data",
                   counted(config_.train.steps, "step"), config_.batch_tokens(),
@@ -195,7 +210,9 @@ void Trainer::take_step() {
   metrics.step_seconds = now_seconds() - start;
   metrics.tokens_per_s = static_cast<double>(config_.batch_tokens()) / metrics.step_seconds;
   metrics.tokens = step * config_.batch_tokens();
-  metrics.flops = static_cast<double>(metrics.tokens) * replica_->program().flops_per_token;
+  metrics.flops = static_cast<double>(metrics.tokens) * replica_->blueprint().flops_per_token();
+  const uint64_t sent = communicator_.rank() == fullest_rank_ ? metrics.result.sent_bytes : 0;
+  metrics.sent_bytes = static_cast<int64_t>(comm::all_reduce(communicator_, {sent})[0]);
   metrics.traffic = network_->traffic();
   if (dumps) {
     store_.dump(run.dir / fmt::format("dump/step-{:08}-rank-{}.h5", step, communicator_.rank()),

@@ -48,11 +48,13 @@ class Trainer {
   checkpoint::Store store_;
   Config config_;
   std::unique_ptr<Network> network_;
+  std::unique_ptr<parallel::Teams> teams_;
   std::unique_ptr<Datasets> data_;
   std::unique_ptr<Replica> replica_;
   std::unique_ptr<Trace> trace_;
   std::vector<std::string> warnings_;
   Status status_;
+  int fullest_rank_ = 0;
   double status_written_at_ = 0;
   std::unique_ptr<MetricsLog> metrics_;  // Like `progress_`, on rank 0 alone.
   std::unique_ptr<Progress> progress_;

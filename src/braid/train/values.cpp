@@ -80,7 +80,6 @@ std::string read_integer(const Setting& setting, int64_t low, int64_t high, int6
     value = static_cast<int64_t>(real);
   }
   if (!value || *value < low || *value > high) {
-    if (low == high) throw InputError("expected {}", low);
     throw InputError("expected a whole number from {} to {}", low, high);
   }
   field = *value;
@@ -100,6 +99,14 @@ std::string read_real(const Setting& setting, const Interval& allowed, double& f
   }
   field = value;
   return fmt::format("{}", value);
+}
+
+std::string read_reals(const Setting& setting, const Interval& allowed,
+                       std::vector<double>& field) {
+  for (const std::string& item : items_of(setting)) {
+    read_real({setting.key, item}, allowed, field.emplace_back());
+  }
+  return fmt::format("{}", fmt::join(field, ", "));
 }
 
 std::string read_bounds(const Setting& setting, double& min, double& max) {

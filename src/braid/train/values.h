@@ -26,6 +26,8 @@ struct Interval {
 /// Also takes 1e6 and 1_000_000.
 std::string read_integer(const Setting& setting, int64_t low, int64_t high, int64_t& field);
 std::string read_real(const Setting& setting, const Interval& allowed, double& field);
+/// A list of such, or nothing.
+std::string read_reals(const Setting& setting, const Interval& allowed, std::vector<double>& field);
 /// MIN,MAX.
 std::string read_bounds(const Setting& setting, double& min, double& max);
 /// Such as 2, 10-12; or nothing.

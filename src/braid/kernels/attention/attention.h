@@ -1,15 +1,18 @@
 #pragma once
 
+#include "braid/base/sequence_part.h"
 #include "braid/kernels/view.h"
 
-// Causal grouped-query attention over whole sequences that lie one after another.
-// q, y [tokens, heads * E]; k, v [tokens, kv_heads * E]; log_sums [tokens, heads], in f32.
+// Causal grouped-query attention over sequences that lie one after another.
+// q, y [tokens, heads * E] and log_sums [tokens, heads], in f32, hold one part of each sequence.
+// k, v [all tokens, kv_heads * E] hold every part's tokens, part after part.
 
 namespace braid::kernels {
 
 struct AttentionShape {
   int64_t seq_len = 0;
   int64_t head_dim = 0;
+  SequencePart part{};
 };
 
 struct Qkv {

@@ -29,31 +29,37 @@ class BackwardHead {
   void run(const HeadTask& task, const Qkv& in, const View& y, const View& log_sums, const View& dy,
            const Qkv& gradients) {
     const int64_t width = shape_.head_dim;
-    const Range sequence{0, shape_.seq_len};
-    read_head<T>(in.k, sequence.shifted(task.first_token), task.kv_head, width, 1, k_);
-    read_head<T>(in.v, sequence.shifted(task.first_token), task.kv_head, width, 1, v_);
+    read_sequence<T>(in.k, task, width, k_);
+    read_sequence<T>(in.v, task, width, v_);
     std::fill_n(dk_.data, shape_.seq_len * dk_.stride, 0.0F);
     std::fill_n(dv_.data, shape_.seq_len * dv_.stride, 0.0F);
     for (int64_t head = task.heads.begin; head < task.heads.end; ++head) {
-      for_blocks(sequence, kBlock, [&](Range queries) HWY_ATTR {
-        const Range tokens = queries.shifted(task.first_token);
+      for (const Block& queries : task.blocks) {
+        if (!queries.has_queries) continue;
+        const Range tokens = queries.query_rows(task.sequence);
         read_queries(in.q, y, log_sums, dy, tokens, head);
-        for_visible_keys(queries,
-                         [&](Range keys, Range seeing) HWY_ATTR { visit(task, seeing, keys); });
-        if (!task.owns(queries)) return;
-        transpose(dq_lanes_, width, queries.size(), q_);
+        task.for_visible_keys(queries, [&](const Block& block, Range keys, Range seeing) HWY_ATTR {
+          visit(seeing, seeing.begin - queries.positions.begin, keys,
+                {task.owns(queries), task.owns(block)});
+        });
+        if (!task.owns(queries)) continue;
+        transpose(dq_lanes_, width, tokens.size(), q_);
         write_head<T>(q_, score_scale(shape_), gradients.q, tokens, head, width);
-      });
+      }
     }
-    for_blocks(sequence, kBlock, [&](Range keys) HWY_ATTR {
-      if (!task.owns(keys)) return;
-      const Range tokens = keys.shifted(task.first_token);
-      write_head<T>(dk_.from(keys.begin), 1, gradients.k, tokens, task.kv_head, width);
-      write_head<T>(dv_.from(keys.begin), 1, gradients.v, tokens, task.kv_head, width);
-    });
+    for (const Block& keys : task.blocks) {
+      if (!task.owns(keys)) continue;
+      const Range tokens = keys.key_rows(task.sequence);
+      write_head<T>(dk_.from(keys.positions.begin), 1, gradients.k, tokens, task.kv_head, width);
+      write_head<T>(dv_.from(keys.positions.begin), 1, gradients.v, tokens, task.kv_head, width);
+    }
   }
 
  private:
+  struct Owned {
+    bool queries, keys;
+  };
+
   HWY_FLATTEN void read_queries(const View& q, const View& y, const View& log_sums, const View& dy,
                                 Range tokens, int64_t head) {
     const int64_t width = shape_.head_dim;
@@ -73,11 +79,11 @@ class BackwardHead {
     }
   }
 
-  void visit(const HeadTask& task, Range queries, Range keys) {
-    if (!task.owns(queries) && !task.owns(keys)) return;
+  /// `queries` begin in lane `first`.
+  void visit(Range queries, int64_t first, Range keys, Owned owned) {
+    if (!owned.queries && !owned.keys) return;
     const int64_t width = shape_.head_dim;
     const int64_t count = queries.size();
-    const int64_t first = queries.begin % kBlock;
     const Scalars k = k_.from(keys.begin).scalars();
     const Rows weights = weights_.from(0, first);
     const Rows d_scores = d_scores_.from(0, first);
@@ -86,13 +92,13 @@ class BackwardHead {
     tile_product(v_.from(keys.begin).scalars(), dy_lanes_.from(0, first), d_scores, keys.size(),
                  count, width, Write::Overwrite);
     for (int64_t lane = 0; lane < count; lane += kLanes) through_softmax(first + lane, keys.size());
-    if (task.owns(keys)) {
+    if (owned.keys) {
       tile_product(weights.scalars(), dy_.from(first), dv_.from(keys.begin), keys.size(), width,
                    count, Write::Accumulate);
       tile_product(d_scores.scalars(), q_.from(first), dk_.from(keys.begin), keys.size(), width,
                    count, Write::Accumulate);
     }
-    if (task.owns(queries)) {
+    if (owned.queries) {
       tile_product(k.transposed(), d_scores, dq_lanes_.from(0, first), width, count, keys.size(),
                    keys.begin == 0 ? Write::Overwrite : Write::Accumulate);
     }

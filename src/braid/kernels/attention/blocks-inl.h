@@ -9,6 +9,8 @@
 #endif
 
 #include <cmath>
+#include <span>
+#include <vector>
 
 #include "braid/kernels/attention/attention.h"
 #include "braid/kernels/tile_product-inl.h"
@@ -20,27 +22,64 @@ constexpr int64_t kBlock = 64;
 /// A head's rows lie far apart, so the processor does not fetch them ahead by itself.
 constexpr int64_t kRowsAhead = 12;
 
-/// Calls `visit(keys, queries)` for the blocks of keys that some of `queries` see, with those
-/// queries. The block on the diagonal comes in two halves, which skips a quarter of it.
-template <class Visit>
-HWY_API void for_visible_keys(Range queries, const Visit& visit) {
-  for (int64_t key = 0; key < queries.end;) {
-    const int64_t end = std::min(queries.end, key + (key < queries.begin ? kBlock : kBlock / 2));
-    visit(Range{key, end}, Range{std::max(key, queries.begin), queries.end});
-    key = end;
+/// Up to kBlock positions of a sequence, all in one part.
+struct Block {
+  Range positions;
+  bool has_queries;
+  int64_t first_in_part;  ///< Of one sequence.
+  int64_t part_size;      ///< Likewise.
+  int64_t rows_before;    ///< In k and v, those of the earlier parts.
+
+  Range query_rows(int64_t sequence) const {
+    return Range{0, positions.size()}.shifted(sequence * part_size + first_in_part);
   }
+  Range key_rows(int64_t sequence) const { return query_rows(sequence).shifted(rows_before); }
+};
+
+/// In the order of their positions.
+inline std::vector<Block> blocks_of(const AttentionShape& shape, int64_t sequences) {
+  std::vector<Block> blocks;
+  int64_t rows_before = 0;
+  for (SequencePart part{0, shape.part.count}; part.index < part.count; ++part.index) {
+    const int64_t size = part.size(shape.seq_len);
+    int64_t first = 0;
+    for (const Range piece : part.positions(shape.seq_len)) {
+      for_blocks(piece, kBlock, [&](Range positions) {
+        blocks.push_back({positions, part.index == shape.part.index, first, size, rows_before});
+        first += positions.size();
+      });
+    }
+    rows_before += sequences * size;
+  }
+  std::sort(blocks.begin(), blocks.end(),
+            [](const Block& a, const Block& b) { return a.positions.begin < b.positions.begin; });
+  return blocks;
 }
 
 /// One thread's share of one key-value head of one sequence. With fewer heads than threads, a head
-/// is cut into `parts`, which take its blocks in turn, since later blocks have more work.
+/// is shared by `workers`, which take its blocks in turn, since later blocks have more work.
 struct HeadTask {
-  int64_t first_token;
+  std::span<const Block> blocks;
+  int64_t sequence;
   int64_t kv_head;
   Range heads;  ///< The query heads that read `kv_head`.
-  int64_t part;
-  int64_t parts;
+  int64_t worker;
+  int64_t workers;
 
-  bool owns(Range block) const { return block.begin / kBlock % parts == part; }
+  bool owns(const Block& block) const { return (&block - blocks.data()) % workers == worker; }
+
+  /// Calls `visit(block, keys, seeing)` for the blocks of keys that some of `queries` see, with
+  /// those queries. The block on the diagonal comes in two halves, which skips a quarter of it.
+  template <class Visit>
+  HWY_INLINE void for_visible_keys(const Block& queries, const Visit& visit) const {
+    for (const Block* block = blocks.data(); block <= &queries; ++block) {
+      for_blocks(
+          block->positions, block == &queries ? kBlock / 2 : kBlock, [&](Range keys) HWY_ATTR {
+            visit(*block, keys,
+                  Range{std::max(keys.begin, queries.positions.begin), queries.positions.end});
+          });
+    }
+  }
 };
 
 /// Runs `Head<T>(shape, carver).run(task, operands...)` for every task, on all threads.
@@ -51,18 +90,20 @@ void for_heads(const AttentionShape& shape, Address workspace, const Qkv& in,
   const int64_t count = in.k.rows / shape.seq_len * kv_heads;
   if (count == 0) return;
   const int64_t group = in.q.columns / in.k.columns;
-  const int64_t parts = std::min(ceil_div(thread_count(), count), ceil_div(shape.seq_len, kBlock));
+  const std::vector<Block> blocks = blocks_of(shape, in.k.rows / shape.seq_len);
+  const int64_t workers = std::min(ceil_div(thread_count(), count), std::ssize(blocks));
   with_type(in.q.dtype, [&]<class T>(T) HWY_ATTR {
-    parallel_for(count * parts, [&](Range share, int thread) HWY_ATTR {
+    parallel_for(count * workers, [&](Range share, int thread) HWY_ATTR {
       Carver carver(workspace + thread * carved_bytes<Head<T>>(shape));
       Head<T> head(shape, carver);
       for (int64_t i = share.begin; i < share.end; ++i) {
-        const int64_t kv_head = i / parts % kv_heads;
-        head.run({i / parts / kv_heads * shape.seq_len,
+        const int64_t kv_head = i / workers % kv_heads;
+        head.run({blocks,
+                  i / workers / kv_heads,
                   kv_head,
                   {kv_head * group, (kv_head + 1) * group},
-                  i % parts,
-                  parts},
+                  i % workers,
+                  workers},
                  in, operands...);
       }
     });
@@ -88,6 +129,15 @@ HWY_FLATTEN void read_head(const View& from, Range tokens, int64_t head, int64_t
       __builtin_prefetch(in + kRowsAhead * from.columns + at.index);
       store(hn::Mul(load(in, at), splat(scale)), to[t] + at.index);
     });
+  }
+}
+
+/// The task's whole sequence of keys or values, in the order of their positions.
+template <class T>
+void read_sequence(const View& from, const HeadTask& task, int64_t width, Rows to) {
+  for (const Block& block : task.blocks) {
+    read_head<T>(from, block.key_rows(task.sequence), task.kv_head, width, 1,
+                 to.from(block.positions.begin));
   }
 }
 

@@ -24,34 +24,33 @@ class ForwardHead {
 
   void run(const HeadTask& task, const Qkv& in, const View& y, const View& log_sums) {
     const int64_t width = shape_.head_dim;
-    const Range sequence{0, shape_.seq_len};
-    read_head<T>(in.k, sequence.shifted(task.first_token), task.kv_head, width, 1, k_);
-    read_head<T>(in.v, sequence.shifted(task.first_token), task.kv_head, width, 1, v_);
+    read_sequence<T>(in.k, task, width, k_);
+    read_sequence<T>(in.v, task, width, v_);
     for (int64_t head = task.heads.begin; head < task.heads.end; ++head) {
-      for_blocks(sequence, kBlock, [&](Range queries) HWY_ATTR {
-        if (!task.owns(queries)) return;
-        const Range tokens = queries.shifted(task.first_token);
+      for (const Block& queries : task.blocks) {
+        if (!queries.has_queries || !task.owns(queries)) continue;
+        const Range tokens = queries.query_rows(task.sequence);
         read_head<T>(in.q, tokens, head, width, score_scale(shape_), rows_);
-        transpose(rows_, queries.size(), width, q_lanes_);
-        attend(queries);
-        transpose(y_lanes_, width, queries.size(), rows_);
+        transpose(rows_, tokens.size(), width, q_lanes_);
+        attend(task, queries);
+        transpose(y_lanes_, width, tokens.size(), rows_);
         write_head<T>(rows_, 1, y, tokens, head, width);
         for (int64_t i = 0; i < tokens.size(); ++i) {
           row(log_sums, tokens.begin + i)[head] = peaks_[i] + std::log(sums_[i]);
         }
-      });
+      }
     }
   }
 
  private:
-  void attend(Range queries) {
+  void attend(const HeadTask& task, const Block& queries) {
     const int64_t width = shape_.head_dim;
-    const int64_t count = queries.size();
+    const int64_t count = queries.positions.size();
     peaks_.fill(-INFINITY);
     sums_.fill(0);
     std::fill_n(y_lanes_.data, width * kBlock, 0.0F);
-    for_visible_keys(queries, [&](Range keys, Range seeing) HWY_ATTR {
-      const int64_t first = seeing.begin - queries.begin;
+    task.for_visible_keys(queries, [&](const Block&, Range keys, Range seeing) HWY_ATTR {
+      const int64_t first = seeing.begin - queries.positions.begin;
       const Rows scores = scores_.from(0, first);
       tile_product(k_.from(keys.begin).scalars(), q_lanes_.from(0, first), scores, keys.size(),
                    seeing.size(), width, Write::Overwrite);

@@ -1,0 +1,21 @@
+#pragma once
+
+#include "braid/experiment/dry_run.h"
+#include "braid/experiment/layouts.h"
+
+namespace braid::app {
+
+/// All that `braid plan` has found.
+struct PlanOutput {
+  const train::Blueprint& blueprint;
+  const train::StepProgram& fullest;
+  experiment::DryRun run;
+  experiment::Machine machine;
+  experiment::Forecast forecast;
+  std::vector<experiment::Proposal> layouts;
+};
+
+void print_json(const PlanOutput& plan);
+void print_table(const PlanOutput& plan);
+
+}  // namespace braid::app

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <array>
+
+#include "braid/base/range.h"
+
+namespace braid {
+
+/// One of `count` parts of every sequence. A sequence is cut into 2 * `count` pieces, and a part
+/// has one from each end, so that causal attention gives all parts the same work.
+struct SequencePart {
+  int64_t index = 0;
+  int64_t count = 1;
+
+  /// In order. The part's tokens lie one after another, sequence by sequence.
+  std::array<Range, 2> positions(int64_t seq_len) const {
+    if (count == 1) return {{{0, seq_len}, {seq_len, seq_len}}};
+    return {split(seq_len, 2 * count, index), split(seq_len, 2 * count, 2 * count - 1 - index)};
+  }
+
+  int64_t size(int64_t seq_len) const {
+    const std::array<Range, 2> pieces = positions(seq_len);
+    return pieces[0].size() + pieces[1].size();
+  }
+
+  /// Of the part's token in row `row`.
+  int64_t position(int64_t seq_len, int64_t row) const {
+    const std::array<Range, 2> pieces = positions(seq_len);
+    const int64_t token = row % size(seq_len);
+    return token < pieces[0].size() ? pieces[0].begin + token
+                                    : pieces[1].begin + token - pieces[0].size();
+  }
+};
+
+}  // namespace braid

@@ -1,0 +1,130 @@
+#include "braid/experiment/machine.h"
+
+#include <list>
+
+#include "braid/experiment/random_tensors.h"
+#include "braid/experiment/timing.h"
+#include "braid/kernels/matmul.h"
+#include "braid/kernels/roofline.h"
+#include "braid/kernels/threads.h"
+#include "braid/train/cpus.h"
+
+namespace braid::experiment {
+namespace {
+
+using kernels::transposed;
+using kernels::View;
+using kernels::Write;
+
+constexpr Machine::Link kUsualNetwork{12.5e9, 1e-5};
+constexpr double kUsualHandOff = 2e-5;
+
+/// One rank's three products with an MLP's weight, cut down to a size that is quick to time.
+class Sample {
+ public:
+  Sample(const train::Blueprint& blueprint, int threads) {
+    const train::Config& config = blueprint.config();
+    const DType dtype = config.model.dtype;
+    const int64_t tokens =
+        std::clamp<int64_t>(blueprint.arguments(0, blueprint.deal().largest()).tokens.size(), 1,
+                            int64_t{512} * threads);
+    const int64_t in = std::min<int64_t>(config.model.hidden, 1024);
+    const int64_t out = std::min<int64_t>(ceil_div(config.model.ffn, config.parallel.tensor), 1024);
+    stream.call([&] {
+      kernels::use_threads(threads);
+      x_ = tensors_.normal(dtype, tokens, in, 1, true);
+      dx_ = tensors_.blank(dtype, tokens, in);
+      y_ = tensors_.blank(dtype, tokens, out);
+      w_ = tensors_.normal(DType::F32, out, in, 0.02, true);
+      dw_ = tensors_.normal(DType::F32, out, in, 0.02, true);
+      workspace_ = tensors_.workspace(
+          std::max({kernels::matmul_workspace(x_, w_, y_), kernels::matmul_workspace(y_, x_, dw_),
+                    kernels::matmul_workspace(y_, w_, dx_)}));
+    });
+  }
+
+  /// As Program::work counts it.
+  double work() const {
+    const auto bytes = static_cast<double>(x_.bytes() + y_.bytes() + w_.bytes());
+    return 3 * (2 * static_cast<double>(x_.size() * y_.columns) +
+                executor::Program::kFlopsPerByte * bytes);
+  }
+
+  void multiply() const {
+    kernels::matmul({x_}, transposed(w_), y_, Write::Overwrite, workspace_);
+    kernels::matmul(transposed(y_), {x_}, dw_, Write::Accumulate, workspace_);
+    kernels::matmul({y_}, {w_}, dx_, Write::Overwrite, workspace_);
+  }
+
+  Stream stream;
+
+ private:
+  RandomTensors tensors_;
+  View x_, dx_, y_, w_, dw_;
+  Address workspace_{};
+};
+
+/// With as many ranks busy as will share the CPUs, which may slow one another.
+double measure_flops(const train::Blueprint& blueprint, int64_t ranks_per_node) {
+  const int64_t wanted = blueprint.config().train.threads;
+  const int64_t cpus = train::threads_when_shared(1);
+  const int64_t threads = std::min(wanted, cpus);
+  std::list<Sample> samples;
+  while (std::ssize(samples) < std::min(ranks_per_node, cpus / threads))
+    samples.emplace_back(blueprint, static_cast<int>(threads));
+  const auto multiply = [&] {
+    for (Sample& sample : samples) sample.stream.enqueue([&] { sample.multiply(); });
+    for (Sample& sample : samples) sample.stream.synchronize();
+  };
+  return samples.front().work() / time_in_turn({multiply}, 3, 0.2)[0] *
+         static_cast<double>(wanted) / static_cast<double>(threads);
+}
+
+/// Between ranks on one machine a byte is copied twice, or copied and added, and a message passes
+/// from one thread to another and back.
+Machine::Link measure_link() {
+  constexpr int64_t kBytes = int64_t{16} << 20;
+  Stream stream;
+  RandomTensors tensors;
+  View from, to;
+  stream.call([&] {
+    kernels::use_threads(1);
+    for (View* view : {&from, &to})
+      *view = tensors.blank(DType::F32, kBytes / size_of(DType::F32), 1);
+  });
+  const auto copy = [&] {
+    stream.call([&] {
+      kernels::copy_bytes(from.address, to.address, kBytes, kernels::CopyMethod::Memcpy);
+    });
+  };
+  return {kBytes / time_in_turn({copy}, 3, 0)[0] / 2,
+          time_in_turn({[&] { stream.synchronize(); }}, 100, 0)[0], true};
+}
+
+}  // namespace
+
+Machine describe_machine(const MachineFacts& facts, const train::Blueprint& blueprint) {
+  const int ranks = blueprint.mesh().ranks();
+  const bool has_one_node = ranks <= facts.ranks_per_node;
+  Machine machine{.ranks_per_node = facts.ranks_per_node};
+  if (facts.flops_per_s) {
+    machine.flops_per_s = *facts.flops_per_s;
+    const double of_core =
+        machine.flops_per_s / static_cast<double>(blueprint.config().train.threads);
+    machine.within_node = {of_core / executor::Program::kFlopsPerByte / 2, kUsualHandOff, true};
+  } else {
+    machine.flops_per_s = measure_flops(blueprint, std::min<int64_t>(ranks, facts.ranks_per_node));
+    machine.within_node = measure_link();
+  }
+  const Machine::Link otherwise = has_one_node ? machine.within_node : kUsualNetwork;
+  machine.between_nodes = {facts.bytes_per_s.value_or(otherwise.bytes_per_s),
+                           facts.latency.value_or(otherwise.latency),
+                           otherwise.takes_the_core && !facts.bytes_per_s};
+  if (has_one_node) machine.within_node = machine.between_nodes;
+  machine.is_measured = has_one_node && !facts.flops_per_s && !facts.bytes_per_s &&
+                        !facts.latency &&
+                        ranks * blueprint.config().train.threads <= train::threads_when_shared(1);
+  return machine;
+}
+
+}  // namespace braid::experiment

@@ -1,0 +1,104 @@
+#include "braid/ops/step_sums.h"
+
+#include "braid/kernels/exact_sums.h"
+#include "braid/ops/sums.h"
+
+namespace braid::ops {
+namespace {
+
+using kernels::kExactTotalSize;
+using kernels::Term;
+
+Term term_of(StepSums::Total total) {
+  return total == StepSums::kLoss ? Term::Value : Term::Square;
+}
+
+/// An op that is nothing but its launch.
+struct Call final : Op {
+  std::string_view label;
+  std::function<void(Views in, Views out)> body;
+
+  Call(std::string_view name, std::function<void(Views, Views)> given)
+      : label(name), body(std::move(given)) {}
+  std::string_view name() const override { return label; }
+  void run(const Launch& launch) const override { body(launch.in, launch.out); }
+};
+
+class FloatingPoint final : public StepSums {
+ public:
+  explicit FloatingPoint(graph::Graph& graph)
+      : totals_(graph.add({"the totals", DType::F64, {{kTotals}}, graph::Storage::Sum})) {}
+
+  DType dtype() const override { return DType::F32; }
+  void accumulate(Tensor sum, Tensor term) const override { ops::accumulate(sum, term); }
+  Tensor read(Tensor sum) const override { return sum; }
+
+  void add_to_total(Total total, Tensor x) const override {
+    const auto add = [total](Views in, Views out) {
+      kernels::add_to_total(in[0], term_of(total), out[0]);
+    };
+    apply(Call("add_to_total", add), {x}, {totals_.view(total, {{1}})});
+  }
+  void finish_totals(Channel ranks) const override { all_reduce(totals_, totals_, ranks); }
+  Tensor totals() const override { return totals_; }
+
+ private:
+  Tensor totals_;
+};
+
+class FixedPoint final : public StepSums {
+ public:
+  FixedPoint(graph::Graph& graph, int64_t terms)
+      : limit_(kernels::kLargestExactSum / static_cast<float>(terms + 1)),
+        exact_(graph.add(
+            {"the exact totals", DType::I64, {{kTotals * kExactTotalSize}}, graph::Storage::Sum})),
+        totals_(graph.add({"the totals", DType::F64, {{kTotals}}, graph::Storage::Sum})) {}
+
+  DType dtype() const override { return DType::I64; }
+  void accumulate(Tensor sum, Tensor term) const override {
+    const auto add = [limit = limit_](Views in, Views out) {
+      kernels::add_exactly(in[0], limit, out[0], out[1]);
+    };
+    apply(Call("add_exactly", add), {term}, {sum, exact(kSquaredNorm)});
+  }
+  Tensor read(Tensor sum) const override {
+    const auto read = [](Views in, Views out) { kernels::read_exact_sum(in[0], out[0]); };
+    return apply(Call("read_exact_sum", read), {sum},
+                 {sum.graph().add(DType::F32, sum.shape())})[0];
+  }
+
+  void add_to_total(Total total, Tensor x) const override {
+    const auto add = [total](Views in, Views out) {
+      kernels::add_to_exact_total(in[0], term_of(total), out[0]);
+    };
+    apply(Call("add_to_exact_total", add), {x}, {exact(total)});
+  }
+  void finish_totals(Channel ranks) const override {
+    all_reduce(exact_, exact_, ranks);
+    const auto read = [](Views in, Views out) { kernels::read_exact_total(in[0], out[0]); };
+    for (const Total total : {kLoss, kSquaredNorm}) {
+      apply(Call("read_exact_total", read), {exact(total)}, {totals_.view(total, {{1}})});
+    }
+  }
+  Tensor totals() const override { return totals_; }
+
+ private:
+  Tensor exact(Total total) const {
+    return exact_.view(total * kExactTotalSize, {{kExactTotalSize}});
+  }
+
+  float limit_;  // On a term, so that no sum can overflow.
+  Tensor exact_, totals_;
+};
+
+}  // namespace
+
+std::unique_ptr<StepSums> floating_point_sums(graph::Graph& graph) {
+  return std::make_unique<FloatingPoint>(graph);
+}
+
+std::unique_ptr<StepSums> fixed_point_sums(graph::Graph& graph, int64_t terms) {
+  return std::make_unique<FixedPoint>(graph, terms);
+}
+
+}  // namespace braid::ops

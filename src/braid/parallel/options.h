@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace braid::parallel {
+
+/// The [parallel] section. train/options.cpp describes each field.
+struct Options {
+  int64_t tensor = 1;
+  int64_t context = 1;
+  int64_t pipeline = 1;
+  int64_t replicate = 1;
+  int64_t zero = 1;
+  std::vector<double> shares;
+
+  /// The ranks that work on one micro-batch.
+  int64_t model_ranks() const { return tensor * context * pipeline; }
+};
+
+/// Throws an InputError, with the nearest layouts that are possible, unless this one is.
+void check_possible(const Options& options, int64_t ranks, int64_t most_stages);
+
+/// Every way to write `ranks` as data x pipeline x context x tensor, with the rest as in `like`.
+std::vector<Options> factorings(const Options& like, int64_t ranks, int64_t most_stages);
+
+/// Such as "2 data x 4 tensor ranks, with parallel.zero = 1".
+std::string describe(const Options& options, int64_t ranks);
+
+/// The flags that turn `from` into `to`.
+std::string flags_between(const Options& from, const Options& to);
+
+}  // namespace braid::parallel

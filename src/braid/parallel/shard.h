@@ -1,0 +1,25 @@
+#pragma once
+
+#include "braid/graph/op.h"
+
+// Rewrites of a forward graph, from the names of its dimensions alone. They run in this order.
+// Every rank of a channel gets room for the most tokens that any has, so their programs agree.
+
+namespace braid::parallel {
+
+/// Context parallelism: the rank keeps its SequencePart of every sequence, and gathers the rest of
+/// an operand only for an op that reads whole sequences.
+void split_sequences(graph::Graph& graph, int64_t seq_len, graph::Channel channel);
+
+/// Tensor parallelism: the rank keeps its part of the key-value heads, the MLP's channels and the
+/// vocabulary. An op that touches those works on all tokens: its other inputs are gathered, and its
+/// other outputs, which are partial sums, are reduced and scattered. Every other op works on the
+/// rank's share of the tokens.
+void split_tensors(graph::Graph& graph, graph::Channel channel);
+
+/// Whether `split_tensors` splits a dimension of it.
+bool is_split(const Shape& shape);
+/// What it leaves the rank of a weight.
+Box part_of(const Shape& whole, graph::Channel channel);
+
+}  // namespace braid::parallel

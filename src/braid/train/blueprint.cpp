@@ -1,0 +1,148 @@
+#include "braid/train/blueprint.h"
+
+#include <set>
+
+#include "braid/base/text.h"
+#include "braid/graph/autodiff.h"
+#include "braid/model/transformer.h"
+#include "braid/ops/loss.h"
+#include "braid/ops/sums.h"
+#include "braid/parallel/stages.h"
+
+namespace braid::train {
+namespace {
+
+using graph::Segment;
+using graph::Tensor;
+using parallel::Deal;
+
+parallel::Mesh checked_mesh(const Config& config, int ranks) {
+  parallel::check_possible(config.parallel, ranks, sublayers_of(config));
+  return {config.parallel, ranks};
+}
+
+Deal deal_out(const Config& config, const parallel::Mesh& mesh, int64_t sequences, int64_t limit) {
+  std::vector<double> shares = config.parallel.shares;
+  shares.resize(mesh.data(), 1);
+  return {sequences, limit, shares,
+          config.train.reproducible ? Deal::Cut::Fixed : Deal::Cut::ForRanks};
+}
+
+/// Both passes of the whole model over `tokens`.
+executor::Program whole_model(const Config& config, int64_t tokens) {
+  graph::Graph graph;
+  const Tensor ids = graph.add({"", DType::I32, {{tokens, Axis::Token}}, graph::Storage::Input});
+  model::Parameters parameters(graph, 0);
+  const Tensor losses =
+      model::token_losses(config.model, parameters, ids, ids, config.data.seq_len);
+  passes::fuse_mhc(graph);
+  graph::differentiate(graph, {{losses.id(), losses.like()}}, {ops::add, [](Tensor, Tensor) {}});
+  passes::fold_sums(graph);
+  return executor::schedule(graph, 1, 0);
+}
+
+}  // namespace
+
+Blueprint::Blueprint(Config config, int ranks)
+    : config_(std::move(config)),
+      mesh_(checked_mesh(config_, ranks)),
+      deal_(deal_out(config_, mesh_, config_.train.global_batch, config_.train.micro_batch)) {
+  const int64_t tokens = deal_.largest() * config_.data.seq_len;
+  const executor::Program whole = whole_model(config_, tokens);
+  std::vector<double> costs(sublayers_of(config_));
+  for (const Segment segment : {Segment::Forward, Segment::Backward}) {
+    for (const executor::Instruction& instruction : whole.segment(segment)) {
+      costs[instruction.node.sublayer] += whole.work(instruction.node, {{0, tokens}});
+    }
+  }
+  first_sublayers_ = parallel::balance_stages(costs, mesh_.stages());
+  flops_per_token_ = 3 * whole.flops(Segment::Forward) / static_cast<double>(tokens);
+}
+
+Deal Blueprint::deal(int64_t sequences) const {
+  return deal_out(config_, mesh_, sequences, deal_.largest());
+}
+
+int64_t Blueprint::slots(int rank) const {
+  return parallel::slots_of(mesh_.place(rank).stage, mesh_.stages(), deal_.rounds());
+}
+
+SequencePart Blueprint::sequence_part(int rank) const {
+  return {mesh_.place(rank).context, config_.parallel.context};
+}
+
+graph::Arguments Blueprint::arguments(int rank, int64_t sequences, int64_t before) const {
+  const int64_t length = sequence_part(rank).size(config_.data.seq_len);
+  return {.tokens = {before * length, (before + sequences) * length},
+          .token_share =
+              split(sequences * length, config_.parallel.tensor, mesh_.place(rank).tensor).size(),
+          .sequence_tokens = sequences * config_.data.seq_len};
+}
+
+std::vector<executor::Task> Blueprint::tasks(int rank, const Deal& deal,
+                                             const parallel::Schedule& schedule) const {
+  std::vector<graph::Arguments> by_micro_batch;
+  int64_t before = 0;
+  for (const Range micro_batch : deal.micro_batches(mesh_.place(rank).data)) {
+    by_micro_batch.emplace_back(arguments(rank, micro_batch.size(), before)).is_last = false;
+    before += micro_batch.size();
+  }
+  by_micro_batch.back().is_last = true;
+  std::vector<executor::Task> all;
+  all.reserve(schedule.size());
+  for (const parallel::Turn& turn : schedule) {
+    all.push_back({turn.segment, by_micro_batch[turn.micro_batch], turn.slot});
+  }
+  return all;
+}
+
+std::vector<executor::Task> Blueprint::step_tasks(int rank) const {
+  std::vector<executor::Task> all = tasks(
+      rank, deal_,
+      parallel::one_forward_one_backward(mesh_.place(rank).stage, mesh_.stages(), deal_.rounds()));
+  all.insert(all.begin(), {Segment::Begin});
+  all.push_back({Segment::Update});
+  return all;
+}
+
+// Data and context ranks have the same arenas, and the first owns the larger part of every bucket.
+// Tensor ranks' shapes change only where a split dimension's larger parts end.
+std::vector<int> Blueprint::fullest_candidates() const {
+  std::set<int> ranks;
+  for (int stage = 0; stage < mesh_.stages(); ++stage) {
+    for (const int64_t split :
+         {int64_t{0}, config_.model.kv_heads, config_.model.ffn, config_.model.vocab}) {
+      ranks.insert(mesh_.rank_at(
+          {.stage = stage, .tensor = static_cast<int>(split % config_.parallel.tensor)}));
+    }
+  }
+  return {ranks.begin(), ranks.end()};
+}
+
+std::vector<std::string> Blueprint::doubts() const {
+  std::vector<std::string> doubts;
+  int64_t idle = 0;
+  for (int data = 0; data < mesh_.data(); ++data) idle += deal_.sequences(data) == 0 ? 1 : 0;
+  if (idle > 0) {
+    const bool is_cut = config_.train.reproducible && deal_.largest() > 1;
+    doubts.push_back(fmt::format(
+        "there is no sequence for {} of {}; {}", idle, counted(mesh_.data(), "data-parallel rank"),
+        is_cut ? "train.reproducible deals whole micro-batches, so lower train.micro_batch"
+               : "raise train.global_batch, or split the model instead"));
+  }
+  if (config_.parallel.tensor > config_.model.kv_heads) {
+    doubts.push_back(fmt::format(
+        "parallel.tensor is {} and model.kv_heads {}, so some ranks wait during attention",
+        config_.parallel.tensor, config_.model.kv_heads));
+  }
+  if (deal_.rounds() < mesh_.stages()) {
+    doubts.push_back(fmt::format(
+        "a pipeline of {} stages with {} in a step is mostly idle; lower train.micro_batch, or "
+        "raise train.global_batch",
+        mesh_.stages(),
+        deal_.rounds() == 1 ? "1 micro-batch" : fmt::format("{} micro-batches", deal_.rounds())));
+  }
+  return doubts;
+}
+
+}  // namespace braid::train

@@ -1,0 +1,108 @@
+#include "support/golden.h"
+#include "support/program.h"
+
+namespace braid::test {
+namespace {
+
+using nlohmann::json;
+
+Trajectory trajectory(const Training& run) {
+  return {run.metric("loss"), run.metric("grad_norm"), read_arrays(run.checkpoint(8), "params")};
+}
+
+Outcome plan(const fs::path& config, int ranks, Words flags) {
+  flags.insert(flags.begin(),
+               {"plan", config, "--json", "--train.threads=1", "--ranks", std::to_string(ranks)});
+  return run_command(braid_command(0, flags), source_dir());
+}
+
+TEST(Checkpoint, MovesBetweenLayouts) {
+  const Training run(golden_config("mhc-shifted"));
+  run.train(3, {"--train.stop_after=2", "--parallel.tensor=3"});
+  run.train(8, {"--train.stop_after=3", "--parallel.pipeline=2", "--parallel.context=2",
+                "--parallel.zero=3"});
+  run.train(4, {"--train.stop_after=5", "--parallel.tensor=2", "--parallel.zero=0",
+                "--parallel.shares=1,2"});
+  run.train(3, {"--train.stop_after=6", "--parallel.pipeline=3"});
+  run.train(4, {"--parallel.replicate=2", "--parallel.zero=2"});
+  expect_same_training(trajectory(run), golden_trajectory("mhc-shifted"));
+}
+
+TEST(Reproducible, ARunRequeuedAtOtherSizesChangesNothing) {
+  const Words flags{"--train.reproducible=true", "--train.micro_batch=1",
+                    "--data.valid_fraction=0.1", "--train.eval_every=2"};
+  const Training unbroken(golden_config("mhc"), flags);
+  unbroken.train(2);
+  const Training moved(golden_config("mhc"), flags);
+  moved.train(3, {"--train.stop_after=3"});
+  moved.train(0, {"--train.stop_after=5"});
+  moved.train(5, {"--parallel.zero=3"});
+  for (const char* name : {"loss", "grad_norm", "valid_loss"})
+    EXPECT_EQ(moved.metric(name), unbroken.metric(name)) << name;
+  EXPECT_TRUE(read_arrays(moved.checkpoint(8), "/") == read_arrays(unbroken.checkpoint(8), "/"));
+  EXPECT_THAT(moved.train(0, {"--train.micro_batch=2"}).out,
+              HasSubstr("train.micro_batch was 1 and is now 2, so in spite of train.reproducible"));
+}
+
+TEST(Plan, GivesTheMemoryAndTrafficOfTheShippedExample) {
+  const fs::path config = source_dir() / "configs/hyper-mega-mhc.ini";
+  const Training run(config, {"--train.steps=2", "--train.eval_tokens=300", "--run.trace=1",
+                              "--run.dump=losses, layers.0.mlp.act"});
+  EXPECT_THAT(run.train(8).out, HasSubstr("2 pipeline x 2 context x 2 tensor ranks"));
+  const json planned = json::parse(plan(config, 8, {"--flops=1e10"}).out);
+  EXPECT_EQ(planned.at("peak_bytes"), run.status().at("peak_bytes"));
+  EXPECT_THAT(run.metric("sent_bytes"),
+              testing::Each(planned.at("sent_bytes_per_step").get<double>()));
+  EXPECT_GT(planned.at("pipeline_bubble"), 0.1);
+  EXPECT_EQ(run.status()["layout"]["context"], 2);
+  EXPECT_TRUE(read_arrays(run.dir() / "dump/step-00000002-rank-7.h5", "/").contains("losses"));
+}
+
+TEST(Plan, TimeFollowsTheGivenMachine) {
+  const auto seconds = [](int ranks, const Words& flags) -> double {
+    return json::parse(plan(source_dir() / "configs/speed.ini", ranks, flags).out)
+        .at("step_seconds");
+  };
+  const double alone = seconds(1, {"--flops=1e10"});
+  EXPECT_NEAR(alone / seconds(1, {"--flops=2e10"}), 2, 0.01);
+  EXPECT_NEAR(alone / seconds(2, {"--flops=1e10", "--bandwidth=1TB"}), 2, 0.05);
+  // Each rank sends half of the gradients beside the backward pass, and half of the weights after
+  // it.
+  EXPECT_NEAR(seconds(2, {"--flops=1e15", "--bandwidth=1e6"}), 4 * 13.5, 0.5);
+  EXPECT_NEAR(alone / seconds(2, {"--flops=1e10", "--bandwidth=1TB", "--parallel.pipeline=2"}),
+              16.0 / 9, 0.1);
+  EXPECT_THAT(plan(golden_config("mhc"), 2, {"--latency=fast"}).err,
+              HasSubstr("--latency fast: expected a number"));
+}
+
+TEST(Plan, TheLayoutsThatItListsFitAsItSays) {
+  const fs::path config = source_dir() / "configs/speed.ini";
+  const Words flags{"--flops=1e11", "--memory.limit=100MiB", "--ranks-per-node=4"};
+  const json layouts =
+      json::parse(plan(config, 16, {flags[0], flags[1], flags[2], "--parallel.zero=3"}).out)
+          .at("best_layouts");
+  ASSERT_EQ(layouts.size(), 5);
+  for (const json& layout : {layouts.front(), layouts.back()}) {
+    Words given{flags[0], flags[1], flags[2], "--parallel.zero=3"};
+    std::istringstream words(layout.at("flags").get<std::string>());
+    given.insert(given.end(), std::istream_iterator<std::string>(words), {});
+    const json chosen = json::parse(plan(config, 16, given).out);
+    EXPECT_EQ(chosen.at("step_seconds"), layout.at("step_seconds"));
+    EXPECT_EQ(chosen.at("peak_bytes"), layout.at("peak_bytes"));
+  }
+  EXPECT_LE(layouts.front().at("step_seconds"), layouts.back().at("step_seconds"));
+  EXPECT_THAT(plan(config, 16, flags).err,
+              HasSubstr("The fastest layout that fits is --parallel."));
+}
+
+TEST(Layout, AnImpossibleOneIsRefusedOnceBeforeAnythingIsWritten) {
+  const Training run(golden_config("mhc"), {"--parallel.tensor=2"});
+  const Outcome outcome = run.attempt(3);
+  EXPECT_EQ(outcome.status, 2);
+  EXPECT_THAT(outcome.err, HasSubstr("--parallel.tensor=3"));
+  EXPECT_EQ(outcome.err.find("braid:"), outcome.err.rfind("braid:"));
+  EXPECT_FALSE(fs::exists(run.dir()));
+}
+
+}  // namespace
+}  // namespace braid::test

@@ -1,0 +1,83 @@
+#include "support/thread_job.h"
+
+#include "braid/train/datasets.h"
+#include "braid/train/replica.h"
+#include "support/thread_ranks.h"
+
+namespace braid::test {
+namespace {
+
+void upload(const Arrays& from, const checkpoint::Shard& shard, Device& device) {
+  if (!from.contains(shard.path)) return;
+  checkpoint::for_pieces(shard, [&](const Box& box, Address address) {
+    std::vector<float> values(box.size());
+    for (int64_t i = 0; i < box.size(); ++i)
+      values[i] = from.at(shard.path).values.at(box.index_in_whole(i, columns_of(shard.shape)));
+    device.upload(values, address);
+  });
+}
+
+/// Elements that no rank has written yet are NaNs.
+void download(const checkpoint::Shard& shard, Device& device, Arrays& to) {
+  Array& array = to[shard.path];
+  array.shape = sizes_of(shard.shape);
+  array.values.resize(size_of(shard.shape), NAN);
+  checkpoint::for_pieces(shard, [&](const Box& box, Address address) {
+    const std::vector<float> values = device.download<float>(address, box.size());
+    for (int64_t i = 0; i < box.size(); ++i) {
+      float& element = array.values.at(box.index_in_whole(i, columns_of(shard.shape)));
+      if (!std::isnan(element)) throw Error("two ranks answer for an element of {}", shard.path);
+      element = values[i];
+    }
+  });
+}
+
+}  // namespace
+
+ThreadJob& ThreadJob::train(const train::Blueprint& blueprint, int64_t last_step) {
+  const int ranks = blueprint.mesh().ranks();
+  std::vector<std::vector<std::unique_ptr<comm::Transport>>> transports(parallel::kTeams);
+  for (auto& of_team : transports) of_team = memory_transports(ranks);
+  const int64_t first_step = std::ssize(loss) + 1;
+  peak_bytes.assign(ranks, 0);
+  sent_bytes.assign(ranks, 0);
+  std::mutex mutex;
+  Arrays saved;
+  on_thread_ranks(ranks, [&](comm::Communicator& world) {
+    const int rank = world.rank();
+    size_t next = 0;
+    const parallel::Teams teams(blueprint.mesh(), world, [&](const std::vector<int>&) {
+      return std::move(transports.at(next++)[rank]);
+    });
+    const train::Datasets data = open_datasets(blueprint.config());
+    Device device;
+    train::Replica replica(blueprint, device, teams);
+    if (state.empty()) replica.initialize();
+    for (const checkpoint::Shard& shard : replica.state()) upload(state, shard, device);
+    replica.publish();
+    for (int64_t step = first_step; step <= last_step; ++step) {
+      const train::StepResult result = replica.train(data.train, step);
+      const double validation = data.valid ? replica.evaluate(*data.valid) : 0;
+      sent_bytes[rank] = result.sent_bytes;
+      if (rank != 0) continue;
+      loss.push_back(result.loss);
+      grad_norm.push_back(result.grad_norm);
+      valid_loss.push_back(validation);
+    }
+    peak_bytes[rank] = replica.pool().peak().allocated;
+    const std::lock_guard lock(mutex);
+    for (const checkpoint::Shard& shard : replica.state()) download(shard, device, saved);
+  });
+  state = std::move(saved);
+  return *this;
+}
+
+Trajectory ThreadJob::trajectory() const {
+  Trajectory result{loss, grad_norm};
+  for (const auto& [path, array] : state) {
+    if (path.starts_with("params/")) result.params[fs::path(path).filename()] = array;
+  }
+  return result;
+}
+
+}  // namespace braid::test

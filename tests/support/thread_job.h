@@ -1,0 +1,19 @@
+#pragma once
+
+#include "braid/train/blueprint.h"
+#include "support/golden.h"
+
+namespace braid::test {
+
+/// A training run whose ranks are threads, which is much quicker to start than one under mpirun.
+struct ThreadJob {
+  Arrays state;  ///< As in a checkpoint. A run starts from it, or initialises if it is empty.
+  std::vector<double> loss, grad_norm, valid_loss;
+  std::vector<int64_t> peak_bytes, sent_bytes;  ///< By rank; the latter in the last step.
+
+  /// Goes on to `last_step`, and validates after each step if there is data for that.
+  ThreadJob& train(const train::Blueprint& blueprint, int64_t last_step);
+  Trajectory trajectory() const;
+};
+
+}  // namespace braid::test

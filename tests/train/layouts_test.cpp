@@ -1,0 +1,192 @@
+#include <fmt/ranges.h>
+
+#include "braid/experiment/dry_run.h"
+#include "braid/train/fit.h"
+#include "support/configs.h"
+#include "support/thread_job.h"
+
+namespace braid::test {
+namespace {
+
+using Flags = std::vector<std::string>;
+
+Flags operator+(Flags flags, const Flags& more) {
+  flags.insert(flags.end(), more.begin(), more.end());
+  return flags;
+}
+
+/// A mesh, by its data, pipeline, context and tensor ranks.
+struct Grid {
+  int data, pipeline, context, tensor;
+
+  int ranks() const { return data * pipeline * context * tensor; }
+  Flags flags() const {
+    return {fmt::format("parallel.pipeline={}", pipeline),
+            fmt::format("parallel.context={}", context), fmt::format("parallel.tensor={}", tensor),
+            "memory.poison=true"};
+  }
+};
+
+const std::vector<Grid> kGrids{{2, 1, 1, 1}, {3, 1, 1, 1}, {1, 2, 1, 1}, {1, 3, 1, 1},
+                               {1, 1, 2, 1}, {1, 1, 3, 1}, {1, 1, 1, 2}, {1, 1, 1, 3},
+                               {1, 2, 2, 2}, {2, 1, 2, 2}, {2, 2, 1, 2}, {2, 2, 2, 1}};
+
+class GoldenLayouts : public testing::TestWithParam<std::string> {};
+
+TEST_P(GoldenLayouts, MatchPyTorch) {
+  for (const Grid& grid : kGrids) {
+    SCOPED_TRACE(fmt::format("{} on {} ranks", grid.flags(), grid.ranks()));
+    const train::Config config = config_in(golden_config(GetParam()), grid.flags());
+    ThreadJob job{read_arrays(config.train.init, "/")};
+    expect_same_training(job.train({config, grid.ranks()}, 8).trajectory(),
+                         golden_trajectory(GetParam()));
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(All, GoldenLayouts, testing::Values("mhc", "mhc-shifted", "hc", "plain"));
+
+std::string one_of(Draws& draws, const Flags& choices) {
+  return choices[draws.between(0, std::ssize(choices) - 1)];
+}
+
+/// Small enough that many parts are empty.
+Flags draw_model(Draws& draws) {
+  const int64_t kv_heads = draws.between(1, 3);
+  const int64_t heads = kv_heads * draws.between(1, 2);
+  const int64_t seq_len = draws.between(0, 5) == 0 ? draws.between(130, 200) : draws.between(2, 12);
+  return {"model.residual=" + one_of(draws, {"mhc", "mhc-shifted", "hc", "plain"}),
+          "model.tie_embeddings=" + one_of(draws, {"true", "false"}),
+          fmt::format("model.layers={}", draws.between(2, 4)),
+          fmt::format("model.vocab={}", draws.between(2, 20)),
+          fmt::format("model.kv_heads={}", kv_heads),
+          fmt::format("model.heads={}", heads),
+          fmt::format("model.hidden={}", heads * 2 * draws.between(2, 3)),
+          fmt::format("model.ffn={}", draws.between(2, 20)),
+          fmt::format("model.streams={}", draws.between(2, 4)),
+          fmt::format("data.seq_len={}", seq_len),
+          fmt::format("train.global_batch={}", draws.between(1, 7)),
+          fmt::format("train.eval_tokens={}", seq_len * draws.between(1, 9)),
+          "data.valid=synthetic",
+          "optim.warmup=0",
+          "optim.lr=0.003",
+          "optim.eps=1e-5"};
+}
+
+train::Blueprint draw_layout(Draws& draws, const Flags& model) {
+  Grid grid{};
+  const auto draw = [&](int most) {
+    return static_cast<int>(draws.between(0, 1) * draws.between(0, most - 1) + 1);
+  };
+  do {
+    grid = {static_cast<int>(draws.between(1, 4)), draw(5), draw(4), draw(4)};
+  } while (grid.ranks() > 12);
+  std::vector<int64_t> shares(grid.data * draws.between(0, 1));
+  for (int64_t& share : shares) share = draws.between(1, 4);
+  const Flags rest{
+      fmt::format("parallel.zero={}", draws.between(0, 3)),
+      fmt::format("parallel.replicate={}", grid.data % 2 == 0 ? draws.between(1, 2) : 1),
+      fmt::format("parallel.shares={}", fmt::join(shares, ",")),
+      fmt::format("train.micro_batch={}", draws.between(1, 3)),
+      fmt::format("train.threads={}", grid.ranks() < 3 ? draws.between(1, 2) : 1),
+      "comm.bucket_size=" + one_of(draws, {"0", "2000", "1MiB"}),
+      "memory.recompute=" + one_of(draws, {"none", "mhc", "full"})};
+  return {synthetic_config(model + grid.flags() + rest), grid.ranks()};
+}
+
+void expect_planned_costs(const ThreadJob& job, const train::Blueprint& blueprint) {
+  const passes::Recompute recompute = fit_recompute(blueprint);
+  for (int rank = 0; rank < blueprint.mesh().ranks(); ++rank) {
+    const experiment::DryRun plan =
+        experiment::describe(blueprint, build_step_program(blueprint, rank, recompute));
+    EXPECT_EQ(job.peak_bytes[rank], plan.peak_bytes) << "rank " << rank;
+    EXPECT_EQ(job.sent_bytes[rank], plan.sent_bytes_per_step) << "rank " << rank;
+  }
+  EXPECT_EQ(
+      fullest_step_program(blueprint, recompute).rank,
+      std::max_element(job.peak_bytes.begin(), job.peak_bytes.end()) - job.peak_bytes.begin());
+}
+
+class DrawnLayouts : public testing::TestWithParam<int> {};
+
+// Each seed's run changes its layout half way, as it would through a checkpoint.
+TEST_P(DrawnLayouts, TrainAsOneRankDoesAtThePlannedCost) {
+  constexpr int kSeeds = 12;
+  for (int seed = GetParam() * kSeeds; seed < (GetParam() + 1) * kSeeds && !HasFailure(); ++seed) {
+    Draws draws(seed);
+    const Flags model =
+        draw_model(draws) + Flags{"train.reproducible=" + one_of(draws, {"no", "no", "yes"})};
+    ThreadJob job;
+    std::string story = fmt::format("seed {}", seed);
+    for (const int64_t last_step : {2, 4}) {
+      const train::Blueprint blueprint = draw_layout(draws, model);
+      story += ", " + describe(blueprint.config().parallel, blueprint.mesh().ranks());
+      SCOPED_TRACE(story);
+      expect_planned_costs(job.train(blueprint, last_step), blueprint);
+    }
+    SCOPED_TRACE(story);
+    ThreadJob alone;
+    alone.train({synthetic_config(model + Flags{"train.reproducible=no"}), 1}, 4);
+    expect_same_training(job.trajectory(), alone.trajectory());
+    EXPECT_TRUE(is_close(job.valid_loss, alone.valid_loss, 2e-5));
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Seeds, DrawnLayouts, testing::Range(0, 4));
+
+const Flags kSmall{"model.layers=2",      "model.hidden=16",      "model.heads=2",
+                   "model.ffn=21",        "model.vocab=11",       "model.tie_embeddings=true",
+                   "data.seq_len=9",      "data.valid=synthetic", "train.global_batch=7",
+                   "train.micro_batch=2", "train.eval_tokens=18", "optim.warmup=0"};
+
+void expect_same_bits(const ThreadJob& actual, const ThreadJob& expected) {
+  EXPECT_EQ(actual.loss, expected.loss);
+  EXPECT_EQ(actual.grad_norm, expected.grad_norm);
+  EXPECT_EQ(actual.valid_loss, expected.valid_loss);
+  EXPECT_TRUE(actual.state == expected.state);
+}
+
+TEST(Layouts, ResumeToTheSameBits) {
+  for (size_t i = 0; i < kGrids.size(); ++i) {
+    const Flags flags = kSmall + kGrids[i].flags() +
+                        Flags{fmt::format("parallel.zero={}", i % 4),
+                              i % 3 == 0 ? "model.dtype=bf16" : "model.dtype=f32"};
+    SCOPED_TRACE(fmt::format("{}", flags));
+    const train::Blueprint blueprint(synthetic_config(flags), kGrids[i].ranks());
+    expect_same_bits(ThreadJob().train(blueprint, 2).train(blueprint, 4),
+                     ThreadJob().train(blueprint, 4));
+  }
+}
+
+TEST(Layouts, ValidateFewerSequencesThanRanksWithGatheredWeights) {
+  ThreadJob job;
+  job.train({synthetic_config(kSmall + Flags{"parallel.zero=3", "memory.poison=true"}), 5}, 2);
+  EXPECT_TRUE(is_close(job.valid_loss,
+                       ThreadJob().train({synthetic_config(kSmall), 1}, 2).valid_loss, 1e-6));
+}
+
+TEST(Reproducible, GivesTheSameBitsOnAnyDataRanks) {
+  for (const Grid grid : {Grid{1, 1, 1, 1}, Grid{1, 2, 1, 1}, Grid{1, 1, 2, 1}, Grid{1, 1, 1, 2}}) {
+    SCOPED_TRACE(fmt::format("{}", grid.flags()));
+    const auto on = [&](int data, const Flags& flags) {
+      return train::Blueprint(
+          synthetic_config(kSmall + grid.flags() + flags + Flags{"train.reproducible=true"}),
+          data * grid.ranks());
+    };
+    ThreadJob moved;
+    moved.train(on(3, {"parallel.zero=3", "parallel.shares=1,3,2"}), 1)
+        .train(on(1, {"memory.recompute=full"}), 2)
+        .train(on(5, {"parallel.zero=0", "comm.bucket_size=100"}), 3)
+        .train(on(4, {"parallel.zero=2", "parallel.replicate=2"}), 4);
+    expect_same_bits(moved, ThreadJob().train(on(2, {}), 4));
+  }
+}
+
+TEST(Layouts, SixtyFourRanksTrainAsOneDoes) {
+  const train::Config config =
+      config_in(golden_config("mhc-shifted"), Grid{4, 4, 2, 2}.flags() + Flags{"parallel.zero=3"});
+  ThreadJob job{read_arrays(config.train.init, "/")};
+  expect_same_training(job.train({config, 64}, 8).trajectory(), golden_trajectory("mhc-shifted"));
+}
+
+}  // namespace
+}  // namespace braid::test
