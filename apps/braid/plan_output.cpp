@@ -59,7 +59,7 @@ void print_time(const PlanOutput& plan) {
         100 * std::abs(1 - computing - time.pipeline_bubble),
         format_bytes(plan.run.sent_bytes_per_step));
   }
-  fmt::print(".\n{} {:.3g} GFLOP/s for each rank",
+  fmt::print(".\n{} {:.4g} GFLOP/s for each rank",
              machine.is_measured ? "That rests on this machine's" : "That assumes",
              machine.flops_per_s / 1e9);
   if (ranks > 1 && machine.ranks_per_node > 1)

@@ -12,8 +12,9 @@ namespace {
 using executor::Task;
 using graph::Segment;
 
-/// To queue and start an instruction, in seconds.
+/// In seconds: to queue and start an instruction, and to post a message to one more peer.
 constexpr double kLaunch = 3e-6;
+constexpr double kPost = 1e-6;
 
 struct Duration {
   double all = 0;
@@ -23,8 +24,8 @@ struct Duration {
 /// Times one rank's tasks.
 class Clock {
  public:
-  Clock(const executor::Program& program, const parallel::Mesh& mesh, const Machine& machine)
-      : program_(program), mesh_(mesh), machine_(machine) {}
+  Clock(executor::Program program, const parallel::Mesh& mesh, const Machine& machine)
+      : program_(std::move(program)), mesh_(mesh), machine_(machine) {}
 
   Duration of(const Task& task) {
     const auto [entry, is_new] = known_.try_emplace(
@@ -42,10 +43,9 @@ class Clock {
   double collective_seconds(const graph::Node& node, const graph::Arguments& arguments) const {
     const int64_t bytes = node.op->sent_bytes(program_.extents(node.inputs, arguments),
                                               program_.extents(node.outputs, arguments));
-    const size_t rounds = graph::is_transfer(node.segment)
-                              ? 2 * node.inputs.size()
-                              : 1 + std::bit_width<unsigned>(node.op->channel()->size - 1);
-    return static_cast<double>(rounds) * link_of(node).latency +
+    const int peers = graph::is_transfer(node.segment) ? 1 : node.op->channel()->size - 1;
+    const size_t rounds = (1 + std::bit_width<unsigned>(peers)) * node.inputs.size();
+    return static_cast<double>(rounds) * link_of(node).latency + peers * kPost +
            static_cast<double>(bytes) / link_of(node).bytes_per_s;
   }
 
@@ -72,7 +72,7 @@ class Clock {
     return duration;
   }
 
-  const executor::Program& program_;
+  executor::Program program_;
   const parallel::Mesh& mesh_;
   const Machine& machine_;
   std::map<std::tuple<Segment, int64_t, bool>, Duration> known_;
@@ -92,12 +92,15 @@ Forecast forecast(const train::Blueprint& blueprint, passes::Recompute recompute
   Forecast result;
   double most_in_passes = 0;
   double most_in_update = 0;
+  std::map<int, Clock> clocks;
   std::vector<parallel::Schedule> schedules;
   std::vector<std::vector<double>> seconds(mesh.stages());  // By stage and turn.
   for (int stage = 0; stage < mesh.stages(); ++stage) {
     const int rank = mesh.rank_at({busiest_data, stage});
-    const train::StepProgram step = train::sketch_step_program(blueprint, rank, recompute);
-    Clock clock(step.program, mesh, machine);
+    if (blueprint.twin_of(stage) == stage)
+      clocks.try_emplace(stage, sketch_step_program(blueprint, rank, recompute).program, mesh,
+                         machine);
+    Clock& clock = clocks.at(blueprint.twin_of(stage));
     schedules.push_back(parallel::one_forward_one_backward(stage, mesh.stages(), deal.rounds()));
     const Duration update = clock.of({Segment::Update});
     Duration passes;

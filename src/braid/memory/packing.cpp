@@ -77,10 +77,13 @@ int64_t height(Items items, const Offsets& offsets) {
 // The lower bound is nearly always within reach. Where it is not, a few halvings find what is.
 Offsets pack(Items items) {
   constexpr int kTries = 5;
+  constexpr int64_t kLarge = int64_t{1} << 30;
   Offsets offsets = pack_greedily(items);
   int64_t target = lower_bound(items);
   int64_t too_low = target - 1;
-  for (int tries = 0; tries < kTries && target < height(items, offsets); ++tries) {
+  // A large problem's last thousandth is not worth the search.
+  const int64_t slack = target < kLarge ? 0 : target / 1000;
+  for (int tries = 0; tries < kTries && target + slack < height(items, offsets); ++tries) {
     Effort effort{std::min<int64_t>(100'000 * std::ssize(items), 20'000'000)};
     if (!press(items, target, effort, offsets)) too_low = target;
     target = std::midpoint(height(items, offsets), too_low);

@@ -28,17 +28,33 @@ Deal deal_out(const Config& config, const parallel::Mesh& mesh, int64_t sequence
           config.train.reproducible ? Deal::Cut::Fixed : Deal::Cut::ForRanks};
 }
 
-/// Both passes of the whole model over `tokens`.
-executor::Program whole_model(const Config& config, int64_t tokens) {
+struct Cost {
+  double work = 0;   ///< In both passes.
+  double flops = 0;  ///< In the forward pass.
+};
+
+/// By sublayer, over `tokens`. Only the first layer differs from the rest, so two stand for all.
+std::vector<Cost> sublayer_costs(const Config& config, int64_t tokens) {
+  model::Config sample = config.model;
+  sample.layers = 2;
   graph::Graph graph;
   const Tensor ids = graph.add({"", DType::I32, {{tokens, Axis::Token}}, graph::Storage::Input});
   model::Parameters parameters(graph, 0);
-  const Tensor losses =
-      model::token_losses(config.model, parameters, ids, ids, config.data.seq_len);
+  const Tensor losses = model::token_losses(sample, parameters, ids, ids, config.data.seq_len);
   passes::fuse_mhc(graph);
   graph::differentiate(graph, {{losses.id(), losses.like()}}, {ops::add, [](Tensor, Tensor) {}});
   passes::fold_sums(graph);
-  return executor::schedule(graph, 1, 0);
+
+  const executor::Program program = executor::schedule(graph, 1, 0);
+  std::vector<Cost> sampled(2 * sample.layers + 1);
+  for (const graph::Node& node : graph.nodes) {
+    sampled[node.sublayer].work += program.work(node, {{0, tokens}});
+    sampled[node.sublayer].flops +=
+        static_cast<double>(node.op->flops(program.extents(node.inputs)));
+  }
+  std::vector<Cost> costs(sublayers_of(config), sampled.back());
+  for (size_t i = 0; i + 1 < costs.size(); ++i) costs[i] = sampled[i < 2 ? i : 2 + i % 2];
+  return costs;
 }
 
 }  // namespace
@@ -48,15 +64,14 @@ Blueprint::Blueprint(Config config, int ranks)
       mesh_(checked_mesh(config_, ranks)),
       deal_(deal_out(config_, mesh_, config_.train.global_batch, config_.train.micro_batch)) {
   const int64_t tokens = deal_.largest() * config_.data.seq_len;
-  const executor::Program whole = whole_model(config_, tokens);
-  std::vector<double> costs(sublayers_of(config_));
-  for (const Segment segment : {Segment::Forward, Segment::Backward}) {
-    for (const executor::Instruction& instruction : whole.segment(segment)) {
-      costs[instruction.node.sublayer] += whole.work(instruction.node, {{0, tokens}});
-    }
+  std::vector<double> work;
+  double flops = 0;
+  for (const Cost cost : sublayer_costs(config_, tokens)) {
+    work.push_back(cost.work);
+    flops += cost.flops;
   }
-  first_sublayers_ = parallel::balance_stages(costs, mesh_.stages());
-  flops_per_token_ = 3 * whole.flops(Segment::Forward) / static_cast<double>(tokens);
+  first_sublayers_ = parallel::balance_stages(work, mesh_.stages());
+  flops_per_token_ = 3 * flops / static_cast<double>(tokens);
 }
 
 Deal Blueprint::deal(int64_t sequences) const {
@@ -105,6 +120,16 @@ std::vector<executor::Task> Blueprint::step_tasks(int rank) const {
   return all;
 }
 
+int Blueprint::twin_of(int stage) const {
+  if (stage == 0 || stage + 1 == mesh_.stages()) return stage;
+  const auto kind = [&](int of) {
+    return std::pair(first_sublayers_[of] % 2, first_sublayers_[of + 1] - first_sublayers_[of]);
+  };
+  int twin = 1;
+  while (kind(twin) != kind(stage)) ++twin;
+  return twin;
+}
+
 // Data and context ranks have the same arenas, and the first owns the larger part of every bucket.
 // Tensor ranks' shapes change only where a split dimension's larger parts end.
 std::vector<int> Blueprint::fullest_candidates() const {
@@ -113,7 +138,7 @@ std::vector<int> Blueprint::fullest_candidates() const {
     for (const int64_t split :
          {int64_t{0}, config_.model.kv_heads, config_.model.ffn, config_.model.vocab}) {
       ranks.insert(mesh_.rank_at(
-          {.stage = stage, .tensor = static_cast<int>(split % config_.parallel.tensor)}));
+          {.stage = twin_of(stage), .tensor = static_cast<int>(split % config_.parallel.tensor)}));
     }
   }
   return {ranks.begin(), ranks.end()};

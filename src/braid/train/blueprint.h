@@ -40,6 +40,8 @@ class Blueprint {
   /// Those of a training step, which lack only the arguments of that step.
   std::vector<executor::Task> step_tasks(int rank) const;
 
+  /// The first stage whose program is this one's, but for names and the number of slots.
+  int twin_of(int stage) const;
   /// Ascending. Every rank needs at most as much memory as one of these, that comes no later.
   std::vector<int> fullest_candidates() const;
 
