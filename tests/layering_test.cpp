@@ -32,7 +32,7 @@ const std::map<std::string, Names> kPrivate{
     {"braid/comm/tcp/connection.h", {"comm/tcp/"}},
     {"openssl/", {"comm/tcp/secret.cpp"}},
     {"braid/comm/mpi/group.h", {"comm/mpi/", "checkpoint/"}},
-    {"braid/parallel/", {"parallel/", "train/"}},
+    {"braid/parallel/", {"parallel/", "train/", "experiment/"}},
     {"mpi.h", {"comm/mpi/"}},
     {"hdf5.h", {"checkpoint/"}},
     {"dnnl", {"kernels/matmul.cpp"}},
