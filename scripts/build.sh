@@ -25,10 +25,21 @@ if $install; then
     g++ cmake ninja-build openmpi-bin libopenmpi-dev libhdf5-openmpi-dev libdnnl-dev libhwy-dev
     libboost-program-options-dev libfmt-dev libspdlog-dev nlohmann-json3-dev libssl-dev
   )
-  [[ $tests == OFF ]] || packages+=(libgtest-dev libgmock-dev pkg-config python3-numpy python3-h5py)
+  [[ $tests == OFF ]] || packages+=(libgtest-dev libgmock-dev pkg-config dpkg-dev file python3-numpy python3-h5py)
   scripts/install-packages.sh "${packages[@]}"
 fi
 
+if ! command -v cmake >/dev/null; then
+  echo "Braid needs CMake 3.25 or later, and what docs/building.md lists; environment.yml has it all." >&2
+  exit 1
+fi
+
+# CMake reads these only when it first configures a folder.
+environment="${CC:-}|${CXX:-}|${CMAKE_PREFIX_PATH:-}|${CONDA_PREFIX:-}"
+[[ $(cat build/environment 2>/dev/null) == "$environment" ]] || options+=(--fresh)
+export CMAKE_PREFIX_PATH=${CMAKE_PREFIX_PATH:-${CONDA_PREFIX:-}}
+
 if command -v ninja >/dev/null; then export CMAKE_GENERATOR=${CMAKE_GENERATOR:-Ninja}; fi
 cmake -S . -B build --log-level=WARNING -DBRAID_TESTS=$tests "${options[@]}"
+echo "$environment" >build/environment
 cmake --build build --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}"

@@ -1,4 +1,3 @@
-find_package(GTest REQUIRED)
 include(GoogleTest)
 
 # Tests build several times faster with less optimisation.
@@ -66,21 +65,23 @@ foreach(isa AVX2 AVX512_CORE)
   set_tests_properties(Products.With${isa} PROPERTIES TIMEOUT 300 ENVIRONMENT ONEDNN_MAX_CPU_ISA=${isa})
 endforeach()
 
-# Debian's NumPy and h5py belong to its own Python, which need not be the first on the path.
-function(has_modules result python)
-  execute_process(COMMAND ${python} -c "import numpy, h5py" RESULT_VARIABLE failed ERROR_QUIET)
-  if(failed)
-    set(${result} FALSE PARENT_SCOPE)
-  endif()
-endfunction()
-find_program(BRAID_PYTHON python3 VALIDATOR has_modules REQUIRED DOC "A Python with NumPy and h5py")
-
-add_script_test(Slurm.TrainsUnderSrun apps/slurm_test.sh $<TARGET_FILE:braid>)
+set(python ${BRAID_PYTHON} -B)
+foreach(name IN ITEMS damage disk flips freeze kills large lock signals validation)
+  add_script_test(Crashes.${name} ${python} apps/crashes_test.py $<TARGET_FILE:braid> ${name})
+endforeach()
+foreach(kind IN ITEMS tree deb)
+  add_script_test(Installed.${kind} apps/installed_test.sh ${PROJECT_BINARY_DIR} ${kind})
+endforeach()
+add_script_test(Data.ComesAsItsMakersWriteIt ${python} data/formats_test.py $<TARGET_FILE:braid>)
+add_script_test(Slurm.RequeuesAndFinishes ${python} apps/slurm_test.py $<TARGET_FILE:braid>)
 add_script_test(TwoHosts.SurviveACutLink ${BRAID_PYTHON} apps/two_hosts_test.py $<TARGET_FILE:braid>)
 add_script_test(Hccl.ExamplesRunAgainstTheInstalledTree
                 capi/installed_test.sh ${PROJECT_BINARY_DIR} ${BRAID_PYTHON} ${mpirun})
 add_script_test(Hccl.DeadProcessesAreNamed
                 ${BRAID_PYTHON} capi/processes_test.py $<TARGET_FILE:hccl>)
+# Each writes the build's list of installed files.
+set_tests_properties(Installed.tree Installed.deb Hccl.ExamplesRunAgainstTheInstalledTree
+                     PROPERTIES RESOURCE_LOCK install)
 
 # scripts/fuzz.sh links these with libFuzzer. Here they only compile, and are linted.
 file(GLOB sources CONFIGURE_DEPENDS fuzz/*.cpp)

@@ -15,6 +15,7 @@ bool is_later_rank();
 /// Each command returns the exit status, or throws.
 int train_command(const Arguments& arguments);
 int plan_command(const Arguments& words);
+int inspect_command(const Arguments& words);
 int pack_command(const Arguments& words);
 int bench_command(const Arguments& arguments);
 int bench_comm(const Arguments& arguments);

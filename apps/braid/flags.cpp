@@ -27,14 +27,16 @@ std::optional<po::variables_map> take_options(Arguments& arguments, std::string_
   return values;
 }
 
-std::optional<double> positive(const po::variables_map& values, const std::string& name) {
+std::optional<double> positive(const po::variables_map& values, const std::string& name,
+                               std::string_view example) {
   if (values.count(name) == 0) return std::nullopt;
   const auto& text = values[name].as<std::string>();
   double value = 0;
-  if (!boost::conversion::try_lexical_convert(text, value))
+  if (!boost::conversion::try_lexical_convert(text, value) && example.ends_with('B') &&
+      !text.ends_with('b'))
     value = static_cast<double>(parse_bytes(text).value_or(0));
   if (value > 0 && std::isfinite(value)) return value;
-  throw InputError("--{} {}: expected a number above 0, such as 2.5e9", name, text);
+  throw InputError("--{} {}: expected a number above 0, such as {}", name, text, example);
 }
 
 int64_t within(const po::variables_map& values, const std::string& name, int64_t low,

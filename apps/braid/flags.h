@@ -17,8 +17,9 @@ std::optional<po::variables_map> take_options(Arguments& arguments, std::string_
                                               po::options_description options);
 
 inline auto* number(int64_t fallback) { return po::value<int64_t>()->default_value(fallback); }
-/// Nothing if the flag is not given. It may be written as a size, such as 25GB.
-std::optional<double> positive(const po::variables_map& values, const std::string& name);
+/// Nothing if the flag is not given. If the `example` is a size, such as 25GB, so may the flag be.
+std::optional<double> positive(const po::variables_map& values, const std::string& name,
+                               std::string_view example);
 int64_t within(const po::variables_map& values, const std::string& name, int64_t low, int64_t high);
 
 }  // namespace braid::app

@@ -1,5 +1,7 @@
 #include "job.h"
 
+#include <unistd.h>
+
 #include <cstdio>
 #include <cstdlib>
 
@@ -9,6 +11,7 @@ namespace braid::app {
 
 int Job::run(const std::function<void()>& work,
              const std::function<void(const std::string&)>& record) {
+  constexpr unsigned kSecondsToRecord = 10;
   try {
     work();
     return 0;
@@ -22,9 +25,12 @@ int Job::run(const std::function<void()>& work,
     return error.status();
   } catch (const std::exception& error) {
     // The others may be inside a collective, so nothing can be torn down in order.
-    const std::string message = fmt::format("rank {}: {}", session.rank(), error.what());
-    record(message);
+    const std::string rank = fmt::format("rank {}", session.rank());
+    const std::string what = error.what();
+    const std::string message = what.starts_with(rank + " ") ? what : rank + ": " + what;
     fmt::print(stderr, "braid: {}\n", message);
+    ::alarm(kSecondsToRecord);  // The file system may be what has failed.
+    record(message);
     session.abort(exit_status(error));
   }
 }

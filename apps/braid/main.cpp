@@ -16,7 +16,9 @@ struct Command {
 
 constexpr std::array kCommands{
     Command{"train", "Train, or resume, the run that a config file describes", train_command},
-    Command{"plan", "Say how much memory a run will need, without starting it", plan_command},
+    Command{"plan", "Say what memory, traffic and time a run will need, without starting it",
+            plan_command},
+    Command{"inspect", "Describe a checkpoint, and verify every tensor", inspect_command},
     Command{"pack", "Fit the buffers of a CSV file into a given number of bytes", pack_command},
     Command{"bench",
             "Measure this machine's speed at the mHC kernels, a whole step, or collectives",
@@ -28,7 +30,7 @@ void print_usage(std::FILE* to) {
              "Braid trains transformers with mHC residual streams, on the CPUs of MPI ranks.\n\n"
              "Usage: braid COMMAND [ARGUMENTS]\n       braid --help | --version\n\nCommands:\n");
   for (const Command& command : kCommands) {
-    fmt::print(to, "  {:8}{}\n", command.name, command.summary);
+    fmt::print(to, "  {:9}{}\n", command.name, command.summary);
   }
   fmt::print(to, "\n'braid COMMAND --help' says more.\n");
 }
@@ -58,8 +60,10 @@ int run(const Arguments& words) {
 }  // namespace
 
 bool is_later_rank() {
-  const char* rank = std::getenv("PMIX_RANK");
-  return rank != nullptr && std::string_view(rank) != "0";
+  for (const char* name : {"PMIX_RANK", "PMI_RANK", "SLURM_PROCID"}) {
+    if (const char* rank = std::getenv(name)) return std::string_view(rank) != "0";
+  }
+  return false;
 }
 
 }  // namespace braid::app

@@ -36,7 +36,9 @@ int plan_command(const Arguments& words) {
   const auto ranks = static_cast<int>(within(*values, "ranks", 1, 1 << 20));
   const experiment::MachineFacts facts{
       values->count("ranks-per-node") > 0 ? within(*values, "ranks-per-node", 1, 1 << 20) : ranks,
-      positive(*values, "flops"), positive(*values, "bandwidth"), positive(*values, "latency")};
+      positive(*values, "flops", "1e12"),
+      positive(*values, "bandwidth", "the bytes 2.5e10 or 25GB"),
+      positive(*values, "latency", "the seconds 2e-6")};
   const ConfigArguments given = parse_config_arguments(arguments);
   const int threads = train::threads_when_shared(std::min<int64_t>(facts.ranks_per_node, ranks));
   const train::Config config =

@@ -12,7 +12,7 @@ function(braid_library folder)
   target_link_libraries(${name} ${ARGN})
 endfunction()
 
-braid_library(base PUBLIC fmt::fmt PRIVATE spdlog::spdlog)
+braid_library(base PUBLIC fmt::fmt PRIVATE Boost::headers spdlog::spdlog)
 braid_library(device PUBLIC braid_base Threads::Threads)
 braid_library(kernels PUBLIC braid_device hwy::hwy PRIVATE DNNL::dnnl OpenMP::OpenMP_CXX)
 braid_library(memory PUBLIC braid_device)

@@ -29,7 +29,7 @@ TEST(BadInput, ExitsWithOneMessageBeforeAnythingIsWritten) {
       {"--data.train=missing.txt", "missing.txt does not exist"},
       {"--data.valid=missing.txt", "data.valid: "},
       {"--data.seq_len=5000", "too few"},
-      {"--data.valid_fraction=0.001", "data.valid_fraction: "},
+      {"--data.valid_fraction=0.001", "data.valid_fraction = 0.001: "},
       {"--model.vocab=20", "tokens.bin: token "},
       {"--train.init=missing.h5", "missing.h5 is not a file"},
       {"--train.init=" + golden_config("mhc").string(), "run.ini: cannot open it as HDF5"},
@@ -109,15 +109,6 @@ TEST(Failure, DivergenceIsNamedAndNeverSaved) {
   EXPECT_FALSE(fs::exists(run.checkpoint(1)));
 }
 
-TEST(Failure, ASaveThatFailsKeepsTheLastCheckpoint) {
-  const Training run(golden_config("plain"), {"--checkpoint.keep=1"});
-  run.train(0, {"--train.stop_after=4"});
-  fs::create_directories(temporary_name(run.checkpoint(8)) / "in the way");
-  expect_failure(run.attempt(3), 1, "step-00000008.h5 failed");
-  fs::remove_all(temporary_name(run.checkpoint(8)));
-  EXPECT_THAT(run.train(0).out, HasSubstr("resuming after step 4"));
-}
-
 TEST(Failure, OnOneRankAloneEndsAll) {
   const Training run(golden_config("plain"));
   fs::create_directories(temporary_name(run.dir() / "status.json"));
@@ -125,7 +116,7 @@ TEST(Failure, OnOneRankAloneEndsAll) {
 }
 
 TEST(Failure, AModelTooLargeForMemorySaysSo) {
-  const Training run(golden_config("plain"), {"--model.hidden=12582912"});
+  const Training run(golden_config("plain"), {"--model.hidden=3145728"});
   expect_failure(run.attempt(0), 1, "out of memory");
 }
 

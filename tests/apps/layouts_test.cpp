@@ -95,6 +95,38 @@ TEST(Plan, TheLayoutsThatItListsFitAsItSays) {
               HasSubstr("The fastest layout that fits is --parallel."));
 }
 
+TEST(Plan, AnswersForThousandsOfRanks) {
+  const json planned =
+      json::parse(plan(source_dir() / "configs/speed.ini", 4096,
+                       {"--flops=1e11", "--ranks-per-node=8", "--train.global_batch=8192",
+                        "--parallel.tensor=8", "--parallel.pipeline=4", "--parallel.zero=3"})
+                      .out);
+  EXPECT_EQ(planned.at("layout").at("data"), 128);
+  EXPECT_LE(planned.at("best_layouts").at(0).at("step_seconds"), planned.at("step_seconds"));
+}
+
+TEST(Layout, RanksWithUnequalCpusPlanAlikeAndOtherDifferencesAreRefused) {
+  const TempDir dir;
+  const auto on_two_ranks = [&](const Words& flags, const Words& second_prefix,
+                                const Words& second_flags) {
+    Words words{"train",
+                golden_config("mhc"),
+                "--train.reproducible=true",
+                "--data.seq_len=1",
+                "--train.global_batch=4200",
+                "--train.steps=1"};
+    words.insert(words.end(), flags.begin(), flags.end());
+    Words command = braid_command(1, words);
+    for (const Words& more :
+         {Words{":", "-np", "1"}, second_prefix, Words{BRAID_BINARY}, words, second_flags})
+      command.insert(command.end(), more.begin(), more.end());
+    return run_command(command, dir.path());
+  };
+  EXPECT_EQ(on_two_ranks({"--run.dir=a"}, {"env", "OMP_NUM_THREADS=1"}, {}).status, 0);
+  EXPECT_THAT(on_two_ranks({"--run.dir=b", "--train.threads=1"}, {}, {"--train.threads=12"}).err,
+              HasSubstr("train.threads is 12 on rank 1, and 1 on rank 0"));
+}
+
 TEST(Layout, AnImpossibleOneIsRefusedOnceBeforeAnythingIsWritten) {
   const Training run(golden_config("mhc"), {"--parallel.tensor=2"});
   const Outcome outcome = run.attempt(3);

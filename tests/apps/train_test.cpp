@@ -77,6 +77,7 @@ TEST(Resume, AfterACrashLogsEachStepOnce) {
   run.train(0);
   const std::vector<double> losses = run.metric("loss");
   fs::rename(run.checkpoint(8), temporary_name(run.checkpoint(7)));
+  fs::create_directories(temporary_name(run.checkpoint(8)) / "in the way");
   std::ofstream(run.dir() / "metrics.jsonl", std::ios::app) << "{\"step\":9,\"lo";
   EXPECT_THAT(run.train(0).out, HasSubstr("resuming after step 6"));
   EXPECT_EQ(run.metric("loss"), losses);

@@ -44,7 +44,8 @@ TEST(RankTable, MeansTheSameHoweverItIsSaved) {
        {"\xEF\xBB\xBF" + sample(), sample_with("\n", "\r\n"),
         sample_with(R"("rank_id": "1")", R"("rank_id": 1)"), sample_with(R"("1.2")", "1.2"),
         sample_with(R"("server_count": "2",)", "/* none */"),
-        sample_with("2001:db8::7", " 2001:DB8:0::0007"), sample_with("completed", "Completed")}) {
+        sample_with("2001:db8::7", " 2001:DB8:0::0007"), sample_with("completed", "Completed"),
+        sample_with("device_ip", "Device_IP"), sample_with(R"("16665")", "1.6665e4")}) {
     EXPECT_EQ(described(table), described(sample()));
     EXPECT_EQ(secret(table), secret(sample()));
   }

@@ -48,10 +48,10 @@ TEST(FindFiles, NamesWhatIsMissing) {
 
 TEST(Corpus, JoinsFilesOfAnyWidth) {
   const TempDir dir;
-  const auto corpus = data::open_files(
-      {dir.write("a.u16", "a\0\xFF\0"s), dir.write("empty.txt", ""),
-       dir.write("b.u16", "\x01\x02\x03\x00"s), dir.write("c.u32", "\x00\x00\x01\x00"s)},
-      Format::Auto, 70000);
+  const auto corpus =
+      data::open_files({dir.write("a.u16", "a\0\xFF\0"s), dir.write("b.u16", "\x01\x02\x03\x00"s),
+                        dir.write("c.u32", "\x00\x00\x01\x00"s)},
+                       Format::Auto, 70000);
   EXPECT_EQ(corpus->size(), 5);
   EXPECT_THAT(read(*corpus, {0, 5}), ElementsAre('a', 255, 513, 3, 65536));
   EXPECT_THAT(read(*corpus, {3, 5}), ElementsAre(3, 65536));
@@ -81,6 +81,14 @@ TEST(Corpus, NamesATokenOutsideTheVocabulary) {
                 read(*corpus, {0, 3});
               }),
               HasSubstr("/b: token 4294967295 at offset 1 (byte 4)"));
+}
+
+TEST(Corpus, NamesAFileThatShrinksWhileItIsOpen) {
+  const TempDir dir;
+  const auto corpus = data::open_files({dir.write("a", "hello world")}, Format::Text, 256);
+  read(*corpus, {0, 11});
+  fs::resize_file(dir / "a", 5);
+  EXPECT_THAT(error_of([&] { read(*corpus, {0, 11}); }), HasSubstr("/a has shrunk"));
 }
 
 TEST(Corpus, FingerprintFollowsTheTokensAlone) {

@@ -82,7 +82,7 @@ TEST(Options, AnImpossibleLayoutIsRefusedWithTheNearest) {
   EXPECT_THAT(refusal({.replicate = 3}, 4),
               HasSubstr("add --parallel.replicate=4, or --parallel.replicate=2"));
   EXPECT_THAT(refusal({.shares = {1, 2}}, 3),
-              AllOf(HasSubstr("Use 2 ranks"), HasSubstr("add --parallel.shares=,")));
+              AllOf(HasSubstr("Use 2 ranks"), HasSubstr("add --parallel.shares='',")));
 }
 
 TEST(Stages, TheCostliestCostsAsLittleAsItCan) {

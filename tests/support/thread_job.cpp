@@ -56,8 +56,9 @@ ThreadJob& ThreadJob::train(const train::Blueprint& blueprint, int64_t last_step
     for (const checkpoint::Shard& shard : replica.state()) upload(state, shard, device);
     replica.publish();
     for (int64_t step = first_step; step <= last_step; ++step) {
-      const train::StepResult result = replica.train(data.train, step);
-      const double validation = data.valid ? replica.evaluate(*data.valid) : 0;
+      const train::StepResult result =
+          replica.train(data.train, step, (step - 1) * blueprint.config().train.global_batch);
+      const double validation = data.valid ? replica.evaluate(*data.valid).value() : 0;
       sent_bytes[rank] = result.sent_bytes;
       if (rank != 0) continue;
       loss.push_back(result.loss);

@@ -49,7 +49,11 @@ TEST(Config, EachMistakeIsNamedWithItsPlace) {
        "default)"},
       {"[model]\nkv_heads = 3", "must be a multiple of model.kv_heads"},
       {"[optim]\nlr = nan", "expected a number"},
-      {"[optim]\nlr = 0,001", "written like 0.5"},
+      {"[optim]\nlr = 0,001", "a comma is no decimal point"},
+      {"[train]\nsteps = 1\xC2\xA0"
+       "000",
+       "no-break space"},
+      {"[model]\nlayers = 1024\nhidden = 16777216\nffn = 1", "larger model than Braid can count"},
       {"[optim]\nbeta2 = 1", "below 1"},
       {"[optim]\nmin_lr = 1", "must not exceed optim.lr"},
       {"[optim]\nschedule = wsd\ndecay = 0", "needs some steps to fall over"},
@@ -64,13 +68,24 @@ TEST(Config, EachMistakeIsNamedWithItsPlace) {
        "small.ini:4: model.layers is already set at /project/small.ini:2"},
       {"[model\n", "small.ini:1: expected [section]"},
       {"[model]\nlayers 2", "small.ini:2: expected key = value"},
-      {"[run]\ndir = \"open", "small.ini:2: the quote"},
-      {std::string("\xFF\xFE[\0m\0", 6), "save it as UTF-8"}};
+      {"[run]\ndir = \"open", "small.ini:2: the quote"}};
   for (const auto& mistake : cases) {
     EXPECT_THAT(error_of([&] { config_of(mistake.first, {"data.train=synthetic"}); }),
                 HasSubstr(mistake.second));
   }
   EXPECT_THAT(error_of([] { config_of(""); }), HasSubstr("data.train is not set"));
+}
+
+TEST(Config, AFileThatIsNoTextIsRefusedAtOnce) {
+  const TempDir dir;
+  const auto refusal = [](const fs::path& file) {
+    return error_of([&] { train::read_settings(file); });
+  };
+  EXPECT_THAT(refusal(dir.write("a.ini", "[data]\ntrain = caf\xE9.txt\n")),
+              HasSubstr("a.ini:2: this is not UTF-8"));
+  EXPECT_THAT(refusal(dir.write("b.ini", std::string("[\0m\0", 4))),
+              HasSubstr("b.ini:1: this is not UTF-8"));
+  EXPECT_THAT(refusal("/dev/zero"), HasSubstr("larger than 1 MiB"));
 }
 
 TEST(Config, AnEmptyFlagRestoresTheDefault) {
@@ -170,6 +185,14 @@ TEST(Cpus, RanksThatShareCpusDivideThem) {
   EXPECT_EQ(fair_threads(ranks, 0), 2);
   EXPECT_EQ(fair_threads(ranks, 2), 3);
   EXPECT_EQ(fair_threads(ranks, 3), 1);
+}
+
+TEST(Cpus, RanksThatOverlapOrSpanNumaNodesAreNamed) {
+  const std::vector<train::Affinity> ranks{{"a", {0, 1, 2, 3}}, {"a", {2, 3}}, {"b", {0, 1}, 2}};
+  EXPECT_THAT(doubts_about_cpus(ranks, 1), ElementsAre());
+  EXPECT_THAT(doubts_about_cpus(ranks, 2),
+              ElementsAre(HasSubstr("2 ranks of 2 threads overlap on 2 CPUs of a"),
+                          HasSubstr("rank 2 spans 2 NUMA nodes")));
 }
 
 }  // namespace

@@ -97,7 +97,7 @@ void expect_planned_costs(const ThreadJob& job, const train::Blueprint& blueprin
   const passes::Recompute recompute = fit_recompute(blueprint);
   for (int rank = 0; rank < blueprint.mesh().ranks(); ++rank) {
     const experiment::DryRun plan =
-        experiment::describe(blueprint, build_step_program(blueprint, rank, recompute));
+        experiment::describe(blueprint, fit_step_program(blueprint, rank));
     EXPECT_EQ(job.peak_bytes[rank], plan.peak_bytes) << "rank " << rank;
     EXPECT_EQ(job.sent_bytes[rank], plan.sent_bytes_per_step) << "rank " << rank;
   }
@@ -154,6 +154,17 @@ TEST(Layouts, ResumeToTheSameBits) {
     const train::Blueprint blueprint(synthetic_config(flags), kGrids[i].ranks());
     expect_same_bits(ThreadJob().train(blueprint, 2).train(blueprint, 4),
                      ThreadJob().train(blueprint, 4));
+  }
+}
+
+TEST(Layouts, StayNearOneRankInBf16) {
+  const Flags model = kSmall + Flags{"model.dtype=bf16"};
+  const ThreadJob alone = ThreadJob().train({synthetic_config(model), 1}, 3);
+  for (const Grid& grid : {Grid{1, 2, 2, 2}, Grid{2, 1, 1, 3}}) {
+    const ThreadJob job =
+        ThreadJob().train({synthetic_config(model + grid.flags()), grid.ranks()}, 3);
+    EXPECT_TRUE(is_close(job.loss, alone.loss, 1e-3));
+    EXPECT_TRUE(is_close(job.grad_norm, alone.grad_norm, 1e-2));
   }
 }
 

@@ -18,14 +18,29 @@ File::File(std::filesystem::path path, int flags)
 
 File::~File() { ::close(descriptor_); }
 
-std::string File::read_all() const {
+std::string File::read_all(size_t enough) const {
   std::string content;
   std::array<char, 65536> buffer{};
   while (const ssize_t count = ::read(descriptor_, buffer.data(), buffer.size())) {
     if (count < 0) fail("read");
-    content.append(buffer.data(), count);
+    if (content.append(buffer.data(), count).size() > enough) break;
   }
   return content;
+}
+
+std::string File::read_at(int64_t offset, int64_t count) const {
+  std::string bytes(count, '\0');
+  int64_t done = 0;
+  for (ssize_t more = 1; done < count && more > 0; done += more) {
+    more = ::pread(descriptor_, bytes.data() + done, count - done, offset + done);
+    if (more < 0) fail("read");
+  }
+  bytes.resize(done);
+  return bytes;
+}
+
+void File::resize(int64_t bytes) const {
+  if (::ftruncate(descriptor_, bytes) != 0) fail("resize");
 }
 
 void File::write(std::string_view bytes) const {

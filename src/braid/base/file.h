@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <string>
 #include <string_view>
@@ -16,8 +17,12 @@ class File {
   File& operator=(const File&) = delete;
 
   int descriptor() const { return descriptor_; }
-  std::string read_all() const;
+  /// It stops soon after `enough` bytes.
+  std::string read_all(size_t enough = SIZE_MAX) const;
+  /// Fewer than `count` bytes only at the end of the file.
+  std::string read_at(int64_t offset, int64_t count) const;
   void write(std::string_view bytes) const;
+  void resize(int64_t bytes) const;
   void sync() const;
   [[noreturn]] void fail(std::string_view action) const;
 

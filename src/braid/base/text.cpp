@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <boost/locale/utf.hpp>
 #include <cctype>
 #include <charconv>
 #include <cstdlib>
@@ -40,6 +41,17 @@ std::optional<int64_t> parse_integer(std::string_view text) {
   const auto result = std::from_chars(text.data(), text.data() + text.size(), value);
   if (result.ec != std::errc{} || result.ptr != text.data() + text.size()) return std::nullopt;
   return value;
+}
+
+std::optional<int64_t> first_line_not_utf8(std::string_view text) {
+  namespace utf = boost::locale::utf;
+  int64_t line = 1;
+  for (const char* next = text.begin(); next != text.end();) {
+    const utf::code_point code = utf::utf_traits<char>::decode(next, text.end());
+    if (code == utf::illegal || code == utf::incomplete || code == 0) return line;
+    if (code == '\n') ++line;
+  }
+  return std::nullopt;
 }
 
 std::string environment(const char* name) {

@@ -18,6 +18,9 @@ std::vector<std::string> split_text(std::string_view text, char separator);
 /// Nothing unless all of the text, once trimmed, is one decimal number.
 std::optional<int64_t> parse_integer(std::string_view text);
 
+/// Counted from 1. A zero byte, which UTF-16 is full of, counts as a fault.
+std::optional<int64_t> first_line_not_utf8(std::string_view text);
+
 /// An environment variable's trimmed value; empty if it is not set.
 std::string environment(const char* name);
 

@@ -28,15 +28,15 @@ void Store::dump(const std::filesystem::path& path, const Arrays& arrays) {
     check(H5Fclose(file.release()), "close it");
     commit_file(path);
   };
-  communicator_.stream().call([&] {
-    comm::agree(communicator_, [&] {
+  await(start([&] {
+    agree([&] {
       try {
         write();
       } catch (const std::exception& error) {
         throw Error("writing {} failed: {}", path.string(), error.what());
       }
     });
-  });
+  }));
 }
 
 }  // namespace braid::checkpoint

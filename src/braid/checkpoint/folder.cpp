@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <charconv>
 
+#include "braid/base/error.h"
 #include "braid/base/file.h"
 
 namespace braid::checkpoint {
@@ -40,12 +41,33 @@ std::vector<int64_t> Folder::steps() const {
   return found;
 }
 
-void Folder::prune(int64_t keep) const {
+void Folder::prune(int64_t keep, int64_t keep_every) const {
   const std::vector<int64_t> all = steps();
-  for (int64_t i = 0; keep > 0 && i < std::ssize(all) - keep; ++i) fs::remove(file(all[i]));
-  for (const fs::path& entry : fs::directory_iterator(path_)) {
-    if (entry == temporary_name(file(step_in(entry)))) fs::remove(entry);
+  for (int64_t i = 0; keep > 0 && i < std::ssize(all) - keep; ++i) {
+    if (keep_every == 0 || all[i] % keep_every != 0) fs::remove(file(all[i]));
   }
+  for (const fs::path& entry : fs::directory_iterator(path_)) {
+    // MPI-IO's own files have longer names.
+    if (entry.string().starts_with(temporary_name(file(step_in(entry))).string()))
+      fs::remove_all(entry);
+  }
+}
+
+fs::path Folder::set_aside(int64_t step) const {
+  fs::path aside = file(step).concat(".damaged");
+  for (int number = 2; fs::exists(aside); ++number)
+    aside = file(step).concat(fmt::format(".damaged-{}", number));
+  fs::rename(file(step), aside);
+  return aside;
+}
+
+fs::path find_checkpoint(const fs::path& path) {
+  if (!fs::is_directory(path)) return path;
+  for (const Folder& folder : {Folder::of_run(path), Folder(path)}) {
+    if (const std::vector<int64_t> steps = folder.steps(); !steps.empty())
+      return folder.file(steps.back());
+  }
+  throw InputError("{} is a folder that holds no checkpoint", path.string());
 }
 
 }  // namespace braid::checkpoint

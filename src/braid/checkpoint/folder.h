@@ -10,17 +10,26 @@ class Folder {
  public:
   explicit Folder(std::filesystem::path path) : path_(std::move(path)) {}
 
+  static Folder of_run(const std::filesystem::path& dir) { return Folder(dir / "checkpoints"); }
+
   const std::filesystem::path& path() const { return path_; }
   std::filesystem::path file(int64_t step) const;
 
   /// The steps that have a whole file, ascending.
   std::vector<int64_t> steps() const;
 
-  /// Deletes all but the newest `keep`, or none if that is 0, and whatever a killed save has left.
-  void prune(int64_t keep) const;
+  /// Deletes whatever a killed save has left; and unless `keep` is 0, all but that many of the
+  /// newest and the multiples of `keep_every`.
+  void prune(int64_t keep, int64_t keep_every) const;
+
+  /// Gives a file a name that is no checkpoint's, and returns that.
+  std::filesystem::path set_aside(int64_t step) const;
 
  private:
   std::filesystem::path path_;
 };
+
+/// `path` itself, or the newest checkpoint if it is a folder of them, or a run's.
+std::filesystem::path find_checkpoint(const std::filesystem::path& path);
 
 }  // namespace braid::checkpoint

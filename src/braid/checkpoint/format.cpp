@@ -19,6 +19,15 @@ void for_pieces(const Shard& shard, const std::function<void(const Box&, Address
   }
 }
 
+// Without an early exit, so that it is vectorised.
+bool are_finite(std::span<const float> values) {
+  constexpr uint32_t kExponent = 0x7F800000;
+  uint32_t faults = 0;
+  for (const float value : values)
+    faults |= (std::bit_cast<uint32_t>(value) & kExponent) == kExponent ? 1 : 0;
+  return faults == 0;
+}
+
 uint64_t checksum(const Box& box, int64_t width, std::span<const float> values) {
   uint64_t sum = 0;
   auto value = values.begin();

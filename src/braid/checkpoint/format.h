@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <map>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -15,10 +16,17 @@ namespace braid::checkpoint {
 
 constexpr int64_t kFormatVersion = 1;
 
+/// How far a run has come, in tokens.
+struct Position {
+  int64_t in_data = 0;  ///< Over all epochs. After a branch to other data, it is less.
+  int64_t tokens = 0;
+};
+
 struct Header {
   int64_t step = 0;
   std::string config;  ///< The text of config.ini.
   uint64_t data_fingerprint = 0;
+  std::optional<Position> position;  ///< Without it, every step had the config's batch.
 };
 
 /// One rank's share of a tensor of f32: boxes of the whole, packed one after another in device
@@ -40,6 +48,8 @@ using Arrays = std::map<std::string, Array>;
 /// Calls `visit(box, address)` for pieces of the shard that are small enough to copy to the host,
 /// and for one MPI-IO transfer.
 void for_pieces(const Shard& shard, const std::function<void(const Box&, Address)>& visit);
+
+bool are_finite(std::span<const float> values);
 
 /// The wrapping sum of hash(index, bits) over a box of a tensor that is `width` wide. The sums of
 /// any boxes that cover a tensor add up to the same checksum.

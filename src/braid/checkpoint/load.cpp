@@ -1,39 +1,12 @@
-#include <algorithm>
-#include <cmath>
-#include <optional>
 #include <set>
 
-#include "braid/base/file.h"
-#include "braid/checkpoint/hdf5.h"
+#include "braid/checkpoint/reading.h"
 #include "braid/checkpoint/store.h"
-#include "braid/comm/host.h"
 
 namespace braid::checkpoint {
 namespace {
 
 using hdf5::Handle;
-
-/// Each rank opens the file by itself. Whatever goes wrong with it is bad input.
-void with_file(comm::Communicator& communicator, const std::filesystem::path& path,
-               const std::function<void(hid_t)>& read) {
-  comm::agree(communicator, [&] {
-    if (!std::filesystem::is_regular_file(path))
-      throw InputError("{} is not a file", path.string());
-    try {
-      const Handle file = hdf5::open_file(path);
-      if (hdf5::has_attribute(file, "format_version")) {
-        const uint64_t version = hdf5::read_number(file, "format_version");
-        if (version > kFormatVersion) {
-          throw Error("its format_version is {}, and this Braid reads up to {}; use a newer one",
-                      version, kFormatVersion);
-        }
-      }
-      read(file);
-    } catch (const Error& error) {
-      throw InputError("{}: {}", path.string(), error.what());
-    }
-  });
-}
 
 void check_names(hid_t file, std::span<const Shard> shards) {
   const auto group_of = [](const std::string& path) { return path.substr(0, path.find('/')); };
@@ -56,21 +29,33 @@ void check_names(hid_t file, std::span<const Shard> shards) {
 
 }  // namespace
 
+// Each rank opens the file by itself.
+void Store::read(const std::filesystem::path& path, const std::function<void(hid_t)>& work) {
+  std::string damage;
+  agree([&] {
+    try {
+      work(open_checkpoint(path));
+    } catch (const InputError&) {
+      throw;
+    } catch (const Error& error) {
+      damage = fmt::format("{}: {}", path.string(), error.what());
+    }
+  });
+  for (const std::string& found : comm::all_gather(communicator_, damage)) {
+    if (!found.empty()) throw Damaged(found);
+  }
+}
+
 Header Store::read_header(const std::filesystem::path& path) {
   Header header;
-  communicator_.stream().call([&] {
-    with_file(communicator_, path, [&](hid_t file) {
-      header = {static_cast<int64_t>(hdf5::read_number(file, "step")),
-                hdf5::read_text(file, "config"), hdf5::read_number(file, "data_fingerprint")};
-    });
-  });
+  await(start([&] { read(path, [&](hid_t file) { header = header_of(file); }); }));
   return header;
 }
 
 void Store::load(const std::filesystem::path& path, std::span<const Shard> shards) {
   std::vector<uint64_t> found(shards.size());
   std::vector<std::optional<uint64_t>> expected(shards.size());
-  const auto read = [&](hid_t file) {
+  const auto read_shards = [&](hid_t file) {
     check_names(file, shards);
     for (size_t i = 0; i < shards.size(); ++i) {
       const Shard& shard = shards[i];
@@ -79,30 +64,24 @@ void Store::load(const std::filesystem::path& path, std::span<const Shard> shard
         throw Error("its {} has shape {}, and this model's has {}; check the [model] section",
                     shard.path, describe(hdf5::sizes_of(dataset)), describe(sizes_of(shard.shape)));
       }
-      if (hdf5::has_attribute(dataset, "checksum")) {
-        expected[i] = hdf5::read_number(dataset, "checksum");
-      }
+      expected[i] = stored_checksum(dataset);
       for_pieces(shard, [&](const Box& box, Address address) {
-        const std::vector<float> values = hdf5::read_box(dataset, box);
-        if (!std::all_of(values.begin(), values.end(), [](float v) { return std::isfinite(v); })) {
-          throw Error("its {} holds numbers that are not finite", shard.path);
-        }
+        const std::vector<float> values = read_finite(dataset, shard.path, box);
         found[i] += checksum(box, columns_of(shard.shape), values);
         device_.upload(values, address);
+        note_progress();
       });
     }
   };
-  communicator_.stream().call([&] {
-    with_file(communicator_, path, read);
+  await(start([&] {
+    read(path, read_shards);
     found = comm::all_reduce(communicator_, found);
-    comm::agree(communicator_, [&] {
-      for (size_t i = 0; i < shards.size(); ++i) {
-        if (expected[i].value_or(found[i]) == found[i]) continue;
-        throw InputError("{} is damaged: {} does not match its checksum", path.string(),
-                         shards[i].path);
-      }
-    });
-  });
+    for (size_t i = 0; i < shards.size(); ++i) {
+      if (expected[i].value_or(found[i]) == found[i]) continue;
+      throw Damaged(
+          fmt::format("{}: its {} does not match its checksum", path.string(), shards[i].path));
+    }
+  }));
 }
 
 }  // namespace braid::checkpoint

@@ -1,10 +1,12 @@
 #pragma once
 
+#include <atomic>
 #include <filesystem>
+#include <future>
 #include <memory>
 
 #include "braid/checkpoint/format.h"
-#include "braid/comm/communicator.h"
+#include "braid/comm/host.h"
 #include "braid/comm/mpi/session.h"
 #include "braid/device/device.h"
 
@@ -14,16 +16,35 @@ class Group;
 
 namespace braid::checkpoint {
 
+/// A file is not the checkpoint that it should be. All ranks throw it together.
+class Damaged : public comm::SharedError {
+ public:
+  explicit Damaged(const std::string& message) : SharedError(message, 2) {}
+};
+
 /// Saves and loads sharded tensors. All ranks make every call together, with the same tensors in
 /// the same order, and a failure is a SharedError that names the file. One thread of the store's
 /// own makes every HDF5 call, and talks to the other ranks on a communicator of its own.
 class Store {
  public:
-  Store(const comm::mpi::Session& session, Device& device);
+  /// A call fails on its rank alone if that thread gets nowhere for `timeout_seconds`.
+  Store(const comm::mpi::Session& session, Device& device, double timeout_seconds);
 
-  /// Writes one file under a temporary name, then syncs and renames it. After a failure, HDF5 may
-  /// hold a file that it cannot close: end the process without finalizing MPI.
-  void save(const std::filesystem::path& path, const Header& header, std::span<const Shard> shards);
+  /// Begins to write one file under a temporary name, which is then synced and renamed. The shards'
+  /// memory must not change until `finish_save`. Rank 0 calls `before_renaming`.
+  void start_save(std::filesystem::path path, Header header, std::vector<Shard> shards,
+                  std::function<void()> before_renaming);
+  bool is_saving() const { return saving_.valid(); }
+  /// Whether `finish_save` would return or throw at once. This rank may ask alone.
+  bool has_news() const;
+  /// Returns the seconds that saving took. After a failure, HDF5 may hold a file that it cannot
+  /// close: end the process without finalizing MPI.
+  double finish_save();
+
+  /// Runs `work`, which must not throw, between saves, on this rank alone.
+  void in_background(std::function<void()> work) {
+    communicator_.stream().enqueue(std::move(work));
+  }
 
   /// Each rank writes its own arrays, to a path of its own.
   void dump(const std::filesystem::path& path, const Arrays& arrays);
@@ -35,9 +56,23 @@ class Store {
   void load(const std::filesystem::path& path, std::span<const Shard> shards);
 
  private:
-  Store(std::unique_ptr<comm::mpi::Group> group, Device& device);
+  Store(std::unique_ptr<comm::mpi::Group> group, Device& device, double timeout_seconds);
+
+  std::future<void> start(std::function<void()> work);
+  void await(std::future<void> result) const;
+  /// Like comm::agree.
+  void agree(const std::function<void()>& work);
+  void note_progress();
+
+  void write(const std::filesystem::path& path, const Header& header,
+             std::span<const Shard> shards);
+  void read(const std::filesystem::path& path, const std::function<void(int64_t file)>& work);
 
   Device& device_;
+  double timeout_seconds_;
+  std::atomic<double> progressed_at_ = 0;
+  std::future<void> saving_;
+  double save_seconds_ = 0;
   const comm::mpi::Group& group_;  // Owned by `communicator_`.
   comm::Communicator communicator_;
 };

@@ -21,6 +21,13 @@ std::vector<std::string> all_gather(Communicator& communicator, const std::strin
   return texts;
 }
 
+std::string broadcast(Communicator& communicator, const std::string& text) {
+  std::string copy = text;
+  copy.resize(all_reduce(communicator, {communicator.rank() == 0 ? text.size() : 0})[0]);
+  communicator.broadcast(address_of(copy.data()), std::ssize(copy), DType::U8, 0);
+  return copy;
+}
+
 std::vector<uint64_t> all_reduce(Communicator& communicator, std::vector<uint64_t> values,
                                  Reduction reduction) {
   const Address address = address_of(values.data());

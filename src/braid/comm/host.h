@@ -14,6 +14,9 @@ namespace braid::comm {
 /// Every rank's `text`, by rank.
 std::vector<std::string> all_gather(Communicator& communicator, const std::string& text);
 
+/// Rank 0's `text`.
+std::string broadcast(Communicator& communicator, const std::string& text);
+
 /// Element by element over the ranks. Sums wrap.
 std::vector<uint64_t> all_reduce(Communicator& communicator, std::vector<uint64_t> values,
                                  Reduction reduction = Reduction::Sum);

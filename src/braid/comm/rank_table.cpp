@@ -1,8 +1,12 @@
 #include "braid/comm/rank_table.h"
 
+#include <fcntl.h>
+
+#include <cmath>
 #include <map>
 #include <nlohmann/json.hpp>
 #include <set>
+#include <sstream>
 
 #include "braid/base/error.h"
 #include "braid/base/file.h"
@@ -18,22 +22,26 @@ constexpr int64_t kMostRank = (int64_t{1} << 20) - 1;
 constexpr uintmax_t kMostFileBytes = uintmax_t{256} << 20;
 
 Json parse_json(std::string_view text) {
-  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) {
-    throw InputError("it is UTF-16; save it as UTF-8");
+  if (const std::optional<int64_t> line = first_line_not_utf8(text)) {
+    throw InputError(
+        "line {} is not UTF-8; it may be UTF-16, or a Windows code page. Save it as UTF-8", *line);
   }
+  std::istringstream stream{std::string(text)};
   std::vector<std::set<std::string>> keys;  // Of each object that is open.
   const auto check = [&](int depth, Json::parse_event_t event, const Json& parsed) {
     if (depth > kMostDepth) throw InputError("it is nested more than {} deep", kMostDepth);
     if (event == Json::parse_event_t::object_start) keys.emplace_back();
     if (event == Json::parse_event_t::object_end) keys.pop_back();
     if (event == Json::parse_event_t::key &&
-        !keys.back().insert(parsed.get<std::string>()).second) {
-      throw InputError("an object has the key {} twice", parsed.dump());
+        !keys.back().insert(lowercase(parsed.get<std::string>())).second) {
+      const std::string_view before = text.substr(0, stream.tellg());
+      throw InputError("line {}: an object has the key {} twice",
+                       1 + std::count(before.begin(), before.end(), '\n'), parsed.dump());
     }
     return true;
   };
   try {
-    return Json::parse(text, check, true, /*ignore_comments=*/true);
+    return Json::parse(stream, check, true, /*ignore_comments=*/true);
   } catch (const Json::exception& error) {
     const std::string_view what = error.what();
     throw InputError("it is not JSON: {}", what.substr(what.find("] ") + 2));
@@ -49,8 +57,8 @@ class Entry {
 
   /// A string or a number; empty if it is absent.
   std::string text(const char* key) const {
-    const auto found = json_.find(key);
-    if (found == json_.end() || found->is_null()) return "";
+    const Json* found = find(key);
+    if (found == nullptr || found->is_null()) return "";
     if (found->is_number()) return found->dump();
     if (!found->is_string()) fail(key, "must be a string or a number");
     return std::string(trim(found->get<std::string>()));
@@ -64,7 +72,10 @@ class Entry {
 
   int64_t number(const char* key, int64_t low, int64_t high) const {
     const std::string value = required(key);
-    const int64_t parsed = parse_integer(value).value_or(low - 1);
+    const Json real = Json::parse(value, nullptr, false);  // Such as 1e4, or 8.0.
+    const bool is_whole = real.is_number_float() && std::abs(real.get<double>()) <= INT32_MAX &&
+                          real.get<double>() == std::floor(real.get<double>());
+    const int64_t parsed = is_whole ? real.get<int64_t>() : parse_integer(value).value_or(low - 1);
     if (parsed < low || parsed > high) {
       fail(key, fmt::format("is {}, not a whole number from {} to {}", value, low, high));
     }
@@ -83,12 +94,12 @@ class Entry {
   uint16_t port(const char* key) const {
     return text(key).empty() ? 0 : number(key, 1, UINT16_MAX);
   }
-  bool has(const char* key) const { return json_.contains(key); }
+  bool has(const char* key) const { return find(key) != nullptr; }
 
   std::vector<Entry> list(const char* key) const {
-    if (!has(key) || !json_[key].is_array()) fail(key, "must be a list");
+    if (!has(key) || !find(key)->is_array()) fail(key, "must be a list");
     std::vector<Entry> entries;
-    for (const Json& item : json_[key]) {
+    for (const Json& item : *find(key)) {
       entries.emplace_back(item, fmt::format("{}[{}]", path_of(key), entries.size()));
     }
     return entries;
@@ -99,6 +110,14 @@ class Entry {
   }
 
  private:
+  /// In any letter case.
+  const Json* find(std::string_view key) const {
+    for (const auto& item : json_.items()) {
+      if (lowercase(item.key()) == key) return &item.value();
+    }
+    return nullptr;
+  }
+
   std::string path_of(const char* key) const { return path_.empty() ? key : path_ + "." + key; }
 
   const Json& json_;
@@ -187,10 +206,10 @@ Members parse_rank_table(std::string_view text) {
 
 Members read_rank_table(const std::filesystem::path& file) {
   try {
-    if (is_regular_file(file) && file_size(file) > kMostFileBytes) {
+    const std::string text = File(file, O_RDONLY).read_all(kMostFileBytes);
+    if (text.size() > kMostFileBytes)
       throw InputError("it is larger than {} MiB", kMostFileBytes >> 20U);
-    }
-    return parse_rank_table(read_file(file));
+    return parse_rank_table(text);
   } catch (const std::runtime_error& error) {
     throw InputError("rank table {}: {}", file.string(), error.what());
   }

@@ -8,7 +8,7 @@
 
 namespace braid::data {
 
-/// One long sequence of tokens.
+/// One long sequence of tokens. Threads may read at once.
 class Corpus {
  public:
   virtual ~Corpus() = default;
@@ -18,9 +18,9 @@ class Corpus {
   virtual void read(int64_t first, std::span<int32_t> tokens) = 0;
 };
 
-enum class Format : uint8_t { Auto, Text, U16, U32 };
+enum class Format : uint8_t { Auto, Text, U16, U32, Llmc, Megatron, Npy };
 
-/// The files end to end, memory-mapped as they are read.
+/// The files end to end. Opening reads only their headers.
 std::shared_ptr<Corpus> open_files(const std::vector<std::filesystem::path>& files, Format format,
                                    int64_t vocab);
 

@@ -28,6 +28,7 @@ std::string glob_pattern(const fs::path& entry) {
 
 std::vector<std::string> matches(const std::string& entry) {
   if (fs::exists(entry)) return {entry};
+  if (fs::exists(entry + ".idx")) return {entry + ".idx"};
   glob_t found{};
   const std::unique_ptr<glob_t, void (*)(glob_t*)> release(&found, ::globfree);
   if (::glob(glob_pattern(entry).c_str(), GLOB_NOSORT, nullptr, &found) != 0) {
@@ -39,7 +40,10 @@ std::vector<std::string> matches(const std::string& entry) {
 
 /// `skipped` holds the output folder, and the folders above `path`, to which a link may lead back.
 void collect(const fs::path& path, std::vector<fs::path> skipped, std::vector<std::string>& files) {
-  if (fs::is_regular_file(path)) {
+  if (path.extension() == ".idx" && fs::is_regular_file(path)) {
+    files.push_back(fs::path(path).replace_extension(".bin").string());
+    if (!fs::exists(files.back())) throw InputError("{} has no .bin beside it", path.string());
+  } else if (fs::is_regular_file(path)) {
     files.push_back(path.string());
   } else if (fs::is_directory(path)) {
     if (std::count(skipped.begin(), skipped.end(), fs::canonical(path)) > 0) return;
@@ -62,6 +66,7 @@ std::vector<fs::path> find_files(const std::vector<std::string>& entries, const 
       collect(match, {fs::weakly_canonical(output)}, files);
     if (files.empty()) throw InputError("{} holds no files, hidden ones and run.dir aside", entry);
     std::sort(files.begin(), files.end());
+    files.erase(std::unique(files.begin(), files.end()), files.end());
     all.insert(all.end(), files.begin(), files.end());
   }
   return all;

@@ -1,60 +1,24 @@
 #include <fcntl.h>
-#include <sys/mman.h>
 
 #include <algorithm>
-#include <bit>
 #include <cstring>
 #include <map>
+#include <mutex>
 
 #include "braid/base/error.h"
 #include "braid/base/file.h"
 #include "braid/base/range.h"
-#include "braid/data/corpus.h"
+#include "braid/data/headers.h"
 
 namespace braid::data {
 namespace {
 
 namespace fs = std::filesystem;
 
-static_assert(std::endian::native == std::endian::little, "token files are little-endian");
-
-class Mapping {
- public:
-  Mapping(const fs::path& path, int64_t bytes) : bytes_(bytes) {
-    const File file(path, O_RDONLY);
-    if (static_cast<int64_t>(fs::file_size(path)) < bytes) {
-      throw InputError("{} has shrunk since the run began", path.string());
-    }
-    memory_ = ::mmap(nullptr, bytes, PROT_READ, MAP_SHARED, file.descriptor(), 0);
-    if (memory_ == MAP_FAILED) file.fail("map");
-  }
-  ~Mapping() { ::munmap(memory_, bytes_); }
-  Mapping(const Mapping&) = delete;
-  Mapping& operator=(const Mapping&) = delete;
-
-  const char* data() const { return static_cast<const char*>(memory_); }
-
- private:
-  int64_t bytes_;
-  void* memory_ = nullptr;
-};
-
-/// Raw tokens have no header, so a file's name is all that can tell their width.
-Format detect(const fs::path& path, std::string_view start) {
-  if (path.extension() == ".u16") return Format::U16;
-  if (path.extension() == ".u32") return Format::U32;
-  if (path.extension() == ".bin" || start.find('\0') != std::string_view::npos) {
-    throw InputError(
-        "{} looks like binary data; set data.format to u16 or u32 if it holds tokens, or to text "
-        "to train on its bytes",
-        path.string());
-  }
-  return Format::Text;
-}
-
-int64_t token_bytes(Format format) {
-  if (format == Format::Text) return 1;
-  return format == Format::U16 ? 2 : 4;
+Source source_of(const fs::path& path) {
+  const auto file = std::make_shared<File>(path, O_RDONLY);
+  return {path, static_cast<int64_t>(fs::file_size(path)),
+          [file](int64_t offset, int64_t count) { return file->read_at(offset, count); }};
 }
 
 class TokenFiles final : public Corpus {
@@ -66,6 +30,7 @@ class TokenFiles final : public Corpus {
   int64_t size() const override { return files_.empty() ? 0 : files_.back().tokens.end; }
 
   void read(int64_t first, std::span<int32_t> tokens) override {
+    const std::lock_guard lock(mutex_);
     auto file = std::partition_point(files_.begin(), files_.end(),
                                      [&](const Entry& entry) { return entry.tokens.end <= first; });
     for (; !tokens.empty(); ++file) {
@@ -79,57 +44,54 @@ class TokenFiles final : public Corpus {
  private:
   struct Entry {
     fs::path path;
-    int64_t token_bytes;
+    TokenLayout layout;
     Range tokens;  ///< Its place in the corpus.
   };
 
   void add(const fs::path& path, Format format) {
-    constexpr int64_t kSniffedBytes = 4096;
-    const auto bytes = static_cast<int64_t>(fs::file_size(path));
-    if (bytes == 0) return;
-    const Mapping mapping(path, bytes);
-    if (format == Format::Auto) {
-      format = detect(path, std::string_view(mapping.data(), std::min(bytes, kSniffedBytes)));
-    }
-    const int64_t width = token_bytes(format);
-    if (!files_.empty() && (width == 1) != (files_.front().token_bytes == 1)) {
+    const fs::path index = fs::path(path).replace_extension(".idx");
+    const bool has_index = path.extension() == ".bin" && fs::exists(index);
+    const TokenLayout layout = read_layout(
+        source_of(path), has_index ? std::optional(source_of(index)) : std::nullopt, format);
+    if (!files_.empty() && layout.is_text != files_.front().layout.is_text) {
       throw InputError(
           "of {} and {}, one is text and one holds tokens; choose one kind, with a glob",
           files_.front().path.string(), path.string());
     }
-    if (bytes % width != 0) {
-      throw InputError(
-          "{} has {} bytes, which is no whole number of {}-byte tokens; check "
-          "data.format",
-          path.string(), bytes, width);
-    }
-    files_.push_back({path, width, {size(), size() + bytes / width}});
+    files_.push_back({path, layout, {size(), size() + layout.count}});
   }
 
   void decode(const Entry& file, int64_t index, std::span<int32_t> tokens) {
-    // Linux allows a process about 65,000 mappings, and a corpus may have more files.
-    constexpr size_t kMostMappings = 8192;
-    if (mappings_.size() >= kMostMappings) mappings_.clear();
-    const int64_t width = file.token_bytes;
-    const Mapping& mapping =
-        mappings_.try_emplace(&file, file.path, file.tokens.size() * width).first->second;
-    for (int32_t& token : tokens) {
-      uint32_t value = 0;
-      std::memcpy(&value, mapping.data() + index * width, width);
-      if (value >= vocab_) {
+    constexpr size_t kMostOpen = 128;
+    if (open_.size() >= kMostOpen && !open_.contains(&file)) open_.erase(open_.begin());
+    const TokenLayout& layout = file.layout;
+    const int64_t offset = layout.offset + index * layout.width;
+    std::string bytes = open_.try_emplace(&file, file.path, O_RDONLY)
+                            .first->second.read_at(offset, std::ssize(tokens) * layout.width);
+    if (std::ssize(bytes) < std::ssize(tokens) * layout.width)
+      throw InputError("{} has shrunk since the run began", file.path.string());
+    const int64_t spare_bits = 64 - 8 * layout.width;
+    for (int64_t i = 0; i < std::ssize(tokens); ++i) {
+      char* first = bytes.data() + i * layout.width;
+      if (layout.is_big_endian) std::reverse(first, first + layout.width);
+      uint64_t value = 0;
+      std::memcpy(&value, first, layout.width);
+      const int64_t extended = static_cast<int64_t>(value << spare_bits) >> spare_bits;
+      if (value >= static_cast<uint64_t>(vocab_) || (layout.is_signed && extended < 0)) {
         throw InputError(
             "{}: token {} at offset {} (byte {}) is outside the vocabulary of {}; check "
             "model.vocab and data.format",
-            file.path.string(), value, index, index * width, vocab_);
+            file.path.string(), layout.is_signed ? std::to_string(extended) : std::to_string(value),
+            index + i, offset + i * layout.width, vocab_);
       }
-      token = static_cast<int32_t>(value);
-      ++index;
+      tokens[i] = static_cast<int32_t>(value);
     }
   }
 
   int64_t vocab_;
   std::vector<Entry> files_;
-  std::map<const Entry*, Mapping> mappings_;
+  std::mutex mutex_;
+  std::map<const Entry*, File> open_;
 };
 
 }  // namespace

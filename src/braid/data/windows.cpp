@@ -14,7 +14,7 @@ Windows::Windows(std::shared_ptr<Corpus> corpus, Range part, int64_t seq_len,
       shuffle_key_(shuffle_key) {
   if (count_ < 1) {
     throw InputError(
-        "{} tokens are too few: one sequence takes data.seq_len + 1 = {}; give more data, or a "
+        "its {} tokens are too few: one sequence takes data.seq_len + 1 = {}; give more data, or a "
         "shorter data.seq_len",
         part.size(), seq_len + 1);
   }

@@ -36,6 +36,7 @@ class Executor {
            const Probe& probe = nullptr);
 
   Address address(graph::ValueId id, int64_t slot = 0) const;
+  Address last_block() const { return blocks_.back(); }
   Stream& compute_stream() { return compute_; }
   /// Over all communicators, so far.
   int64_t sent_bytes() const;

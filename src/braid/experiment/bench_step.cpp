@@ -104,12 +104,16 @@ std::vector<StepTiming> bench_step(const train::Config& config, int rounds) {
     train::Config variant = config;
     variant.model.residual = form;
     variant.train.steps = rounds + 1;
+    variant.checkpoint = {};
     train::Replica& replica = replicas.emplace_back(train::Blueprint(variant, 1), device, teams);
     replica.initialize();
     timings.push_back(
         {name, 0,
          replica.blueprint().flops_per_token() * static_cast<double>(config.batch_tokens())});
-    works.emplace_back([&, step = 0]() mutable { replica.train(data.train, ++step); });
+    works.emplace_back([&, step = 0]() mutable {
+      const int64_t first = step * config.train.global_batch;
+      replica.train(data.train, ++step, first);
+    });
   }
 
   Stream stream;

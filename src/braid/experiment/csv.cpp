@@ -9,8 +9,8 @@
 namespace braid::experiment {
 
 std::vector<CsvRow> parse_csv(std::string_view text) {
-  if (text.find('\0') != std::string_view::npos)
-    throw InputError("it is not UTF-8 text; save it as CSV in UTF-8");
+  if (const std::optional<int64_t> line = first_line_not_utf8(text))
+    throw InputError("line {} is not UTF-8 text; save it as CSV in UTF-8", *line);
   if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
   std::vector<CsvRow> rows;
   CsvRow row{1};

@@ -73,6 +73,7 @@ NamedBytes purposes_of(const Program& program) {
   return {{"weights", blocks[Storage::Pool]},
           {"gradients", blocks[Storage::Sum]},
           {"optimizer_state", blocks[Storage::State]},
+          {"checkpoint_snapshot", blocks[Storage::Snapshot]},
           {"tokens", blocks[Storage::Input]},
           {"saved_activations", saved},
           {"other_activations", passing},

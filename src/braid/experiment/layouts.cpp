@@ -1,8 +1,8 @@
 #include "braid/experiment/layouts.h"
 
 #include <cmath>
-#include <deque>
 #include <map>
+#include <utility>
 
 #include "braid/base/text.h"
 #include "braid/train/fit.h"
@@ -14,37 +14,12 @@ namespace {
 using passes::Recompute;
 using train::Config;
 
-/// A mesh's settings that are yet to be tried, cheapest first.
+/// A mesh with one level of `zero` and one mode. Its micro-batch is halved until it fits.
 struct Candidate {
   Config config;
-  struct Settings {
-    int64_t micro_batch;
-    int64_t zero;
-    Recompute recompute;
-  };
-  std::deque<Settings> untried;
-  std::optional<Forecast> forecast;  ///< Of the first of those, once it may fit.
-
-  train::Blueprint blueprint(const Settings& settings, int ranks) const {
-    Config changed = config;
-    changed.train.micro_batch = settings.micro_batch;
-    changed.parallel.zero = settings.zero;
-    return {changed, ranks};
-  }
+  Recompute recompute;
+  std::optional<Forecast> forecast;  ///< Once it may fit.
 };
-
-Candidate candidate_of(const Config& config) {
-  Candidate candidate{config};
-  const int64_t zero = config.parallel.zero;
-  for (const Recompute mode : {Recompute::None, Recompute::Mhc, Recompute::Full}) {
-    if (config.memory.recompute.value_or(mode) != mode) continue;
-    candidate.untried.push_back({config.train.micro_batch, zero, mode});
-    if (config.memory.limit == 0) break;
-    if (config.train.micro_batch > 1) candidate.untried.push_back({1, zero, mode});
-    if (zero < 3) candidate.untried.push_back({1, 3, mode});
-  }
-  return candidate;
-}
 
 /// A hopeful guess at a step's seconds: the products of the rank with the most, the bubble of equal
 /// stages, and a little against the axes that talk most.
@@ -67,7 +42,8 @@ class Search {
       : ranks_(ranks), machine_(machine) {
     Config config = given;
     config.parallel = {};
-    const double flops_per_token = train::Blueprint(config, 1).flops_per_token();
+    const train::Blueprint alone(config, 1);
+    parameters_ = sketch_step_program(alone, 0, Recompute::None).parameter_count();
     for (const parallel::Options& layout :
          parallel::factorings(given.parallel, ranks, given.model.layers)) {
       const int64_t data = ranks / layout.model_ranks();
@@ -78,11 +54,12 @@ class Search {
       }
       config.parallel = layout;
       if (data % layout.replicate != 0) config.parallel.replicate = 1;
-      config.train.micro_batch = given.train.micro_batch;
-      if (layout.pipeline > 1)
+      config.train.micro_batch =
+          std::min(given.train.micro_batch, ceil_div(given.train.global_batch, data));
+      if (layout.pipeline > 1 && layout.pipeline != given.parallel.pipeline)
         config.train.micro_batch =
-            std::min(given.train.micro_batch, train::default_micro_batch(config, ranks));
-      queue_.emplace(guess(config, ranks, flops_per_token, machine), candidate_of(config));
+            std::min(config.train.micro_batch, train::default_micro_batch(config, ranks));
+      add(config, guess(config, ranks, alone.flops_per_token(), machine));
     }
   }
 
@@ -91,14 +68,8 @@ class Search {
            (work_ < 2 * kMostWork || found_.empty())) {
       auto entry = queue_.extract(queue_.begin());
       Candidate& candidate = entry.mapped();
-      if (candidate.forecast) {
-        if (accept(candidate)) continue;
-        candidate.untried.pop_front();
-      } else if (work_ > kMostWork ||
-                 !may_fit(candidate.blueprint(candidate.untried.back(), ranks_),
-                          candidate.untried.back().recompute)) {
-        continue;
-      }
+      if (has_found(candidate.config.parallel)) continue;
+      if (candidate.forecast ? accept(candidate) || !halve(candidate) : work_ > kMostWork) continue;
       if (!advance(candidate)) continue;
       entry.key() = candidate.forecast->step_seconds;
       queue_.insert(std::move(entry));
@@ -112,40 +83,67 @@ class Search {
  private:
   static constexpr size_t kProposals = 5;
   /// In layers that are sketched: a second or two. No new candidate is taken up after that.
-  static constexpr int64_t kMostWork = 4'000;
+  static constexpr int64_t kMostWork = 3'000;
   static constexpr int64_t kSketchesInAPlan = 4;
 
-  /// By a bound on the first stage, which holds the most micro-batches.
-  bool may_fit(const train::Blueprint& blueprint, Recompute mode) {
-    const int64_t limit = blueprint.config().memory.limit;
-    work_ += blueprint.config().model.layers;
-    return limit == 0 || least_peak_bytes(sketch_step_program(blueprint, 0, mode).program) <= limit;
+  /// Without a limit, there is no reason to recompute or to share out more.
+  void add(Config config, double seconds) {
+    const Config::Memory& memory = config.memory;
+    if (memory.limit == 0) {
+      queue_.emplace(seconds, Candidate{config, memory.recompute.value_or(Recompute::None)});
+      return;
+    }
+    const int64_t held = parameters_ / (config.parallel.tensor * config.parallel.pipeline);
+    for (; config.parallel.zero <= 3; ++config.parallel.zero, seconds *= 1.002) {
+      const int64_t whole_copies = std::array{4, 2, 1, 0}.at(config.parallel.zero);
+      if (held * whole_copies * size_of(DType::F32) > memory.limit) continue;
+      for (const auto& [mode, cost] :
+           {std::pair{Recompute::None, 1.0}, {Recompute::Mhc, 1.015}, {Recompute::Full, 1.05}}) {
+        if (memory.recompute.value_or(mode) == mode)
+          queue_.emplace(seconds * cost, Candidate{config, mode});
+      }
+    }
   }
 
-  /// To its cheapest settings that may fit.
+  bool has_found(const parallel::Options& layout) const {
+    return std::any_of(found_.begin(), found_.end(), [&](const Proposal& other) {
+      return other.layout.tensor == layout.tensor && other.layout.context == layout.context &&
+             other.layout.pipeline == layout.pipeline;
+    });
+  }
+
+  static bool halve(Candidate& candidate) {
+    int64_t& sequences = candidate.config.train.micro_batch;
+    return std::exchange(sequences, ceil_div(sequences, 2)) > 1;
+  }
+
+  /// To its largest micro-batch that may fit, by a bound on the first stage, which holds the most.
   bool advance(Candidate& candidate) {
-    for (; !candidate.untried.empty(); candidate.untried.pop_front()) {
-      const Recompute mode = candidate.untried.front().recompute;
-      const train::Blueprint blueprint = candidate.blueprint(candidate.untried.front(), ranks_);
-      if (!may_fit(blueprint, mode)) continue;
-      candidate.forecast = forecast(blueprint, mode, machine_);
+    const int64_t limit = candidate.config.memory.limit;
+    do {
+      const train::Blueprint blueprint(candidate.config, ranks_);
+      work_ += candidate.config.model.layers;
+      if (limit > 0 &&
+          least_peak_bytes(sketch_step_program(blueprint, 0, candidate.recompute).program) > limit)
+        continue;
+      candidate.forecast = forecast(blueprint, candidate.recompute, machine_);
       return true;
-    }
+    } while (halve(candidate));
     return false;
   }
 
   bool accept(const Candidate& candidate) {
-    const Recompute mode = candidate.untried.front().recompute;
-    const train::Blueprint blueprint = candidate.blueprint(candidate.untried.front(), ranks_);
-    const Config& config = blueprint.config();
+    const Config& config = candidate.config;
+    const train::Blueprint blueprint(config, ranks_);
     work_ += kSketchesInAPlan * config.model.layers;
-    const int64_t peak = fullest_step_program(blueprint, mode).program.peak_bytes();
+    const int64_t peak = fullest_step_program(blueprint, candidate.recompute).program.peak_bytes();
     if (config.memory.limit > 0 && peak > config.memory.limit) return false;
-    found_.push_back(
-        {config.parallel, blueprint.deal().largest(), mode, peak, *candidate.forecast});
+    found_.push_back({config.parallel, blueprint.deal().largest(), candidate.recompute, peak,
+                      *candidate.forecast});
     return true;
   }
 
+  int64_t parameters_ = 0;
   int ranks_;
   const Machine& machine_;
   std::multimap<double, Candidate> queue_;  // By the seconds of a step.

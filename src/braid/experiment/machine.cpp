@@ -1,6 +1,9 @@
 #include "braid/experiment/machine.h"
 
+#include <cmath>
 #include <list>
+
+#include "braid/base/units.h"
 
 #include "braid/experiment/random_tensors.h"
 #include "braid/experiment/timing.h"
@@ -18,6 +21,7 @@ using kernels::Write;
 
 constexpr Machine::Link kUsualNetwork{12.5e9, 1e-5};
 constexpr double kUsualHandOff = 2e-5;
+constexpr double kMeasuringSeconds = 0.6;
 
 /// One rank's three products with an MLP's weight, cut down to a size that is quick to time.
 class Sample {
@@ -50,12 +54,17 @@ class Sample {
                 executor::Program::kFlopsPerByte * bytes);
   }
 
-  void multiply() const {
-    kernels::matmul({x_}, transposed(w_), y_, Write::Overwrite, workspace_);
-    kernels::matmul(transposed(y_), {x_}, dw_, Write::Accumulate, workspace_);
-    kernels::matmul({y_}, {w_}, dx_, Write::Overwrite, workspace_);
+  void repeat_until(double end) {
+    for (int round = 0; round < 3 || now_seconds() < end; ++round) {
+      const double start = now_seconds();
+      kernels::matmul({x_}, transposed(w_), y_, Write::Overwrite, workspace_);
+      kernels::matmul(transposed(y_), {x_}, dw_, Write::Accumulate, workspace_);
+      kernels::matmul({y_}, {w_}, dx_, Write::Overwrite, workspace_);
+      least_seconds = std::min(least_seconds, now_seconds() - start);
+    }
   }
 
+  double least_seconds = INFINITY;
   Stream stream;
 
  private:
@@ -72,12 +81,16 @@ double measure_flops(const train::Blueprint& blueprint, int64_t ranks_per_node) 
   std::list<Sample> samples;
   while (std::ssize(samples) < std::min(ranks_per_node, cpus / threads))
     samples.emplace_back(blueprint, static_cast<int>(threads));
-  const auto multiply = [&] {
-    for (Sample& sample : samples) sample.stream.enqueue([&] { sample.multiply(); });
-    for (Sample& sample : samples) sample.stream.synchronize();
-  };
-  return samples.front().work() / time_in_turn({multiply}, 3, 0.2)[0] *
-         static_cast<double>(wanted) / static_cast<double>(threads);
+  // Each by its own clock, and at its best: a moment's disturbance says nothing about a whole run.
+  const double end = now_seconds() + kMeasuringSeconds;
+  for (Sample& sample : samples) sample.stream.enqueue([&] { sample.repeat_until(end); });
+  double seconds = 0;
+  for (Sample& sample : samples) {
+    sample.stream.synchronize();
+    seconds += sample.least_seconds / static_cast<double>(samples.size());
+  }
+  return samples.front().work() / seconds * static_cast<double>(wanted) /
+         static_cast<double>(threads);
 }
 
 /// Between ranks on one machine a byte is copied twice, or copied and added, and a message passes
@@ -120,7 +133,9 @@ Machine describe_machine(const MachineFacts& facts, const train::Blueprint& blue
   machine.between_nodes = {facts.bytes_per_s.value_or(otherwise.bytes_per_s),
                            facts.latency.value_or(otherwise.latency),
                            otherwise.takes_the_core && !facts.bytes_per_s};
-  if (has_one_node) machine.within_node = machine.between_nodes;
+  // Ranks of one node could use the network too.
+  if (has_one_node || machine.between_nodes.bytes_per_s > machine.within_node.bytes_per_s)
+    machine.within_node = machine.between_nodes;
   machine.is_measured = has_one_node && !facts.flops_per_s && !facts.bytes_per_s &&
                         !facts.latency &&
                         ranks * blueprint.config().train.threads <= train::threads_when_shared(1);

@@ -37,11 +37,12 @@ constexpr bool is_transfer(Segment segment) {
 }
 
 enum class Storage : uint8_t {
-  Arena,  ///< Lives from its first write to its last read.
-  Pool,   ///< A weight. It lives for the whole run, as do the next two.
-  State,  ///< The optimizer's.
-  Sum,    ///< The begin segment clears it.
-  Input,  ///< The host writes a step's tokens; each micro-batch sees its own rows.
+  Arena,     ///< Lives from its first write to its last read.
+  Pool,      ///< A weight. It lives for the whole run, as do the next two.
+  State,     ///< The optimizer's.
+  Sum,       ///< The begin segment clears it.
+  Input,     ///< The host writes a step's tokens; each micro-batch sees its own rows.
+  Snapshot,  ///< A copy of weights and state, which is saved while they change.
 };
 
 using ValueId = int32_t;

@@ -139,7 +139,9 @@ std::string flags_between(const Options& from, const Options& to) {
     if (from.*field != to.*field) flags.push_back(fmt::format("--parallel.{}={}", name, to.*field));
   }
   if (from.shares != to.shares)
-    flags.push_back(fmt::format("--parallel.shares={}", fmt::join(to.shares, ",")));
+    flags.push_back(to.shares.empty()
+                        ? "--parallel.shares=''"
+                        : fmt::format("--parallel.shares={}", fmt::join(to.shares, ",")));
   return fmt::format("{}", fmt::join(flags, " "));
 }
 

@@ -153,7 +153,9 @@ std::vector<std::string> Blueprint::doubts() const {
     doubts.push_back(fmt::format(
         "there is no sequence for {} of {}; {}", idle, counted(mesh_.data(), "data-parallel rank"),
         is_cut ? "train.reproducible deals whole micro-batches, so lower train.micro_batch"
-               : "raise train.global_batch, or split the model instead"));
+        : config_.train.global_batch >= mesh_.data()
+            ? "their parallel.shares are too small for train.global_batch"
+            : "raise train.global_batch, or split the model instead"));
   }
   if (config_.parallel.tensor > config_.model.kv_heads) {
     doubts.push_back(fmt::format(

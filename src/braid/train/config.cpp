@@ -1,10 +1,15 @@
 #include "braid/train/config.h"
 
+#include <fcntl.h>
+
 #include <algorithm>
 #include <numeric>
+#include <set>
 
 #include "braid/base/error.h"
 #include "braid/base/file.h"
+#include "braid/base/text.h"
+#include "braid/comm/transport.h"
 #include "braid/train/options.h"
 
 namespace braid::train {
@@ -27,6 +32,17 @@ size_t edit_distance(std::string_view a, std::string_view b) {
 }
 
 std::string_view name_in_section(std::string_view key) { return key.substr(key.rfind('.') + 1); }
+
+/// For what a reader cannot see, or would not suspect.
+std::string_view hint_about(std::string_view text) {
+  if (text.find("\xC2\xA0") != std::string_view::npos) return " (it holds a no-break space)";
+  if (text.starts_with("\xE2\x80\x9C") || text.starts_with("\xE2\x80\x98"))
+    return " (its quotes are curly)";
+  const bool is_number = text.find_first_not_of("0123456789+-eE.,\"' ") == std::string_view::npos;
+  return is_number && text.find(',') != std::string_view::npos
+             ? " (a comma is no decimal point, and does not group digits)"
+             : "";
+}
 
 /// A layer's steps or tokens replaces whichever of the two an earlier layer gave.
 void overlay(Settings& settings, const std::vector<Setting>& layer) {
@@ -78,6 +94,15 @@ void check_together(const Config& c, const Settings& given) {
     throw InputError("{} needs some steps to fall over, not {}", shown("optim.schedule"),
                      shown("optim.decay"));
   }
+  // Far beyond any machine, and low enough that no count of bytes overflows.
+  const auto channels = static_cast<double>(
+      c.model.layers * (32 * c.model.hidden + 4 * c.model.ffn) + 2 * c.model.vocab);
+  const int64_t micro_tokens = std::min(c.train.micro_batch, c.train.global_batch) * c.data.seq_len;
+  if (channels * static_cast<double>(std::max(c.model.hidden, micro_tokens)) > 2e16) {
+    throw InputError("{}, {}, {}, {} and {} make a larger model than Braid can count",
+                     shown("model.layers"), shown("model.hidden"), shown("model.ffn"),
+                     shown("model.vocab"), shown("data.seq_len"));
+  }
   if (static_cast<double>(c.batch_tokens()) * static_cast<double>(c.train.steps) > 1e18 ||
       c.batch_tokens() > INT32_MAX) {
     throw InputError("{}, {} and {} make more tokens than Braid can count",
@@ -98,15 +123,25 @@ void check_known(const Setting& setting) {
     if (distance < closest) advice = fmt::format("did you mean {}?", option.key);
     closest = std::min(closest, distance);
   }
-  throw InputError("{}: unknown key {}; {}", setting.origin, setting.key, advice);
+  throw InputError("{}: unknown key {}{}; {}", setting.origin, setting.key, hint_about(setting.key),
+                   advice);
 }
 
+double Config::Comm::patience() const { return timeout > 0 ? timeout : comm::kNever; }
+
 std::vector<Setting> read_settings(const std::filesystem::path& file) {
+  constexpr size_t kMostBytes = size_t{1} << 20;
   std::string text;
   try {
-    text = read_file(file);
+    text = File(file, O_RDONLY).read_all(kMostBytes);
   } catch (const Error& error) {
     throw InputError(error.what());
+  }
+  if (text.size() > kMostBytes)
+    throw InputError("{} is larger than 1 MiB, so it is no config", file.string());
+  if (const std::optional<int64_t> line = first_line_not_utf8(text)) {
+    throw InputError("{}:{}: this is not UTF-8 text; if the file is a config, save it as UTF-8",
+                     file.string(), *line);
   }
   return parse_ini(text, file);
 }
@@ -131,13 +166,15 @@ Config resolve(const std::vector<Setting>& file, const std::vector<Setting>& fla
     try {
       config.spellings[option.key] = option.read(setting, config);
     } catch (const InputError& error) {
-      throw InputError("{}: {} = {}: {}", setting.origin, setting.key, setting.value, error.what());
+      throw InputError("{}: {} = {}: {}{}", setting.origin, setting.key, setting.value,
+                       error.what(), hint_about(setting.value));
     }
   }
   if (config.data.train.empty()) {
     throw InputError("{}: data.train is not set; give it files, folders or globs, or synthetic",
                      surroundings.config_file.string());
   }
+  config.train.threads_are_given = given.contains("train.threads");
   check_together(config, given);
   return config;
 }
@@ -169,10 +206,24 @@ std::string to_ini(const Config& config) {
       section = option.section();
       text += fmt::format("{}[{}]\n", text.empty() ? "" : "\n", section);
     }
+    // The budget, if there is one, decides the steps, also for another batch size.
+    if (option.key == "train.steps" && config.train.tokens > 0) text += "# ";
     const std::string& value = config.spellings.at(option.key);
     text += fmt::format("{} ={}{}\n", name_in_section(option.key), value.empty() ? "" : " ", value);
   }
   return text;
+}
+
+void check_same_job(const Config& config, int rank, const std::string& first_ranks) {
+  const std::set<std::string> local{"data.train", "data.valid", "comm.interface",
+                                    "comm.backup_interface", "comm.rank_table"};
+  for (const Setting& setting : parse_ini(first_ranks, "rank 0's config")) {
+    const std::string& own = config.spellings.at(setting.key);
+    if (own == setting.value || local.contains(setting.key)) continue;
+    throw InputError(
+        "{} is {} on rank {}, and {} on rank 0; all ranks need the same config and flags",
+        setting.key, own, rank, setting.value);
+  }
 }
 
 std::vector<std::string> check_resumable(const Config& config, const std::string& earlier) {
@@ -186,7 +237,8 @@ std::vector<std::string> check_resumable(const Config& config, const std::string
     const std::string& now = config.spellings.at(option.key);
     const bool is_free = option.on_resume == OnResume::Free ||
                          (option.on_resume == OnResume::Rounds && !config.train.reproducible);
-    if (was == now || is_free) continue;
+    const bool was_derived = option.derive && !before.contains(option.key);
+    if (was == now || is_free || was_derived) continue;
     const auto file_name = [](const std::string& path) {
       return std::filesystem::path(unquote(path)).filename();
     };

@@ -33,11 +33,13 @@ struct Config {
     int64_t tokens = 0;
     int64_t steps = 0;
     int64_t seed = 0;
-    std::filesystem::path init;
+    std::filesystem::path init, branch;
     int64_t threads = 0;
+    bool threads_are_given = false;
     int64_t eval_every = 0;
     int64_t eval_tokens = 0;
     int64_t stop_after = 0;
+    double max_minutes = 0;
     bool reproducible = false;
   } train;
   optim::Schedule schedule;
@@ -50,6 +52,9 @@ struct Config {
     double timeout = 0;
     double failover_timeout = 0;
     int64_t bucket_size = 0;
+
+    /// The timeout, in which 0 is for ever.
+    double patience() const;
   } comm;
   struct Memory {
     int64_t limit = 0;
@@ -58,7 +63,11 @@ struct Config {
   } memory;
   struct Checkpoint {
     int64_t every = 0;
+    double every_minutes = 0;
     int64_t keep = 0;
+    int64_t keep_every = 0;
+
+    bool saves() const { return every > 0 || every_minutes > 0 || keep_every > 0; }
   } checkpoint;
   struct Run {
     std::filesystem::path dir;
@@ -79,6 +88,9 @@ struct Config {
   int64_t batch_tokens() const { return train.global_batch * data.seq_len; }
 };
 
+/// For keys such as checkpoint.every, in which 0 is for never.
+inline bool is_multiple(int64_t step, int64_t every) { return every > 0 && step % every == 0; }
+
 /// What defaults depend on, besides other settings.
 struct Surroundings {
   std::filesystem::path config_file;
@@ -86,7 +98,7 @@ struct Surroundings {
   int ranks = 1;
 };
 
-/// The settings of a config file.
+/// The settings of a config file, which must be UTF-8 of at most 1 MiB.
 std::vector<Setting> read_settings(const std::filesystem::path& file);
 
 /// Throws an InputError, with the closest key as advice, unless the setting's key exists.
@@ -102,6 +114,10 @@ std::vector<std::string> doubts_about(const Config& config);
 
 /// A config file that resolves to `config` from anywhere.
 std::string to_ini(const Config& config);
+
+/// Throws an InputError unless this rank's config is rank 0's, but for its data's paths and its
+/// NICs.
+void check_same_job(const Config& config, int rank, const std::string& first_ranks);
 
 /// Throws an InputError unless a run that began with the config file `earlier` may go on under
 /// `config`. Returns a notice for each change that is allowed, but alters the run.

@@ -11,6 +11,7 @@ namespace braid::train {
 struct Affinity {
   std::string host;
   std::vector<int> cpus;  ///< Ascending.
+  int numa_nodes = 1;     ///< That those lie on.
 };
 
 /// Every rank's, by rank. Collective.
@@ -21,5 +22,12 @@ int threads_when_shared(int64_t ranks);
 
 /// The rank's CPUs, divided by the ranks that share them; at least one.
 int fair_threads(const std::vector<Affinity>& all, int rank);
+
+/// That, but no more than Slurm has given the rank, or than OMP_NUM_THREADS.
+int default_threads(const std::vector<Affinity>& all, int rank);
+
+/// Where ranks of `threads` threads overlap on rank 0's host, or span NUMA nodes. It names the
+/// first.
+std::vector<std::string> doubts_about_cpus(const std::vector<Affinity>& all, int64_t threads);
 
 }  // namespace braid::train

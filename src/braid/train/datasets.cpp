@@ -12,13 +12,13 @@ namespace {
 constexpr int64_t kSyntheticTrainWindows = 16384;
 constexpr int64_t kSyntheticValidWindows = 64;
 
-/// Runs `open`, and blames `key` for its failure.
+/// Runs `open`, and blames `culprit` for its failure.
 template <class Open>
-auto for_key(std::string_view key, const Open& open) {
+auto blaming(std::string_view culprit, const Open& open) {
   try {
     return open();
   } catch (const std::runtime_error& error) {
-    throw InputError("{}: {}", key, error.what());
+    throw InputError("{}: {}", culprit, error.what());
   }
 }
 
@@ -37,26 +37,29 @@ std::shared_ptr<data::Corpus> open_corpus(const Config& config,
 
 Datasets open_datasets(const Config& config) {
   const int64_t seq_len = config.data.seq_len;
-  std::shared_ptr<data::Corpus> corpus;
-  int64_t cut = 0;
-  Datasets datasets = for_key("data.train", [&] {
-    corpus = open_corpus(config, config.data.train, kSyntheticTrainWindows);
-    cut = corpus->size() -
-          std::llround(config.data.valid_fraction * static_cast<double>(corpus->size()));
-    std::optional<uint64_t> shuffle_key;
-    if (config.data.shuffle) shuffle_key = hash(config.train.seed, "shuffle");
-    return Datasets{{corpus, {0, cut}, seq_len, shuffle_key}, {}, data::fingerprint(*corpus)};
-  });
+  const auto windows = [&](const char* key, const std::shared_ptr<data::Corpus>& of, Range part,
+                           std::optional<uint64_t> shuffle_key) {
+    return blaming(fmt::format("{} = {}", key, config.spellings.at(key)),
+                   [&] { return data::Windows(of, part, seq_len, shuffle_key); });
+  };
+  const auto corpus = blaming(
+      "data.train", [&] { return open_corpus(config, config.data.train, kSyntheticTrainWindows); });
+  const int64_t cut = corpus->size() - std::llround(config.data.valid_fraction *
+                                                    static_cast<double>(corpus->size()));
+  std::optional<uint64_t> shuffle_key;
+  if (config.data.shuffle) shuffle_key = hash(config.train.seed, "shuffle");
+  Datasets datasets{windows("data.train", corpus, {0, cut}, shuffle_key),
+                    {},
+                    blaming("data.train", [&] { return data::fingerprint(*corpus); })};
   if (config.data.valid_fraction > 0) {
-    datasets.valid = for_key("data.valid_fraction", [&] {
-      return data::Windows(corpus, {cut, corpus->size()}, seq_len, std::nullopt);
-    });
+    datasets.valid = windows("data.valid_fraction", corpus, {cut, corpus->size()}, std::nullopt);
   } else if (!config.data.valid.empty()) {
-    datasets.valid = for_key("data.valid", [&] {
-      const auto valid = open_corpus(config, config.data.valid, kSyntheticValidWindows);
-      data::fingerprint(*valid);  // Finds a wrong format now, rather than at the first validation.
-      return data::Windows(valid, {0, valid->size()}, seq_len, std::nullopt);
+    const auto valid = blaming("data.valid", [&] {
+      auto opened = open_corpus(config, config.data.valid, kSyntheticValidWindows);
+      data::fingerprint(*opened);  // Finds a wrong format now, rather than at the first validation.
+      return opened;
     });
+    datasets.valid = windows("data.valid", valid, {0, valid->size()}, std::nullopt);
   }
   return datasets;
 }

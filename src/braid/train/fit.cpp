@@ -85,12 +85,18 @@ std::string advise(const Blueprint& refused, Recompute tried) {
 }  // namespace
 
 StepProgram fullest_step_program(const Blueprint& blueprint, Recompute recompute) {
-  StepProgram fullest;
+  const Config& config = blueprint.config();
+  StepProgram fullest, with_snapshot;
   for (const int rank : blueprint.fullest_candidates()) {
     StepProgram step = build_step_program(blueprint, rank, recompute);
-    if (step.program.peak_bytes() > fullest.program.peak_bytes()) fullest = std::move(step);
+    if (step.program.peak_bytes() > fullest.program.peak_bytes()) fullest = step;
+    step.add_snapshot();
+    if (step.program.peak_bytes() > with_snapshot.program.peak_bytes())
+      with_snapshot = std::move(step);
   }
-  return fullest;
+  const bool has_room =
+      config.memory.limit == 0 || with_snapshot.program.peak_bytes() <= config.memory.limit;
+  return config.checkpoint.saves() && has_room ? with_snapshot : fullest;
 }
 
 Recompute fit_recompute(const Blueprint& blueprint) {
@@ -105,6 +111,16 @@ Recompute fit_recompute(const Blueprint& blueprint) {
       "memory.limit is {}, but with memory.recompute = {} a rank needs {} ({} bytes); {}",
       format_bytes(memory.limit), name_of(tried), format_bytes(needed), needed,
       advise(blueprint, tried));
+}
+
+StepProgram fit_step_program(const Blueprint& blueprint, int rank) {
+  const Config& config = blueprint.config();
+  StepProgram step = build_step_program(blueprint, rank, fit_recompute(blueprint));
+  if (config.checkpoint.saves() &&
+      (config.memory.limit == 0 || fullest_step_program(blueprint, step.recompute).has_snapshot)) {
+    step.add_snapshot();
+  }
+  return step;
 }
 
 }  // namespace braid::train

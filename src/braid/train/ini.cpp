@@ -1,7 +1,7 @@
 #include "braid/train/ini.h"
 
 #include <algorithm>
-#include <cctype>
+#include <map>
 
 #include "braid/base/error.h"
 #include "braid/base/text.h"
@@ -64,13 +64,11 @@ bool parse_line(std::string_view line, std::string& section, Setting& setting) {
 }  // namespace
 
 std::vector<Setting> parse_ini(std::string_view text, const std::filesystem::path& file) {
-  if (text.find('\0') != kNowhere) {
-    throw InputError("{} is not UTF-8 text; if it is a config, save it as UTF-8", file.string());
-  }
   constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
   if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
 
   std::vector<Setting> settings;
+  std::map<std::string, std::string> origins;  // By key.
   std::string section;
   for (int number = 1; !text.empty(); ++number) {
     const size_t end = std::min(text.find_first_of("\r\n"), text.size());
@@ -82,10 +80,9 @@ std::vector<Setting> parse_ini(std::string_view text, const std::filesystem::pat
                     .folder = std::filesystem::absolute(file).parent_path()};
     try {
       if (!parse_line(line, section, setting)) continue;
-      for (const Setting& earlier : settings) {
-        if (earlier.key != setting.key) continue;
+      if (const auto [first, is_new] = origins.emplace(setting.key, setting.origin); !is_new) {
         throw InputError("{} is already set at {}; keep one of the two", setting.key,
-                         earlier.origin);
+                         first->second);
       }
     } catch (const InputError& error) {
       throw InputError("{}: {}", setting.origin, error.what());

@@ -55,10 +55,10 @@ comm::Members gather_members(comm::Communicator& communicator, const Member& own
 
 tcp::Token share_secret(comm::Communicator& communicator) {
   const tcp::Token own = tcp::random_token();
-  const std::string text(reinterpret_cast<const char*>(own.data()),
-                         communicator.rank() == 0 ? own.size() : 0);
+  const std::string text =
+      comm::broadcast(communicator, {reinterpret_cast<const char*>(own.data()), own.size()});
   tcp::Token secret{};
-  std::memcpy(secret.data(), comm::all_gather(communicator, text)[0].data(), secret.size());
+  std::memcpy(secret.data(), text.data(), secret.size());
   return secret;
 }
 
@@ -112,7 +112,7 @@ Network::Network(const Config::Comm& config, const comm::mpi::Session& session,
   const uint64_t own_links = std::count(plan.elsewhere.begin(), plan.elsewhere.end(), false);
   const auto links = static_cast<int64_t>(comm::all_reduce(communicator, {own_links})[0] / 2);
 
-  plan.timeouts.operation = config.timeout > 0 ? config.timeout : comm::kNever;
+  plan.timeouts.operation = config.patience();
   plan.timeouts.connect = std::min(plan.timeouts.connect, plan.timeouts.operation);
   plan.timeouts.failover = config.failover_timeout;
   plan_ = std::move(plan);

@@ -35,10 +35,11 @@ const Choices<std::optional<passes::Recompute>> kRecomputes{{"none", passes::Rec
                                                             {"full", passes::Recompute::Full},
                                                             {"auto", std::nullopt}};
 const Choices<DType> kDTypes{{"f32", DType::F32}, {"bf16", DType::BF16}};
-const Choices<data::Format> kFormats{{"auto", data::Format::Auto},
-                                     {"text", data::Format::Text},
-                                     {"u16", data::Format::U16},
-                                     {"u32", data::Format::U32}};
+const Choices<data::Format> kFormats{
+    {"auto", data::Format::Auto}, {"text", data::Format::Text},
+    {"u16", data::Format::U16},   {"u32", data::Format::U32},
+    {"llmc", data::Format::Llmc}, {"megatron", data::Format::Megatron},
+    {"npy", data::Format::Npy}};
 const Choices<optim::ScheduleKind> kSchedules{{"cosine", optim::ScheduleKind::Cosine},
                                               {"constant", optim::ScheduleKind::Constant},
                                               {"wsd", optim::ScheduleKind::Wsd}};
@@ -98,8 +99,8 @@ std::vector<Option> make_options() {
       {"data.valid_fraction", "0", kFixed, "Holds out this tail of data.train for validation.",
        READ(real, kFraction, c.data.valid_fraction)},
       {"data.format", "auto", kFree,
-       "text (a token is a byte), u16 or u32 (raw little-endian tokens), or auto: by the file's "
-       "extension, else text.",
+       "text (a token is a byte), u16 or u32 (raw tokens), llmc, megatron, npy, or auto: by the "
+       "file's header or extension.",
        READ(choice, kFormats, c.data.format)},
       {"data.seq_len", "128", kFixed, "Tokens in a sequence.",
        READ(integer, 1, kMostWidth, c.data.seq_len)},
@@ -146,6 +147,10 @@ std::vector<Option> make_options() {
        READ(integer, 0, INT64_MAX, c.train.seed)},
       {"train.init", "", OnResume::Movable,
        "An HDF5 file, such as a checkpoint, whose params to start from.", READ(path, c.train.init)},
+      {"train.branch", "", OnResume::Movable,
+       "Another run's checkpoint, whose weights, optimizer, step and place in the data to start "
+       "from. It beats init.",
+       READ(path, c.train.branch)},
 
       {"train.eval_every", "100", kFree,
        "Steps between validations. There is also one at the last step; 0 leaves only that.",
@@ -156,6 +161,9 @@ std::vector<Option> make_options() {
       {"train.stop_after", "0", kFree,
        "Saves and stops after this step, on the whole run's schedule. 0 for never.",
        READ(integer, 0, kMostCount, c.train.stop_after)},
+      {"train.max_minutes", "0", kFree,
+       "Saves and stops after the step in which this job reaches that age. 0 for never.",
+       READ(real, kNotNegative, c.train.max_minutes)},
 
       {"optim.lr", "0.001", kFixed, "The peak learning rate.",
        READ(real, kNotNegative, c.schedule.lr)},
@@ -215,8 +223,14 @@ std::vector<Option> make_options() {
       {"checkpoint.every", "500", kFree,
        "Steps between checkpoints. There is also one at the end; 0 for none at all.",
        READ(integer, 0, kMostCount, c.checkpoint.every)},
+      {"checkpoint.every_minutes", "0", kFree,
+       "Also saves once the last checkpoint is this old, even if every is 0. 0 for never.",
+       READ(real, kNotNegative, c.checkpoint.every_minutes)},
       {"checkpoint.keep", "3", kFree, "How many of the newest checkpoints stay. 0 for all.",
        READ(integer, 0, kMostCount, c.checkpoint.keep)},
+      {"checkpoint.keep_every", "0", kFree,
+       "Multiples of this step are saved, and never deleted. 0 for none.",
+       READ(integer, 0, kMostCount, c.checkpoint.keep_every)},
 
       {"run.dir", "runs/NAME for NAME.ini, in the working directory", kFree,
        "The run's folder. If it holds a checkpoint, the run resumes.", READ(path, c.run.dir),

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "braid/comm/host.h"
+#include "braid/kernels/elementwise.h"
 #include "braid/kernels/threads.h"
 #include "braid/train/fit.h"
 
@@ -12,13 +13,22 @@ using executor::Task;
 using graph::Segment;
 using ops::StepSums;
 
-Replica::Replica(Blueprint blueprint, Device& device, const parallel::Teams& teams)
+namespace {
+
+StepProgram with_threads(StepProgram step, int threads) {
+  if (threads > 0) step.program.threads = std::min(step.program.threads, threads);
+  return step;
+}
+
+}  // namespace
+
+Replica::Replica(Blueprint blueprint, Device& device, const parallel::Teams& teams, int threads)
     : blueprint_(std::move(blueprint)),
       config_(blueprint_.config()),
       device_(device),
       communicator_(teams.world()),
       place_(blueprint_.mesh().place(communicator_.rank())),
-      step_(build_step_program(blueprint_, communicator_.rank(), fit_recompute(blueprint_))),
+      step_(with_threads(fit_step_program(blueprint_, communicator_.rank()), threads)),
       dump_(step_.program, config_.run.dump, device),
       pool_(device),
       executor_(step_.program, pool_, teams.by_team(), config_.memory.poison) {}
@@ -44,6 +54,22 @@ void Replica::add_shards(std::string_view group, graph::ValueId OwnedParameter::
   }
 }
 
+std::vector<checkpoint::Shard> Replica::snapshot() {
+  std::vector<checkpoint::Shard> shards = state();
+  executor_.compute_stream().call([&] {
+    Address next = executor_.last_block();
+    for (checkpoint::Shard& shard : shards) {
+      int64_t size = 0;
+      for (const Box& box : shard.boxes) size += box.size();
+      const kernels::View to{next, DType::F32, size, 1};
+      kernels::copy({std::exchange(shard.address, next), DType::F32, size, 1}, to,
+                    kernels::Write::Overwrite);
+      next = next + to.bytes();
+    }
+  });
+  return shards;
+}
+
 void Replica::initialize() {
   const std::vector<checkpoint::Shard> shards = weights();
   executor_.compute_stream().call([&] {
@@ -65,8 +91,15 @@ void Replica::initialize() {
 
 void Replica::publish() { run(Segment::Publish); }
 
-StepResult Replica::train(const data::Windows& windows, int64_t step, bool dumps) {
-  load(windows, (step - 1) * config_.train.global_batch, blueprint_.deal());
+StepResult Replica::train(const data::Windows& windows, int64_t step, int64_t first, bool dumps) {
+  load([&] {
+    return read_ahead_of_ == std::pair(&windows, first) ? read_ahead_.get()
+                                                        : read(windows, first, blueprint_.deal());
+  });
+  const int64_t next = first + config_.train.global_batch;
+  read_ahead_of_ = {&windows, next};
+  read_ahead_ = std::async(
+      std::launch::async, [this, windows, next] { return read(windows, next, blueprint_.deal()); });
   std::vector<Task> schedule = blueprint_.step_tasks(step_.rank);
 
   const auto batch_tokens = static_cast<double>(config_.batch_tokens());
@@ -89,32 +122,40 @@ StepResult Replica::train(const data::Windows& windows, int64_t step, bool dumps
   return result;
 }
 
-double Replica::evaluate(const data::Windows& windows) {
+std::optional<double> Replica::evaluate(const data::Windows& windows,
+                                        const std::function<bool()>& gives_up) {
   const int64_t seq_len = config_.data.seq_len;
   int64_t count = windows.count();
   if (config_.train.eval_tokens > 0) {
     count = std::clamp<int64_t>(config_.train.eval_tokens / seq_len, 1, count);
   }
   run(Segment::Begin);
-  for_blocks({0, count}, config_.train.global_batch, [&](Range some) {
-    const parallel::Deal deal = blueprint_.deal(some.size());
-    load(windows, some.begin, deal);
+  for (int64_t first = 0; first < count; first += config_.train.global_batch) {
+    if (gives_up && gives_up()) return std::nullopt;
+    const parallel::Deal deal =
+        blueprint_.deal(std::min(count - first, config_.train.global_batch));
+    load([&] { return read(windows, first, deal); });
     executor_.run(blueprint_.tasks(step_.rank, deal,
                                    parallel::forward_only(place_.stage, blueprint_.mesh().stages(),
                                                           deal.rounds(), step_.program.slots)));
-  });
+  }
   run(Segment::Evaluate);
   return total(StepSums::kLoss) / static_cast<double>(count * seq_len);
 }
 
-/// Copies this rank's part of the sequences that are dealt from `first` on to the device.
-void Replica::load(const data::Windows& windows, int64_t first, const parallel::Deal& deal) {
+/// This rank's of the sequences that are dealt from `first` on.
+data::Batch Replica::read(const data::Windows& windows, int64_t first,
+                          const parallel::Deal& deal) const {
   data::Batch batch;
-  comm::agree(communicator_, [&] {
-    for (const Range micro_batch : deal.micro_batches(place_.data)) {
-      windows.read(micro_batch.shifted(first), batch);
-    }
-  });
+  for (const Range micro_batch : deal.micro_batches(place_.data))
+    windows.read(micro_batch.shifted(first), batch);
+  return batch;
+}
+
+/// Copies this rank's part of each sequence to the device.
+void Replica::load(const std::function<data::Batch()>& get) {
+  data::Batch batch;
+  comm::agree(communicator_, [&] { batch = get(); });
   const int64_t seq_len = config_.data.seq_len;
   const auto upload = [&](const std::vector<int32_t>& whole, graph::ValueId input) {
     std::vector<int32_t> own;

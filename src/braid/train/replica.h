@@ -25,21 +25,28 @@ struct StepResult {
 /// call its methods together.
 class Replica {
  public:
-  Replica(Blueprint blueprint, Device& device, const parallel::Teams& teams);
+  /// It computes on `threads` threads, if that is fewer than the blueprint plans for, and not 0.
+  Replica(Blueprint blueprint, Device& device, const parallel::Teams& teams, int threads = 0);
 
   /// This rank's share of the weights, and of them and the optimizer's state.
   std::vector<checkpoint::Shard> weights() const;
   std::vector<checkpoint::Shard> state() const;
+
+  /// Copies the state to the program's snapshot, and returns it there.
+  std::vector<checkpoint::Shard> snapshot();
 
   /// Gives this rank's share of the weights their first values.
   void initialize();
   /// Passes each rank's share to the others. Call it after initializing or loading them.
   void publish();
 
-  /// Trains on the batch of `step`, which counts from 1.
-  StepResult train(const data::Windows& windows, int64_t step, bool dumps = false);
-  /// The mean loss over one epoch of `windows`, or over the first train.eval_tokens of it.
-  double evaluate(const data::Windows& windows);
+  /// Trains on the batch from sequence `first` on, and reads the next meanwhile. `step` counts
+  /// from 1.
+  StepResult train(const data::Windows& windows, int64_t step, int64_t first, bool dumps = false);
+  /// The mean loss over one epoch of `windows`, or over the first train.eval_tokens of it. Nothing
+  /// if `gives_up`, which it asks before each batch, and which must answer alike on all ranks.
+  std::optional<double> evaluate(const data::Windows& windows,
+                                 const std::function<bool()>& gives_up = nullptr);
 
   const Blueprint& blueprint() const { return blueprint_; }
   const StepProgram& program() const { return step_; }
@@ -48,7 +55,8 @@ class Replica {
  private:
   void add_shards(std::string_view group, graph::ValueId OwnedParameter::*value,
                   std::vector<checkpoint::Shard>& shards) const;
-  void load(const data::Windows& windows, int64_t first, const parallel::Deal& deal);
+  data::Batch read(const data::Windows& windows, int64_t first, const parallel::Deal& deal) const;
+  void load(const std::function<data::Batch()>& get);
   void run(graph::Segment segment);
   double total(ops::StepSums::Total which);
 
@@ -61,6 +69,8 @@ class Replica {
   Dump dump_;
   memory::Pool pool_;
   executor::Executor executor_;
+  std::pair<const data::Windows*, int64_t> read_ahead_of_{};
+  std::future<data::Batch> read_ahead_;
 };
 
 }  // namespace braid::train

@@ -12,7 +12,7 @@ namespace braid::train {
 
 using Json = nlohmann::ordered_json;
 
-void write_status(const std::filesystem::path& dir, const Status& status) {
+void write_status(const std::filesystem::path& dir, const Status& status, int rank) {
   Json json{{"state", status.state},
             {"step", status.step},
             {"peak_bytes", status.peak_bytes},
@@ -32,8 +32,10 @@ void write_status(const std::filesystem::path& dir, const Status& status) {
             {"data_fingerprint", fmt::format("{:016x}", status.data_fingerprint)}};
   if (!status.error.empty()) json["error"] = status.error;
   // An error may quote a path that is not UTF-8.
-  replace_file(dir / "status.json",
-               json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n");
+  const std::filesystem::path own =
+      dir / (rank == 0 ? "status.json" : fmt::format("status-{}.json", rank));
+  replace_file(own, json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n");
+  if (rank != 0) std::filesystem::rename(own, dir / "status.json");
 }
 
 std::optional<std::filesystem::path> set_aside_earlier_run(const std::filesystem::path& dir) {
@@ -50,16 +52,26 @@ std::optional<std::filesystem::path> set_aside_earlier_run(const std::filesystem
 }
 
 MetricsLog::MetricsLog(const std::filesystem::path& dir, int64_t step)
-    : file_(dir / "metrics.jsonl", O_WRONLY | O_CREAT | O_APPEND) {
-  std::ifstream lines(dir / "metrics.jsonl");
+    : path_(dir / "metrics.jsonl"), file_(path_, O_WRONLY | O_CREAT | O_APPEND) {
+  std::ifstream lines(path_);
   int64_t kept_bytes = 0;
   // A crash can leave the last line without its end.
   for (std::string line; std::getline(lines, line) && !lines.eof();) {
     const Json metrics = Json::parse(line, nullptr, false);
-    if (metrics.is_object() && metrics.value("step", int64_t{0}) > step) break;
-    if (metrics.is_object()) kept_bytes = lines.tellg();
+    if (!metrics.is_object()) continue;
+    const int64_t logged = metrics.value("step", int64_t{0});
+    if (logged > step) break;
+    kept_bytes = lines.tellg();
+    unvalidated_step_ = metrics.contains("valid_loss") || !line.ends_with('}') ? 0 : logged;
   }
-  if (::ftruncate(file_.descriptor(), kept_bytes) != 0) file_.fail("shorten");
+  file_.resize(kept_bytes);
+}
+
+// One write over the line's end, so that a crash leaves the line whole either way.
+void MetricsLog::add_validation(double loss) const {
+  const File file(path_, O_WRONLY);
+  if (::lseek(file.descriptor(), -2, SEEK_END) < 0) file.fail("seek in");
+  file.write(fmt::format(",\"valid_loss\":{}}}\n", Json(loss).dump()));
 }
 
 void MetricsLog::append(const Metrics& metrics) const {

@@ -37,7 +37,8 @@ struct Status {
   uint64_t data_fingerprint = 0;
 };
 
-void write_status(const std::filesystem::path& dir, const Status& status);
+/// Ranks that have failed may all write it at once.
+void write_status(const std::filesystem::path& dir, const Status& status, int rank = 0);
 
 /// Moves the files that a new run would overwrite into a new folder, and returns that if there were
 /// any.
@@ -50,11 +51,17 @@ class MetricsLog {
   MetricsLog(const std::filesystem::path& dir, int64_t step);
 
   void append(const Metrics& metrics) const;
+  /// Whether the log ended, when it was opened, in this step, and without a validation loss.
+  bool lacks_validation(int64_t step) const { return step > 0 && unvalidated_step_ == step; }
+  /// To the last line.
+  void add_validation(double loss) const;
   /// Call it before a checkpoint, which must never be ahead of the log.
   void sync() const { file_.sync(); }
 
  private:
+  std::filesystem::path path_;
   File file_;
+  int64_t unvalidated_step_ = 0;
 };
 
 }  // namespace braid::train

@@ -55,6 +55,11 @@ int64_t StepProgram::parameter_count() const {
   return count;
 }
 
+void StepProgram::add_snapshot() {
+  program.blocks.push_back({"the snapshot for checkpoints", Storage::Snapshot, snapshot_bytes});
+  has_snapshot = true;
+}
+
 StepProgram sketch_step_program(const Blueprint& blueprint, int rank, passes::Recompute recompute) {
   const Config& config = blueprint.config();
   const parallel::Mesh& mesh = blueprint.mesh();
@@ -90,6 +95,8 @@ StepProgram sketch_step_program(const Blueprint& blueprint, int rank, passes::Re
   graph.segment = Segment::Evaluate;
   sums->finish_totals(world);
 
+  int64_t answered = 0;
+  for (const Bucket& bucket : buckets) answered += bucket.answered.size();
   return {rank,
           recompute,
           executor::schedule(graph, static_cast<int>(config.train.threads),
@@ -97,7 +104,8 @@ StepProgram sketch_step_program(const Blueprint& blueprint, int rank, passes::Re
           list_owned(parameters, buckets, moments, mesh.channel(Team::Tensor, rank)),
           tokens.id(),
           targets.id(),
-          sums->totals().id()};
+          sums->totals().id(),
+          3 * answered * size_of(DType::F32)};
 }
 
 StepProgram build_step_program(const Blueprint& blueprint, int rank, passes::Recompute recompute) {

@@ -18,7 +18,11 @@ struct StepProgram {
   graph::ValueId tokens{}, targets{};
   graph::ValueId totals{};  ///< Those of ops::StepSums, after an update or an evaluation.
 
+  int64_t snapshot_bytes = 0;  ///< Enough for a copy of the weights and state that it answers for.
+  bool has_snapshot = false;   ///< Then that is the program's last block.
+
   int64_t parameter_count() const;
+  void add_snapshot();
 };
 
 /// Builds the rank's part of the model, of its backward pass and of its update, and schedules them.

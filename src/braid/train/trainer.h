@@ -1,14 +1,13 @@
 #pragma once
 
-#include <optional>
-
-#include "braid/checkpoint/folder.h"
-#include "braid/checkpoint/store.h"
 #include "braid/train/datasets.h"
 #include "braid/train/network.h"
+#include "braid/train/origin.h"
 #include "braid/train/progress.h"
-#include "braid/train/replica.h"
 #include "braid/train/run_folder.h"
+#include "braid/train/run_lock.h"
+#include "braid/train/saver.h"
+#include "braid/train/stop_requests.h"
 #include "braid/train/trace.h"
 
 namespace braid::train {
@@ -16,10 +15,11 @@ namespace braid::train {
 /// One rank's part in a run. Rank 0 also writes the run's folder, and talks to the user.
 class Trainer {
  public:
-  Trainer(const comm::mpi::Session& session, comm::Communicator& communicator);
+  Trainer(const comm::mpi::Session& session, comm::Communicator& communicator)
+      : session_(session), communicator_(communicator) {}
 
-  /// Trains, or resumes, to the run's last step or to train.stop_after. Nothing is written until
-  /// the config, the data and the weights have all proved good.
+  /// Trains, or resumes, to the run's last step or until it is asked to stop. Nothing is written
+  /// until the config, the data and the weights have all proved good.
   void run(const std::filesystem::path& config_file, const std::vector<Setting>& flags);
 
   /// Notes in status.json why `run` threw, if it had begun to write. Any one rank may call it.
@@ -27,37 +27,51 @@ class Trainer {
 
  private:
   bool is_first() const { return communicator_.rank() == 0; }
-  checkpoint::Folder checkpoints() const {
-    return checkpoint::Folder(config_.run.dir / "checkpoints");
-  }
   int64_t last_step() const;
+  checkpoint::Position position_after(int64_t step) const;
 
+  // Up to the first step, in start_up.cpp.
   void configure(const std::filesystem::path& config_file, const std::vector<Setting>& flags);
-  void restore();
-  void resume(const std::filesystem::path& path);
+  void lock_folder();
   void open_folder();
+  void introduce() const;
+
+  void train();
   void take_step();
-  void validate(Metrics& metrics);
+  bool is_validated(int64_t step) const;
+  std::optional<double> validate();
   void record(const Metrics& metrics);
+  bool poll();
   void save();
   void finish();
 
   const comm::mpi::Session& session_;
   comm::Communicator& communicator_;
   Device device_;
-  checkpoint::Store store_;
   Config config_;
+  std::unique_ptr<RunLock> lock_;  // Like `metrics_` and `progress_`, on rank 0 alone.
+  std::unique_ptr<MetricsLog> metrics_;
+  std::unique_ptr<Progress> progress_;
   std::unique_ptr<Network> network_;
   std::unique_ptr<parallel::Teams> teams_;
   std::unique_ptr<Datasets> data_;
   std::unique_ptr<Replica> replica_;
+  std::unique_ptr<checkpoint::Store> store_;
+  std::unique_ptr<Saver> saver_;
   std::unique_ptr<Trace> trace_;
+
   std::vector<std::string> warnings_;
+  std::string config_text_;  // Rank 0's, since a path can differ between hosts.
+  Origin origin_;
   Status status_;
   int fullest_rank_ = 0;
   double status_written_at_ = 0;
-  std::unique_ptr<MetricsLog> metrics_;  // Like `progress_`, on rank 0 alone.
-  std::unique_ptr<Progress> progress_;
+
+  // What the ranks have agreed on.
+  Stop stop_ = Stop::None;
+  bool is_overdue_ = false;
+  bool has_news_of_save_ = false;
+  bool owes_validation_ = false;  // Of the last step that was taken.
 };
 
 }  // namespace braid::train

@@ -1,5 +1,6 @@
 #include "braid/comm/mpi/group.h"
 
+#include <thread>
 #include <vector>
 
 #include "braid/base/range.h"
@@ -10,8 +11,8 @@
 
 namespace braid::comm::mpi {
 
-Group::Group(const Session& session, double timeout_seconds)
-    : session_(session), timeout_seconds_(timeout_seconds) {
+Group::Group(const Session& session, double timeout_seconds, Waiting waiting)
+    : session_(session), timeout_seconds_(timeout_seconds), waiting_(waiting) {
   MPI_Comm_dup(MPI_COMM_WORLD, &handle_);
 }
 
@@ -39,6 +40,7 @@ void Group::exchange(std::span<const Outgoing> sends, std::span<const Incoming> 
   const double deadline = now_seconds() + timeout_seconds_;
   for (auto& [peer, request] : requests) {
     for (int done = 0; MPI_Test(&request, &done, MPI_STATUS_IGNORE), done == 0;) {
+      if (waiting_ == Waiting::Sleeps) std::this_thread::sleep_for(std::chrono::microseconds(200));
       if (now_seconds() < deadline) continue;
       throw Failure(Failure::Cause::Timeout,
                     fmt::format("rank {} waited {} s for rank {} over MPI, in vain", rank(),

@@ -7,11 +7,15 @@
 
 namespace braid::comm::mpi {
 
+/// Work in the background must leave its core to the rank's computing.
+enum class Waiting : bool { Yields, Sleeps };
+
 /// All ranks of the job, on an MPI communicator of their own. Making one is collective.
 class Group final : public Transport {
  public:
   /// MPI cannot take back a request: after a timeout, end the job without touching the buffers.
-  explicit Group(const Session& session, double timeout_seconds = kNever);
+  explicit Group(const Session& session, double timeout_seconds = kNever,
+                 Waiting waiting = Waiting::Yields);
   ~Group() override;
   Group(const Group&) = delete;
   Group& operator=(const Group&) = delete;
@@ -27,6 +31,7 @@ class Group final : public Transport {
  private:
   const Session& session_;
   double timeout_seconds_;
+  Waiting waiting_;
   MPI_Comm handle_ = MPI_COMM_NULL;
 };
 

@@ -5,14 +5,33 @@
 #include <cstdlib>
 
 #include "braid/base/error.h"
+#include "braid/base/text.h"
 #include "braid/comm/mpi/group.h"
 
 namespace braid::comm::mpi {
 namespace {
 
-bool has_launcher() {
-  return std::getenv("PMIX_RANK") != nullptr || std::getenv("PMI_RANK") != nullptr ||
-         std::getenv("SLURM_STEP_ID") != nullptr;
+bool can_meet_others() {
+  return std::getenv("PMIX_RANK") != nullptr || std::getenv("PMI_RANK") != nullptr;
+}
+
+/// A wrong launcher starts every rank in a world of its own, and all would write to one folder. The
+/// first says so; the others leave quietly, lest their failure get it killed before it has.
+void refuse_lone_worlds() {
+  for (const auto& [size, rank] : {std::pair{"OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK"},
+                                   {"PMI_SIZE", "PMI_RANK"},
+                                   {"SLURM_STEP_NUM_TASKS", "SLURM_PROCID"}}) {
+    const std::optional<int64_t> tasks = parse_integer(environment(size));
+    if (!tasks) continue;
+    if (*tasks <= 1) return;
+    if (parse_integer(environment(rank)).value_or(0) != 0) std::_Exit(0);
+    throw InputError(
+        "the launcher has started {} processes ({}), but each is alone in its MPI world. Give srun "
+        "a "
+        "plugin that suits Braid's MPI, usually --mpi=pmix, or use the mpirun that belongs to that "
+        "MPI",
+        *tasks, size);
+  }
 }
 
 /// Sets one of Open MPI's parameters, unless the user has.
@@ -23,7 +42,13 @@ void suggest(const char* variable, const char* value) { ::setenv(variable, value
 Session::Session() {
   // A rank that waits shares its core with a compute stream, or with other ranks.
   suggest("OMPI_MCA_mpi_yield_when_idle", "1");
-  if (!has_launcher()) {
+  // Of the other kinds of shared file pointer, a killed rank can leave the first's semaphore taken
+  // for ever, and the second hangs on a full disk.
+  suggest("OMPI_MCA_sharedfp", "^sm,lockedfile");
+  if (!can_meet_others()) {
+    refuse_lone_worlds();
+    // Within a Slurm step, Open MPI would look for a launcher to join.
+    ::unsetenv("SLURM_STEP_ID");
     // Otherwise a lone rank starts a daemon and probes networks, and fails where there is no ssh.
     suggest("OMPI_MCA_ess_singleton_isolated", "1");
     suggest("OMPI_MCA_pml", "ob1");
@@ -36,6 +61,7 @@ Session::Session() {
   }
   MPI_Comm_rank(MPI_COMM_WORLD, &rank_);
   MPI_Comm_size(MPI_COMM_WORLD, &size_);
+  if (size_ == 1) refuse_lone_worlds();
 }
 
 Session::~Session() { MPI_Finalize(); }

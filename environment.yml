@@ -1,0 +1,29 @@
+# Everything that builds and tests Braid, from conda-forge, for those who are not root:
+#
+#   micromamba create -f environment.yml && micromamba activate braid    # or conda env create
+#   scripts/test.sh --no-install
+name: braid
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - c-compiler
+  - cxx-compiler
+  - cmake >=3.25
+  - ninja
+  - openmpi
+  - hdf5 * mpi_openmpi_*
+  - onednn * omp_*
+  - libhwy
+  - libboost-devel
+  - openssl
+  - fmt
+  - spdlog
+  - nlohmann_json
+  # For the tests
+  - gtest
+  - gmock
+  - pkg-config
+  - python >=3.11
+  - numpy
+  - h5py

@@ -1,0 +1,50 @@
+#include "braid/checkpoint/inspect.h"
+
+#include "braid/base/error.h"
+#include "braid/checkpoint/reading.h"
+
+namespace braid::checkpoint {
+namespace {
+
+void verify(hid_t file, Inspection::Tensor& tensor) {
+  const hdf5::Handle dataset(H5Dopen2(file, tensor.path.c_str(), H5P_DEFAULT),
+                             "open " + tensor.path);
+  tensor.sizes = hdf5::sizes_of(dataset);
+  if (tensor.sizes.empty() || tensor.sizes.size() > 2 || tensor.sizes.back() == 0)
+    throw Error("its {} is no vector or matrix", tensor.path);
+  const int64_t width = tensor.sizes.size() == 2 ? tensor.sizes[1] : 1;
+  const std::optional<uint64_t> expected = stored_checksum(dataset);
+  tensor.has_checksum = expected.has_value();
+  uint64_t found = 0;
+  for_pieces({.boxes = {{{0, tensor.sizes[0]}, {0, width}}}}, [&](const Box& box, Address) {
+    found += checksum(box, width, read_finite(dataset, tensor.path, box));
+  });
+  if (expected.value_or(found) != found)
+    throw Error("its {} does not match its checksum", tensor.path);
+}
+
+}  // namespace
+
+Inspection inspect(const std::filesystem::path& path) {
+  hdf5::silence();
+  try {
+    const hdf5::Handle file = open_checkpoint(path);
+    Inspection result{static_cast<int64_t>(hdf5::read_number(file, "format_version")),
+                      header_of(file)};
+    for (const std::string& name : hdf5::list_datasets(file)) {
+      Inspection::Tensor& tensor = result.tensors.emplace_back(Inspection::Tensor{name});
+      try {
+        verify(file, tensor);
+      } catch (const Error& error) {
+        tensor.fault = error.what();
+      }
+    }
+    return result;
+  } catch (const InputError&) {
+    throw;
+  } catch (const Error& error) {
+    throw InputError("{} is damaged, or is no checkpoint: {}", path.string(), error.what());
+  }
+}
+
+}  // namespace braid::checkpoint

@@ -1,0 +1,51 @@
+#include "braid/checkpoint/reading.h"
+
+#include <fcntl.h>
+
+#include "braid/base/error.h"
+#include "braid/base/file.h"
+
+namespace braid::checkpoint {
+
+hdf5::Handle open_checkpoint(const std::filesystem::path& path) {
+  try {
+    if (!std::filesystem::is_regular_file(path)) throw Error("{} is not a file", path.string());
+    File(path, O_RDONLY).read_at(0, 1);  // A file that may not be read is not thereby damaged.
+  } catch (const std::runtime_error& error) {
+    throw InputError(error.what());
+  }
+  hdf5::Handle file = hdf5::open_file(path);
+  if (hdf5::has_attribute(file, "format_version")) {
+    const uint64_t version = hdf5::read_number(file, "format_version");
+    if (version > kFormatVersion) {
+      throw InputError(
+          "{}: its format_version is {}, and this Braid reads up to {}; use a newer one",
+          path.string(), version, kFormatVersion);
+    }
+  }
+  return file;
+}
+
+Header header_of(hid_t file) {
+  const auto number = [&](const char* name) {
+    return static_cast<int64_t>(hdf5::read_number(file, name));
+  };
+  Header header{number("step"), hdf5::read_text(file, "config"),
+                hdf5::read_number(file, "data_fingerprint")};
+  if (hdf5::has_attribute(file, "tokens"))
+    header.position = {number("data_position"), number("tokens")};
+  return header;
+}
+
+std::optional<uint64_t> stored_checksum(hid_t dataset) {
+  if (!hdf5::has_attribute(dataset, "checksum")) return std::nullopt;
+  return hdf5::read_number(dataset, "checksum");
+}
+
+std::vector<float> read_finite(hid_t dataset, const std::string& name, const Box& box) {
+  std::vector<float> values = hdf5::read_box(dataset, box);
+  if (!are_finite(values)) throw Error("its {} holds numbers that are not finite", name);
+  return values;
+}
+
+}  // namespace braid::checkpoint

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+
+#include "braid/checkpoint/format.h"
+#include "braid/checkpoint/hdf5.h"
+
+// What one rank reads of a checkpoint by itself. An InputError says that the file cannot be used,
+// and names it. Any other Error says what is wrong within it.
+
+namespace braid::checkpoint {
+
+/// It refuses a newer format.
+hdf5::Handle open_checkpoint(const std::filesystem::path& path);
+
+Header header_of(hid_t file);
+
+std::optional<uint64_t> stored_checksum(hid_t dataset);
+
+/// The numbers must be finite.
+std::vector<float> read_finite(hid_t dataset, const std::string& name, const Box& box);
+
+}  // namespace braid::checkpoint

@@ -1,0 +1,237 @@
+#include "braid/data/headers.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cstring>
+#include <map>
+
+#include "braid/base/error.h"
+#include "braid/base/text.h"
+
+namespace braid::data {
+namespace {
+
+using namespace std::string_view_literals;
+
+static_assert(std::endian::native == std::endian::little, "headers are little-endian");
+
+constexpr int64_t kSniffedBytes = 4096;
+constexpr std::string_view kNpyMagic = "\x93NUMPY";
+
+/// llm.c's shards for GPT-2 and for Llama 3.
+struct LlmcKind {
+  int32_t magic, version;
+  int64_t width;
+};
+constexpr std::array<LlmcKind, 2> kLlmcKinds{{{20240520, 1, 2}, {20240801, 7, 4}}};
+
+std::string bytes_at(const Source& source, int64_t offset, int64_t count) {
+  if (offset + count > source.size)
+    throw InputError("{} is truncated: it ends within its header", source.path.string());
+  return source.read(offset, count);
+}
+
+template <class Number>
+Number number_at(const Source& source, int64_t offset) {
+  Number value{};
+  std::memcpy(&value, bytes_at(source, offset, sizeof(value)).data(), sizeof(value));
+  return value;
+}
+
+void refuse_containers(const Source& file, std::string_view start) {
+  constexpr std::string_view kUnpack = "; unpack it first";
+  constexpr std::string_view kConvert = "; write its text or tokens to a file of their own";
+  constexpr std::array<std::array<std::string_view, 3>, 11> kKnown{
+      {{"\x1F\x8B\x08", "compressed with gzip", kUnpack},
+       {"\x28\xB5\x2F\xFD", "compressed with zstd", kUnpack},
+       {"\xFD\x37zXZ\0"sv, "compressed with xz", kUnpack},
+       {"\x04\x22\x4D\x18", "compressed with lz4", kUnpack},
+       {"7z\xBC\xAF\x27\x1C", "compressed with 7-Zip", kUnpack},
+       {"PK\x03\x04", "compressed as a zip archive, such as .npz or .pt", kUnpack},
+       {"PAR1\x15", "a Parquet file", kConvert},
+       {"ARROW1\0"sv, "an Arrow file", kConvert},
+       {"\x89HDF\r\n", "an HDF5 file", kConvert},
+       {"%PDF-", "a PDF file", kConvert},
+       {"version https://git-lfs", "only a pointer of Git LFS", "; run git lfs pull"}}};
+  for (const auto& [magic, what, advice] : kKnown) {
+    if (start.starts_with(magic)) throw InputError("{} is {}{}", file.path.string(), what, advice);
+  }
+  if (start.starts_with("BZh") && start.size() > 4 && start.substr(4).starts_with("1AY&SY"))
+    throw InputError("{} is compressed with bzip2{}", file.path.string(), kUnpack);
+}
+
+const LlmcKind* llmc_kind(const Source& file) {
+  if (file.size < 4) return nullptr;
+  for (const LlmcKind& kind : kLlmcKinds) {
+    if (number_at<int32_t>(file, 0) == kind.magic) return &kind;
+  }
+  return nullptr;
+}
+
+/// Text has no zero byte, and hardly any other control character but spaces and escapes.
+bool looks_binary(std::string_view start) {
+  const int64_t controls = std::count_if(start.begin(), start.end(), [](unsigned char c) {
+    return c < ' ' && "\b\t\n\v\f\r\x1B"sv.find(static_cast<char>(c)) == std::string_view::npos;
+  });
+  return start.find('\0') != std::string_view::npos || 50 * controls > std::ssize(start);
+}
+
+/// For a file that has no header. Its name is all that can tell the width of raw tokens.
+Format guess(const Source& file, bool has_index, std::string_view start) {
+  const std::string extension = lowercase(file.path.extension().string());
+  if (has_index) return Format::Megatron;
+  if (extension == ".u16") return Format::U16;
+  if (extension == ".u32") return Format::U32;
+  if (extension == ".npy") return Format::Npy;
+  if (start.starts_with("\xFF\xFE") || start.starts_with("\xFE\xFF"))
+    throw InputError("{} looks like UTF-16; save it as UTF-8, or set data.format",
+                     file.path.string());
+  if (extension == ".bin" || looks_binary(start)) {
+    throw InputError(
+        "{} looks like binary data, but has no known header and no .idx beside it; set data.format "
+        "to "
+        "u16 or u32 if it holds raw tokens, or to text to train on its bytes",
+        file.path.string());
+  }
+  return Format::Text;
+}
+
+TokenLayout raw_layout(const Source& file, int64_t width) {
+  if (file.size % width != 0) {
+    throw InputError(
+        "{} has {} bytes, which is no whole number of {}-byte tokens; it is truncated, or "
+        "data.format is wrong",
+        file.path.string(), file.size, width);
+  }
+  return {.count = file.size / width, .width = width, .is_text = width == 1};
+}
+
+// 256 i32: the magic number, the version, the count, and zeros.
+TokenLayout llmc_layout(const Source& file) {
+  const LlmcKind* kind = llmc_kind(file);
+  if (kind == nullptr)
+    throw InputError("{} does not begin as a shard of llm.c does", file.path.string());
+  if (const auto version = number_at<int32_t>(file, 4); version != kind->version) {
+    throw InputError("{} is a shard of llm.c with version {}, where {} is known",
+                     file.path.string(), version, kind->version);
+  }
+  return {1024, number_at<uint32_t>(file, 8), kind->width};
+}
+
+/// The text of `key`'s value in a Python dictionary: a word, or what quotes or brackets enclose.
+std::string_view value_in(std::string_view dictionary, std::string_view key) {
+  const size_t colon = dictionary.find(':', dictionary.find(key));
+  if (colon == std::string_view::npos) return "";
+  const std::string_view rest = trim(dictionary.substr(colon + 1));
+  if (rest.find_first_of("'\"(") != 0) return trim(rest.substr(0, rest.find_first_of(",}")));
+  return rest.substr(1, rest.find(rest[0] == '(' ? ')' : rest[0], 1) - 1);
+}
+
+// The magic string, a version, the length of a dictionary, and that.
+TokenLayout npy_layout(const Source& file) {
+  const std::string name = file.path.string();
+  if (bytes_at(file, 0, std::ssize(kNpyMagic)) != kNpyMagic)
+    throw InputError(
+        "{} does not begin as a .npy file does; if it holds raw tokens, set data.format to u16 or "
+        "u32",
+        name);
+  const int version = number_at<uint8_t>(file, 6);
+  if (version < 1 || version > 3)
+    throw InputError("{} has .npy version {}, where 1 to 3 are known", name, version);
+  const int64_t begin = version == 1 ? 10 : 12;
+  const int64_t length = version == 1 ? number_at<uint16_t>(file, 8) : number_at<uint32_t>(file, 8);
+  const std::string header = bytes_at(file, begin, std::min(length, kSniffedBytes));
+
+  const std::string_view type = value_in(header, "descr");
+  if (type.size() != 3 || type.find_first_of("<>|=") != 0 || type.find_first_of("iu") != 1 ||
+      type.find_first_of("1248") != 2) {
+    throw InputError("{} does not hold integers; save its tokens with an integer dtype", name);
+  }
+  TokenLayout layout{begin + length, 1, type[2] - '0', type[1] == 'i', type[0] == '>'};
+  int long_dimensions = 0;
+  for (const std::string& text : split_text(value_in(header, "shape"), ',')) {
+    const int64_t size = parse_integer(text).value_or(-1);
+    if (size < 0 || __builtin_mul_overflow(layout.count, size, &layout.count))
+      throw InputError("{} has a damaged shape in its header", name);
+    long_dimensions += size > 1 ? 1 : 0;
+  }
+  if (long_dimensions > 1 && value_in(header, "fortran_order") != "False")
+    throw InputError("{} is in Fortran order; save numpy.ascontiguousarray of it", name);
+  return layout;
+}
+
+// The magic string, a version in u64, a dtype's code, and in u64 the counts of sequences and of
+// documents. Then each sequence's length in i32, its offset in i64, and each document's end in i64.
+TokenLayout megatron_layout(const Source& file, const std::optional<Source>& index) {
+  if (!index) throw InputError("{} is no .bin with Megatron's .idx beside it", file.path.string());
+  const std::string name = index->path.string();
+  constexpr std::string_view kMagic = "MMIDIDX\0\0"sv;
+  constexpr int64_t kLengths = 34;
+  if (bytes_at(*index, 0, std::ssize(kMagic)) != kMagic || number_at<uint64_t>(*index, 9) != 1)
+    throw InputError("{} is not version 1 of Megatron's memory-mapped index", name);
+  const std::map<int, std::pair<int64_t, bool>> types{{1, {1, false}}, {2, {1, true}},
+                                                      {3, {2, true}},  {4, {4, true}},
+                                                      {5, {8, true}},  {8, {2, false}}};
+  const int code = number_at<uint8_t>(*index, 17);
+  if (!types.contains(code))
+    throw InputError("{} has the dtype code {}, which is no integer type of Megatron's", name,
+                     code);
+  const auto [width, is_signed] = types.at(code);
+
+  const auto sequences = number_at<uint64_t>(*index, 18);
+  const auto documents = number_at<uint64_t>(*index, 26);
+  const auto room = static_cast<uint64_t>(index->size - kLengths);
+  if (sequences > room / 12 || documents > (room - 12 * sequences) / 8)
+    throw InputError("{} is truncated: it is too short for its {} sequences", name, sequences);
+  if (sequences == 0) return {0, 0, width};
+  const auto count = static_cast<int64_t>(sequences);
+  const auto last_length = number_at<uint32_t>(*index, kLengths + 4 * (count - 1));
+  const auto last_offset = number_at<int64_t>(*index, kLengths + 4 * count + 8 * (count - 1));
+  if (last_offset < 0 || last_offset > INT64_MAX / 2 || last_offset % width != 0)
+    throw InputError("{} is damaged: its last sequence has an impossible offset", name);
+  return {0, last_offset / width + last_length, width, is_signed};
+}
+
+TokenLayout layout_as(Format format, const Source& file, const std::optional<Source>& index) {
+  switch (format) {
+    case Format::U16: return raw_layout(file, 2);
+    case Format::U32: return raw_layout(file, 4);
+    case Format::Llmc: return llmc_layout(file);
+    case Format::Megatron: return megatron_layout(file, index);
+    case Format::Npy: return npy_layout(file);
+    default: return raw_layout(file, 1);
+  }
+}
+
+}  // namespace
+
+TokenLayout read_layout(const Source& file, const std::optional<Source>& index, Format format) {
+  const std::string name = file.path.string();
+  if (file.size == 0) throw InputError("{} is empty; remove it, or leave it out with a glob", name);
+  const std::string start = file.read(0, std::min(file.size, kSniffedBytes));
+  refuse_containers(file, start);
+  if (const bool is_npy = start.starts_with(kNpyMagic); is_npy || llmc_kind(file) != nullptr) {
+    const Format declared = is_npy ? Format::Npy : Format::Llmc;
+    if (format != Format::Auto && format != declared)
+      throw InputError("{} has a header; set data.format to {} or auto", name,
+                       is_npy ? "npy" : "llmc");
+    format = declared;
+  }
+  if (format == Format::Auto) format = guess(file, index.has_value(), start);
+
+  const TokenLayout layout = layout_as(format, file, index);
+  const int64_t bytes = file.size - layout.offset;
+  if (bytes < 0 || bytes / layout.width < layout.count) {
+    throw InputError("{} is truncated: it should hold {} tokens, and has room for {}", name,
+                     layout.count, std::max<int64_t>(bytes, 0) / layout.width);
+  }
+  if (bytes != layout.count * layout.width) {
+    throw InputError("{} goes on for {} after the {} tokens that it should hold", name,
+                     counted(bytes - layout.count * layout.width, "byte"), layout.count);
+  }
+  if (layout.count == 0) throw InputError("{} is empty but for its header; remove it", name);
+  return layout;
+}
+
+}  // namespace braid::data

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <optional>
+
+#include "braid/base/file.h"
+
+namespace braid::train {
+
+/// Keeps other jobs out of a run's folder. The system lets go of it when the process ends, however
+/// that happens.
+class RunLock {
+ public:
+  /// If another job holds it, an InputError says which.
+  explicit RunLock(const std::filesystem::path& dir);
+
+  /// Some file systems have no locks.
+  bool is_held() const { return is_held_; }
+
+ private:
+  File file_;
+  bool is_held_;
+};
+
+}  // namespace braid::train

@@ -1,0 +1,65 @@
+#include "braid/train/saver.h"
+
+#include "braid/base/log.h"
+#include "braid/base/units.h"
+
+namespace braid::train {
+
+Saver::Saver(const Config& config, checkpoint::Store& store, Replica& replica, int64_t saved_step,
+             Clerk clerk)
+    : config_(config),
+      store_(store),
+      replica_(replica),
+      folder_(checkpoint::Folder::of_run(config.run.dir)),
+      clerk_(std::move(clerk)),
+      step_(saved_step),
+      started_at_(now_seconds()) {}
+
+bool Saver::is_due(int64_t step) const {
+  return is_multiple(step, config_.checkpoint.every) ||
+         is_multiple(step, config_.checkpoint.keep_every);
+}
+
+bool Saver::is_overdue() const {
+  const double minutes = config_.checkpoint.every_minutes;
+  return minutes > 0 && now_seconds() - started_at_ >= 60 * minutes;
+}
+
+void Saver::start(const checkpoint::Header& header) {
+  if (header.step == step_ || !config_.checkpoint.saves()) return;
+  const double begin = now_seconds();
+  finish();
+  prune();
+  step_ = header.step;
+  const bool in_background = replica_.program().has_snapshot;
+  store_.start_save(folder_.file(step_), header,
+                    in_background ? replica_.snapshot() : replica_.state(), clerk_.sync_log);
+  paused_seconds_ = now_seconds() - begin;
+  if (!in_background) finish();
+  started_at_ = now_seconds();
+}
+
+void Saver::finish() {
+  if (!store_.is_saving()) return;
+  const double begin = now_seconds();
+  const double seconds = store_.finish_save();
+  paused_seconds_ += now_seconds() - begin;
+  has_saved_ = true;
+  if (!clerk_.say) return;
+  clerk_.say(fmt::format("saved {} in {:.2f} s, for which training waited {:.2f} s",
+                         folder_.file(step_).lexically_relative(config_.run.dir).string(), seconds,
+                         paused_seconds_));
+}
+
+void Saver::prune() {
+  if (!std::exchange(has_saved_, false) || !clerk_.say || !config_.checkpoint.saves()) return;
+  store_.in_background([folder = folder_, rules = config_.checkpoint] {
+    try {
+      folder.prune(rules.keep, rules.keep_every);
+    } catch (const std::exception& error) {
+      log_warning(fmt::format("old checkpoints were not deleted: {}", error.what()));
+    }
+  });
+}
+
+}  // namespace braid::train

@@ -1,0 +1,135 @@
+// What the trainer does before its first step.
+
+#include "braid/base/log.h"
+#include "braid/base/text.h"
+#include "braid/base/units.h"
+#include "braid/train/cpus.h"
+#include "braid/train/trainer.h"
+
+namespace braid::train {
+
+namespace fs = std::filesystem;
+
+void Trainer::configure(const fs::path& config_file, const std::vector<Setting>& flags) {
+  const std::vector<Affinity> affinities = gather_affinities(communicator_);
+  const int rank = communicator_.rank();
+  const int ranks = communicator_.size();
+  std::unique_ptr<Blueprint> blueprint;
+  // All ranks must plan alike, so they plan for the one with the most CPUs.
+  const int own_threads = default_threads(affinities, rank);
+  const std::vector<uint64_t> threads =
+      comm::all_reduce(communicator_, {static_cast<uint64_t>(own_threads)}, comm::Reduction::Max);
+  comm::agree(communicator_, [&] {
+    config_ = resolve(read_settings(config_file), flags,
+                      {config_file, static_cast<int>(threads[0]), ranks});
+    blueprint = std::make_unique<Blueprint>(config_, ranks);
+  });
+  config_text_ = comm::broadcast(communicator_, to_ini(config_));
+  comm::agree(communicator_, [&] { check_same_job(config_, rank, config_text_); });
+  network_ = std::make_unique<Network>(config_.comm, session_, communicator_);
+  teams_ = std::make_unique<parallel::Teams>(
+      blueprint->mesh(), communicator_,
+      [&](const std::vector<int>& members) { return network_->connect(members); });
+  store_ = std::make_unique<checkpoint::Store>(session_, device_, config_.comm.patience());
+  comm::agree(communicator_, [&] {
+    data_ = std::make_unique<Datasets>(open_datasets(config_));
+    replica_ = std::make_unique<Replica>(*blueprint, device_, *teams_,
+                                         config_.train.threads_are_given ? 0 : own_threads);
+    check_dumped(*blueprint, replica_->program().recompute);
+  });
+  const std::string fingerprint = std::to_string(data_->fingerprint);
+  const bool sees_the_same = comm::broadcast(communicator_, fingerprint) == fingerprint;
+  comm::agree(communicator_, [&] {
+    if (sees_the_same) return;
+    throw InputError("data.train has other tokens on rank {}, on {}, than on rank 0", rank,
+                     affinities[rank].host);
+  });
+
+  for (const std::vector<std::string>& more :
+       {network_->warnings(), doubts_about_cpus(affinities, replica_->program().program.threads),
+        doubts_about(config_), blueprint->doubts()}) {
+    warnings_.insert(warnings_.end(), more.begin(), more.end());
+  }
+  std::vector<uint64_t> peaks(ranks);
+  peaks[rank] = replica_->pool().peak().allocated;
+  peaks = comm::all_reduce(communicator_, peaks);
+  fullest_rank_ = static_cast<int>(std::max_element(peaks.begin(), peaks.end()) - peaks.begin());
+  status_ = {.peak_bytes = static_cast<int64_t>(peaks[fullest_rank_]),
+             .processor = device_.name(),
+             .ranks = ranks,
+             .layout = config_.parallel,
+             .threads = config_.train.threads,
+             .parameters = replica_->program().parameter_count(),
+             .data_fingerprint = data_->fingerprint};
+}
+
+void Trainer::lock_folder() {
+  if (lock_) return;
+  lock_ = std::make_unique<RunLock>(config_.run.dir);
+  if (!lock_->is_held())
+    warnings_.emplace_back(
+        "run.dir is on a file system without locks, so nothing keeps a second job out of it");
+}
+
+void Trainer::open_folder() {
+  const fs::path& dir = config_.run.dir;
+  const checkpoint::Folder checkpoints = checkpoint::Folder::of_run(dir);
+  status_.step = origin_.step;
+  warnings_.insert(warnings_.end(), origin_.warnings.begin(), origin_.warnings.end());
+  if (!config_.run.dump.empty() && status_.step >= last_step())
+    warnings_.emplace_back("run.dump writes nothing, since no step is left to run");
+  comm::on_first_rank(communicator_, [&] {
+    std::error_code error;
+    fs::create_directories(config_.checkpoint.saves() ? checkpoints.path() : dir, error);
+    if (error) throw InputError("run.dir: cannot create {}: {}", dir.string(), error.message());
+    lock_folder();
+    for (const auto& [step, why] : origin_.damaged) {
+      warnings_.push_back(
+          fmt::format("a damaged checkpoint is set aside as {}, and an older one is used. {}",
+                      checkpoints.set_aside(step).filename().string(), why));
+    }
+    if (const auto aside = origin_.is_resumed ? std::nullopt : set_aside_earlier_run(dir)) {
+      warnings_.push_back(
+          fmt::format("there is no checkpoint to resume from, so the run starts at step {}; what "
+                      "the folder held is now in {}",
+                      origin_.step + 1, aside->string()));
+    }
+    replace_file(dir / "config.ini", config_text_);
+    metrics_ = std::make_unique<MetricsLog>(dir, status_.step);
+  });
+  trace_ = std::make_unique<Trace>(dir / "trace.json", status_.step, communicator_);
+  Saver::Clerk clerk;
+  if (is_first())
+    clerk = {[this] { metrics_->sync(); },
+             [this](const std::string& line) { progress_->say(line); }};
+  saver_ = std::make_unique<Saver>(config_, *store_, *replica_,
+                                   origin_.is_resumed ? origin_.step : 0, clerk);
+  status_.state = "running";
+  if (!is_first()) return;
+  write_status(dir, status_);
+  status_written_at_ = now_seconds();
+  introduce();
+  progress_ = std::make_unique<Progress>(status_.step, last_step(), config_.train.steps);
+}
+
+void Trainer::introduce() const {
+  const StepProgram& program = replica_->program();
+  log_info(fmt::format(
+      "{} model of {} parameters, on {} of {} and {} each", config_.spellings.at("model.residual"),
+      format_count(static_cast<double>(status_.parameters)), counted(status_.ranks, "rank"),
+      counted(status_.threads, "thread"), format_bytes(status_.peak_bytes)));
+  if (status_.ranks > 1) log_info(parallel::describe(config_.parallel, status_.ranks));
+  log_info(
+      fmt::format("{} of {} tokens, from {} tokens of training data",
+                  counted(config_.train.steps, "step"), config_.batch_tokens(),
+                  format_count(static_cast<double>(data_->train.count() * config_.data.seq_len))));
+  log_info(origin_.story);
+  if (program.recompute != passes::Recompute::None)
+    log_info(fmt::format("memory.recompute is {}", name_of(program.recompute)));
+  if (config_.checkpoint.saves() && !program.has_snapshot)
+    log_info("memory.limit leaves no room for a snapshot, so training waits while it saves");
+  if (!network_->summary().empty()) log_info(network_->summary());
+  for (const std::string& warning : warnings_) log_warning(warning);
+}
+
+}  // namespace braid::train

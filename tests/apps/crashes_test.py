@@ -1,0 +1,196 @@
+"""Runs that are signalled, killed, frozen, doubled, starved of disk, or damaged.
+
+Usage: crashes_test.py BRAID TEST [COUNT]
+"""
+
+import contextlib
+import os
+import random
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import h5py
+from runs import Run, skip, wait_for
+
+BRAID = sys.argv[1]
+ENDLESS = "--train.steps=1000000"
+ANY_RANKS = ["--train.reproducible=true", "--train.micro_batch=2"]
+
+
+def inspect(path):
+    return subprocess.run([BRAID, "inspect", path], capture_output=True, text=True)
+
+
+def kills(tmp, count="12"):
+    """SIGKILL at random moments: mostly while it trains and saves, some while it starts."""
+    draws = random.Random(1)
+    flags = [*ANY_RANKS, "--checkpoint.every=1", "--checkpoint.keep=1", ENDLESS]
+    flags += ["--data.valid_fraction=0.1", "--train.eval_every=3"]
+    run = Run(BRAID, tmp / "killed", *flags)
+    in_saves = 0
+    for _ in range(int(count)):
+        ranks, saved = draws.randint(1, 3), max(run.saved(), default=0)
+        run.start(ranks)
+        wait_for(lambda ranks=ranks: len(run.ranks()) == ranks or run.job.poll(), "the ranks")
+        if draws.random() < 0.8:
+            wait_for(lambda: "tokens of training data" in run.log() or run.job.poll(), "the start")
+        time.sleep(draws.uniform(0, 0.3))
+        assert run.job.poll() is None, run.log()
+        os.kill(draws.choice(run.ranks()), signal.SIGKILL)
+        assert run.job.wait(30) != 0
+        in_saves += any(run.dir.glob("checkpoints/*.partial"))
+        assert "damaged" not in run.log() and max(run.saved(), default=0) >= saved, run.log()
+    last = max(run.saved()) + 2
+    run.train(2, f"--train.stop_after={last}")
+    unbroken = Run(BRAID, tmp / "unbroken", *flags)
+    unbroken.train(0, f"--train.stop_after={last}", "--checkpoint.every=1000000")
+    assert run.bits() == unbroken.bits()
+    assert list(run.dir.glob("checkpoints/*")) == [run.checkpoint(last)]
+    print(f"{count} kills, {in_saves} of them within a save; {last} steps")
+
+
+def flips(tmp, count="30"):
+    """A flipped bit is harmless, or the checkpoint before it is used."""
+    draws = random.Random(2)
+    unbroken = Run(BRAID, tmp / "unbroken", "--checkpoint.every=3").train()
+    half = Run(BRAID, tmp / "half", "--checkpoint.every=3").train(0, "--train.stop_after=6")
+    clean, found = half.checkpoint(6).read_bytes(), 0
+    run = Run(BRAID, tmp / "run", "--checkpoint.every=3")
+    for trial in range(int(count)):
+        shutil.rmtree(run.dir, ignore_errors=True)
+        shutil.copytree(half.dir, run.dir)
+        flipped = bytearray(clean)
+        # The file's own description is small, so it gets more than its share.
+        flipped[draws.randrange(4096 if trial % 4 == 0 else len(clean))] ^= 1 << draws.randrange(8)
+        run.checkpoint(6).write_bytes(flipped)
+        verdict = inspect(run.checkpoint(6)).returncode
+        is_set_aside = "set aside as step-00000006.h5.damaged" in run.train().log()
+        assert verdict == (2 if is_set_aside else 0), run.log()
+        assert run.bits() == unbroken.bits()
+        found += is_set_aside
+    assert found > 0
+    print(f"{count} flips, {found} found, and the rest harmless")
+
+
+def damage(tmp):
+    run = Run(BRAID, tmp / "run", "--checkpoint.every=2").train(2, "--train.stop_after=6")
+    assert "match their checksums" in inspect(run.dir).stdout
+    with h5py.File(run.checkpoint(6), "r+") as checkpoint:
+        checkpoint.attrs["format_version"] = 99
+    assert "format_version is 99" in run.train(2, status=2).log()
+    assert "format_version is 99" in inspect(run.checkpoint(6)).stderr
+
+    good = run.checkpoint(2).read_bytes()
+    os.truncate(run.checkpoint(6), 0)
+    shutil.copy(run.checkpoint(2), run.checkpoint(4))
+    os.truncate(run.checkpoint(2), len(good) - 1)
+    for _ in range(2):
+        assert "every checkpoint of it is damaged" in run.train(2, status=2).log()
+        assert run.saved() == [2, 4, 6] and len(run.metrics()) == 6
+    run.checkpoint(2).write_bytes(good)
+    assert run.train(2).log().count("is set aside") == 2 and "resuming after step 2" in run.log()
+    assert run.bits() == Run(BRAID, tmp / "unbroken").train(2).bits()
+
+
+def signals(tmp):
+    flags = [*ANY_RANKS, ENDLESS]
+    run = Run(BRAID, tmp / "run", *flags)
+    for ranks, number in ((3, signal.SIGUSR1), (2, signal.SIGTERM), (0, signal.SIGINT)):
+        done = len(run.metrics())
+        os.kill(run.start(ranks).reach(done + 2).ranks()[-1], number)
+        assert f"by {number.name}" in run.finish().log()
+        assert run.status()["state"] == "stopped"
+        assert run.saved()[-1] == run.status()["step"] == len(run.metrics())
+    run.train(2, "--train.max_minutes=0.04", "--checkpoint.every_minutes=0.001", "--checkpoint.keep=0")
+    assert "by train.max_minutes" in run.log() and run.log().count(" saved ") > 1, run.log()
+    unbroken = Run(BRAID, tmp / "unbroken", *flags)
+    assert run.bits() == unbroken.train(0, f"--train.stop_after={run.saved()[-1]}").bits()
+
+
+def validation(tmp):
+    """A stop interrupts it, and the next job makes up for it."""
+    (tmp / "endless.u16").touch()
+    os.truncate(tmp / "endless.u16", 1 << 33)
+    flags = [f"--data.valid={tmp / 'endless.u16'}", "--train.eval_every=0"]
+    run = Run(BRAID, tmp / "run", *flags).start(2).reach(7)
+    time.sleep(0.5)
+    os.kill(run.ranks()[1], signal.SIGUSR1)
+    assert run.finish().status()["state"] == "stopped" and run.saved() == [8]
+    assert run.train(2, "--train.eval_tokens=500").status()["state"] == "finished"
+    unbroken = Run(BRAID, tmp / "unbroken", *flags).train(2, "--train.eval_tokens=500")
+    assert run.bits() == unbroken.bits() and "valid_loss" in run.metrics()[-1]
+
+
+def lock(tmp):
+    run = Run(BRAID, tmp / "run", ENDLESS).start().reach(1)
+    second = Run(BRAID, tmp / "run", ENDLESS)
+    second.log_file = tmp / "second.log"
+    assert f"in use by another job (process {run.job.pid} " in second.train(2, status=2).log()
+    assert run.status()["state"] == "running"
+    run.job.kill()
+    run.job.wait()
+    second.train(0, f"--train.stop_after={len(run.metrics()) + 1}")
+
+
+def freeze(tmp):
+    for every in (0, 1):
+        run = Run(BRAID, tmp / f"run{every}", ENDLESS, f"--checkpoint.every={every}")
+        ranks = run.start(3, "--comm.timeout=4").reach(3).ranks()
+        os.kill(ranks[1], signal.SIGSTOP)
+        assert run.job.wait(30) == 1
+        assert "in vain" in run.log() or "is frozen" in run.log(), run.log()
+        wait_for(lambda ranks=ranks: not any(is_alive(pid) for pid in ranks), "their end", 10)
+
+
+def is_alive(pid):
+    with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+        return Path(f"/proc/{pid}/cmdline").read_bytes() != b""
+    return False
+
+
+def disk(tmp):
+    """On a file system of its own, which only this test's processes see."""
+    if os.geteuid() != 0:
+        skip("root")
+    if "IN_NAMESPACE" not in os.environ:
+        command = ["unshare", "--mount", sys.executable, "-B", *sys.argv]
+        sys.exit(subprocess.call(command, env=os.environ | {"IN_NAMESPACE": "1"}))
+    run = Run(BRAID, tmp / "run", "--checkpoint.every=2", "--checkpoint.keep=1")
+    folder = run.dir / "checkpoints"
+    folder.mkdir(parents=True)
+    subprocess.check_call(["mount", "-t", "tmpfs", "-o", "size=2m", "tmpfs", folder])
+    try:
+        good = run.train(4, "--train.stop_after=4").checkpoint(4).read_bytes()
+        # With no room, with room for half, and with room for the tensors but not for all the rest.
+        for room in (0, len(good) // 2, len(good) - 16384):
+            (folder / "filler").write_bytes(b"")
+            (folder / "filler").write_bytes(bytes(shutil.disk_usage(folder).free - room))
+            assert "step-00000006.h5 failed" in run.train(4, status=1).log()
+            assert "no space left" in run.log().lower(), run.log()
+            assert run.status()["state"] == "failed"
+            assert run.saved() == [4] and run.checkpoint(4).read_bytes() == good
+        (folder / "filler").unlink()
+        subprocess.check_call(["mount", "-o", "remount,ro", folder])
+        assert "Read-only file system" in run.train(4, status=1).log()
+        subprocess.check_call(["mount", "-o", "remount,rw", folder])
+        assert run.train(4).bits() == Run(BRAID, tmp / "unbroken").train(4).bits()
+    finally:
+        subprocess.check_call(["umount", folder])
+
+
+def large(tmp):
+    flags = ["--model.vocab=7600000", "--model.tie_embeddings=true", "--model.layers=1"]
+    flags += ["--train.init=", "--train.global_batch=1", "--data.seq_len=1", "--train.steps=2"]
+    run = Run(BRAID, tmp / "run", *flags, "--memory.limit=3.5GiB", "--checkpoint.keep=1")
+    assert "no room for a snapshot" in run.train(0, "--train.stop_after=1").log()
+    assert run.checkpoint(1).stat().st_size > 2 << 30
+    assert "resuming after step 1" in run.train(2, "--checkpoint.every=0").log()
+
+
+with tempfile.TemporaryDirectory() as scratch:
+    globals()[sys.argv[2]](Path(scratch), *sys.argv[3:])

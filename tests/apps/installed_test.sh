@@ -1,0 +1,26 @@
+#!/usr/bin/env bash
+# Installs Braid, or unpacks its Debian package, and trains with that alone.
+# Usage: installed_test.sh BUILD_DIR tree|deb
+set -euo pipefail
+
+dir=$(mktemp -d)
+trap 'rm -rf "$dir"' EXIT
+cd "$dir"
+if [[ $2 == tree ]]; then
+  cmake --install "$1" --prefix "$dir/first" >/dev/null
+  mv first usr
+elif [[ -n ${CONDA_PREFIX:-} ]] || ! command -v dpkg-shlibdeps >/dev/null; then
+  echo "SKIPPED: this test needs dpkg-dev, and a build against Debian's libraries"
+  exit 77
+else
+  cpack --config "$1/CPackConfig.cmake" -B package >/dev/null
+  dpkg-deb --field package/braid_*.deb Depends | grep libhdf5-openmpi | grep openmpi-bin
+  dpkg-deb --extract package/braid_*.deb .
+fi
+
+test -x usr/share/braid/scripts/slurm/train.sbatch
+for config in usr/share/braid/configs/*.ini; do
+  usr/bin/braid train "$config" --run.dir="runs/$(basename "$config")" --train.steps=1 \
+    --train.global_batch=1 --model.layers=1 --train.eval_tokens=1 --train.threads=1 \
+    --parallel.{tensor,context,pipeline}=1 | grep 'finished at step 1'
+done

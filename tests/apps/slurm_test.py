@@ -1,0 +1,96 @@
+"""Submits scripts/slurm/train.sbatch to a private Slurm cluster on loopback.
+
+Usage: slurm_test.py BRAID
+"""
+
+import os
+import random
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from runs import ROOT, Run, skip, wait_for
+
+BRAID = sys.argv[1]
+RIG = ROOT / "tests/rigs/slurm-local.sh"
+STEPS = "--train.steps=600"
+
+
+def slurm(*command, **environment):
+    return subprocess.check_output(command, env=os.environ | environment, text=True).strip()
+
+
+def submit(run, *options, **environment):
+    script = ROOT / "scripts/slurm/train.sbatch"
+    options = ["--parsable", "--ntasks=2", f"--output={run.log_file}", *options]
+    arguments = [word for word in run.arguments if not word.startswith("--train.threads")]
+    return slurm("sbatch", *options, script, *arguments, **{"BRAID_BIN": BRAID} | environment)
+
+
+def drain():
+    wait_for(lambda: slurm("squeue", "--noheader") == "", "the jobs' end")
+
+
+def test(tmp):
+    unbroken = Run(BRAID, tmp / "unbroken", STEPS).train(2).bits()
+
+    # To the script, as before the time limit; to the ranks alone; and where requeueing is refused.
+    for name, launcher, options, whom in (
+        ("my run", "srun", [], ["--batch"]),
+        ("mpirun", "mpirun", [], ["--batch"]),
+        ("refused", "srun", ["--no-requeue", "--time=30", "--job-name=a b"], []),
+    ):
+        run = Run(BRAID, tmp / name, STEPS)
+        job = submit(run, *options, BRAID_LAUNCHER=launcher)
+        run.reach(20)
+        slurm("scancel", "--signal=USR1", *whom, job)
+        drain()
+        log = run.log()
+        assert log.count("on 2 ranks of 1 thread") == 2 and "starts attempt 2" in log, log
+        assert "by SIGUSR1" in log and "finished at step 600" in log, log
+        assert ("a new job goes on" in log) == (name == "refused"), log
+        assert run.bits() == unbroken
+
+    run = Run(BRAID, tmp / "cancelled", "--train.steps=1000000")
+    job = submit(run)
+    run.reach(20)
+    slurm("scancel", job)
+    drain()
+    assert "by SIGTERM" in run.log() and "requeueing" not in run.log(), run.log()
+    assert run.saved()[-1] == len(run.metrics())
+
+    run = Run(BRAID, tmp / "stalled", "--train.steps=1000000", "--checkpoint.every=0")
+    submit(run, "--no-requeue")
+    for attempt in (1, 2, 3):
+        wait_for(lambda attempt=attempt: run.log().count("writing to") == attempt, "the start")
+        job = re.findall(r"job (\d+) starts", run.log())[-1]
+        slurm("scancel", "--signal=USR1", "--batch", job)
+    drain()
+    assert "giving up after three attempts" in run.log(), run.log()
+    assert not list(tmp.glob(".braid-stalls*"))
+
+    run = Run(BRAID, tmp / "lonely")
+    submit(run, SLURM_MPI_TYPE="none")
+    drain()
+    assert run.log().count("each is alone in its MPI world") == 1, run.log()
+    assert not run.dir.exists()
+
+
+if os.geteuid() != 0 or not shutil.which("slurmctld"):
+    skip("root, and Debian's slurm-wlm and munge")
+with tempfile.TemporaryDirectory(prefix="braid-slurm-", dir="/tmp") as scratch:
+    os.chmod(scratch, 0o755)
+    os.chdir(scratch)
+    os.environ["SLURM_LOCAL_PORT"] = str(20000 + 2 * random.randrange(5000))
+    os.environ["SLURM_CONF"] = f"{scratch}/cluster/slurm.conf"
+    try:
+        subprocess.check_call([RIG, "up", f"{scratch}/cluster"])
+        test(Path(scratch))
+    except Exception:
+        print(*(log.read_text() for log in Path(scratch).glob("*.log")), sep="\n")
+        raise
+    finally:
+        subprocess.check_call([RIG, "down", f"{scratch}/cluster"])
