@@ -106,7 +106,9 @@ def signals(tmp):
         assert f"by {number.name}" in run.finish().log()
         assert run.status()["state"] == "stopped"
         assert run.saved()[-1] == run.status()["step"] == len(run.metrics())
-    run.train(2, "--train.max_minutes=0.04", "--checkpoint.every_minutes=0.001", "--checkpoint.keep=0")
+    run.train(
+        2, "--train.max_minutes=0.04", "--checkpoint.every_minutes=0.001", "--checkpoint.keep=0"
+    )
     assert "by train.max_minutes" in run.log() and run.log().count(" saved ") > 1, run.log()
     unbroken = Run(BRAID, tmp / "unbroken", *flags)
     assert run.bits() == unbroken.train(0, f"--train.stop_after={run.saved()[-1]}").bits()

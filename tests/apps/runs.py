@@ -57,7 +57,9 @@ class Run:
             return [self.job.pid]
         tasks = Path(f"/proc/{self.job.pid}/task")
         try:
-            return sorted(int(n) for t in tasks.iterdir() for n in (t / "children").read_text().split())
+            return sorted(
+                int(n) for t in tasks.iterdir() for n in (t / "children").read_text().split()
+            )
         except (FileNotFoundError, ProcessLookupError):
             return []
 
