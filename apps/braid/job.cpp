@@ -28,7 +28,7 @@ int Job::run(const std::function<void()>& work,
     const std::string rank = fmt::format("rank {}", session.rank());
     const std::string what = error.what();
     const std::string message = what.starts_with(rank + " ") ? what : rank + ": " + what;
-    fmt::print(stderr, "braid: {}\n", message);
+    std::fprintf(stderr, "braid: %s\n", message.c_str());
     ::alarm(kSecondsToRecord);  // The file system may be what has failed.
     record(message);
     session.abort(exit_status(error));

@@ -43,6 +43,7 @@ TEST(Checkpoints, OneIsDeletedOnlyOnceALaterOneHasProvedHealthy) {
   EXPECT_THAT(run.attempt(0).err, HasSubstr("training diverged at step"));
   const int64_t last = run.status()["step"];
   ASSERT_GE(last, 2);
+  run.train(0, {"--train.max_minutes=1e-9"});
   EXPECT_TRUE(fs::exists(run.checkpoint(last - 1)));
 }
 
@@ -79,6 +80,12 @@ TEST(Branch, GoesOnAsItsParentDoesUnlessSomethingChanges) {
 
   EXPECT_THAT(Training(golden_config("mhc"), {from, "--data.train=synthetic"}).train(0).out,
               HasSubstr("read from its start"));
+  EXPECT_THAT(Training(golden_config("mhc"), {from, "--model.rope_theta=5"}).train(0).out,
+              HasSubstr("model.rope_theta was 10000"));
+  EXPECT_THAT(Training(golden_config("mhc"), {from, "--train.tokens=999", "--train.global_batch=3"})
+                  .attempt(0)
+                  .err,
+              HasSubstr("steps of two sizes"));
   EXPECT_THAT(parent.attempt(0, {"--optim.lr=0.1"}).err,
               HasSubstr("with train.branch set to this checkpoint"));
 }

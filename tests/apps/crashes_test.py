@@ -85,6 +85,10 @@ def damage(tmp):
     assert "format_version is 99" in run.train(2, status=2).log()
     assert "format_version is 99" in inspect(run.checkpoint(6)).stderr
 
+    with h5py.File(run.checkpoint(4), "r+") as checkpoint:
+        del checkpoint["optim/v/norm.weight"]
+    assert "it has no optim/v/norm.weight" in inspect(run.checkpoint(4)).stderr
+
     good = run.checkpoint(2).read_bytes()
     os.truncate(run.checkpoint(6), 0)
     shutil.copy(run.checkpoint(2), run.checkpoint(4))
@@ -112,6 +116,21 @@ def signals(tmp):
     assert "by train.max_minutes" in run.log() and run.log().count(" saved ") > 1, run.log()
     unbroken = Run(BRAID, tmp / "unbroken", *flags)
     assert run.bits() == unbroken.train(0, f"--train.stop_after={run.saved()[-1]}").bits()
+
+
+def surroundings(tmp):
+    """Neither the loss of the log's reader nor that of the data costs a step."""
+    run = Run(BRAID, tmp / "piped", "--train.eval_every=1", "--data.valid_fraction=0.1", ENDLESS)
+    run.job = subprocess.Popen([BRAID, "train", *run.arguments], stdout=subprocess.PIPE)
+    run.job.stdout.close()
+    run.reach(2).job.send_signal(signal.SIGINT)
+    assert run.finish().saved()[-1] == len(run.metrics())
+
+    data = tmp / "tokens.u16"
+    data.write_bytes(bytes(1000))
+    run = Run(BRAID, tmp / "starved", f"--data.train={data}", ENDLESS).start(2).reach(2)
+    os.truncate(data, 0)
+    assert "has shrunk" in run.finish(2).log() and run.saved()[-1] == len(run.metrics())
 
 
 def validation(tmp):
@@ -164,12 +183,12 @@ def disk(tmp):
         sys.exit(subprocess.call(command, env=os.environ | {"IN_NAMESPACE": "1"}))
     run = Run(BRAID, tmp / "run", "--checkpoint.every=2", "--checkpoint.keep=1")
     folder = run.dir / "checkpoints"
-    folder.mkdir(parents=True)
-    subprocess.check_call(["mount", "-t", "tmpfs", "-o", "size=2m", "tmpfs", folder])
+    run.dir.mkdir()
+    subprocess.check_call(["mount", "-t", "tmpfs", "-o", "size=2m", "tmpfs", run.dir])
     try:
         good = run.train(4, "--train.stop_after=4").checkpoint(4).read_bytes()
-        # With no room, with room for half, and with room for the tensors but not for all the rest.
-        for room in (0, len(good) // 2, len(good) - 16384):
+        # With room for the small files, for half, and for the tensors but not for all the rest.
+        for room in (8192, len(good) // 2, len(good) - 16384):
             (folder / "filler").write_bytes(b"")
             (folder / "filler").write_bytes(bytes(shutil.disk_usage(folder).free - room))
             assert "step-00000006.h5 failed" in run.train(4, status=1).log()
@@ -177,12 +196,17 @@ def disk(tmp):
             assert run.status()["state"] == "failed"
             assert run.saved() == [4] and run.checkpoint(4).read_bytes() == good
         (folder / "filler").unlink()
-        subprocess.check_call(["mount", "-o", "remount,ro", folder])
+        subprocess.check_call(["mount", "--bind", "-o", "ro", folder, folder])
         assert "Read-only file system" in run.train(4, status=1).log()
-        subprocess.check_call(["mount", "-o", "remount,rw", folder])
-        assert run.train(4).bits() == Run(BRAID, tmp / "unbroken").train(4).bits()
-    finally:
         subprocess.check_call(["umount", folder])
+        assert run.train(4).bits() == Run(BRAID, tmp / "unbroken").train(4).bits()
+
+        run.start(4, ENDLESS, "--checkpoint.every=0").reach(10)
+        with contextlib.suppress(OSError):
+            (folder / "filler").write_bytes(bytes(2 << 20))
+        assert "No space left" in run.finish(1).log() and run.status()["state"] == "failed"
+    finally:
+        subprocess.check_call(["umount", "--recursive", "--lazy", run.dir])
 
 
 def large(tmp):

@@ -99,6 +99,10 @@ TEST(Corpus, FingerprintFollowsTheTokensAlone) {
   const uint64_t whole = of({dir.write("a", "hello world")});
   EXPECT_EQ(of({dir.write("b", "hello"), dir.write("c", " world")}), whole);
   EXPECT_NE(of({dir.write("d", "hello worle")}), whole);
+  std::vector<fs::path> shards(500, dir.write("e", std::string(10'000, 'e')));
+  const uint64_t before = of(shards);
+  shards[101] = dir.write("f", std::string(10'000, 'f'));
+  EXPECT_NE(of(shards), before);
 }
 
 class Counting : public testing::Test {

@@ -108,6 +108,8 @@ def test(tmp):
         (npy("negative.npy", -SMALL.astype("i1")), "token -", wide),
         (npy("none.npy", SMALL[:0]), "is empty"),
         (tmp / "cut.bin", "is truncated"),
+        (tmp / "wide.bin", "set data.format to megatron", "--data.format=u16"),
+        (tmp / "shard_1.bin", "too few", f"--data.train={tmp}/shard_*", "--data.seq_len=60"),
         (tmp / "cut_index.idx", "is truncated"),
         (tmp / "lone.idx", "has no .bin"),
     ):

@@ -1,5 +1,7 @@
 #include "braid/checkpoint/inspect.h"
 
+#include <set>
+
 #include "braid/base/error.h"
 #include "braid/checkpoint/reading.h"
 
@@ -23,6 +25,21 @@ void verify(hid_t file, Inspection::Tensor& tensor) {
     throw Error("its {} does not match its checksum", tensor.path);
 }
 
+/// Every weight has both moments.
+void add_missing(std::vector<Inspection::Tensor>& tensors) {
+  std::set<std::string> paths, names;
+  for (const Inspection::Tensor& tensor : tensors) {
+    paths.insert(tensor.path);
+    names.insert(tensor.path.substr(tensor.path.rfind('/') + 1));
+  }
+  for (const std::string& name : names) {
+    for (const char* group : {"params/", "optim/m/", "optim/v/"}) {
+      const std::string path = group + name;
+      if (!paths.contains(path)) tensors.push_back({path, {0}, false, "it has no " + path});
+    }
+  }
+}
+
 }  // namespace
 
 Inspection inspect(const std::filesystem::path& path) {
@@ -39,6 +56,7 @@ Inspection inspect(const std::filesystem::path& path) {
         tensor.fault = error.what();
       }
     }
+    add_missing(result.tensors);
     return result;
   } catch (const InputError&) {
     throw;

@@ -125,8 +125,10 @@ void Store::start_save(std::filesystem::path path, Header header, std::vector<Sh
       std::error_code ignored;
       const bool is_full = std::filesystem::space(path.parent_path(), ignored).available == 0;
       // Emptied first, since HDF5 still holds it open, and status.json needs room.
-      std::filesystem::resize_file(temporary_name(path), 0, ignored);
-      std::filesystem::remove(temporary_name(path), ignored);
+      if (communicator_.rank() == 0) {
+        std::filesystem::resize_file(temporary_name(path), 0, ignored);
+        std::filesystem::remove(temporary_name(path), ignored);
+      }
       if (dynamic_cast<const Diverged*>(&error) != nullptr) throw;
       throw comm::SharedError(
           fmt::format("saving {} failed: {}; {}", path.string(), error.what(),

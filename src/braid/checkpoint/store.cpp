@@ -10,6 +10,8 @@ namespace braid::checkpoint {
 
 using namespace std::chrono_literals;
 
+constexpr double kGraceSeconds = 1;
+
 Store::Store(const comm::mpi::Session& session, Device& device, double timeout_seconds)
     : Store(
           std::make_unique<comm::mpi::Group>(session, timeout_seconds, comm::mpi::Waiting::Sleeps),
@@ -24,7 +26,8 @@ Store::Store(std::unique_ptr<comm::mpi::Group> group, Device& device, double tim
 }
 
 bool Store::has_news() const {
-  return is_saving() && saving_.wait_for(0s) == std::future_status::ready;
+  return is_saving() && (saving_.wait_for(0s) == std::future_status::ready ||
+                         now_seconds() - progressed_at_ > timeout_seconds_ + kGraceSeconds);
 }
 
 std::future<void> Store::start(std::function<void()> work) {
@@ -39,7 +42,7 @@ std::future<void> Store::start(std::function<void()> work) {
 // little sooner, since it can name the rank.
 void Store::await(std::future<void> result) const {
   while (result.wait_for(100ms) != std::future_status::ready) {
-    if (now_seconds() - progressed_at_ < timeout_seconds_ + 1) continue;
+    if (now_seconds() - progressed_at_ < timeout_seconds_ + kGraceSeconds) continue;
     throw Error(
         "reading or writing a file has got nowhere for comm.timeout, {} s; a rank or the file "
         "system is frozen",

@@ -90,8 +90,7 @@ Format guess(const Source& file, bool has_index, std::string_view start) {
   if (extension == ".bin" || looks_binary(start)) {
     throw InputError(
         "{} looks like binary data, but has no known header and no .idx beside it; set data.format "
-        "to "
-        "u16 or u32 if it holds raw tokens, or to text to train on its bytes",
+        "to u16 or u32 if it holds raw tokens, or to text to train on its bytes",
         file.path.string());
   }
   return Format::Text;
@@ -218,6 +217,8 @@ TokenLayout read_layout(const Source& file, const std::optional<Source>& index, 
                        is_npy ? "npy" : "llmc");
     format = declared;
   }
+  if (index && format != Format::Auto && format != Format::Megatron)
+    throw InputError("{} has an .idx beside it; set data.format to megatron or auto", name);
   if (format == Format::Auto) format = guess(file, index.has_value(), start);
 
   const TokenLayout layout = layout_as(format, file, index);

@@ -23,8 +23,17 @@ Source source_of(const fs::path& path) {
 
 class TokenFiles final : public Corpus {
  public:
-  TokenFiles(const std::vector<fs::path>& paths, Format format, int64_t vocab) : vocab_(vocab) {
-    for (const fs::path& path : paths) add(path, format);
+  TokenFiles(const std::vector<fs::path>& paths, Format format, int64_t vocab, int64_t least_tokens)
+      : vocab_(vocab) {
+    for (const fs::path& path : paths) {
+      add(path, format);
+      const TokenLayout& layout = files_.back().layout;
+      if (layout.is_text || layout.count >= least_tokens) continue;
+      throw InputError(
+          "{} has {} tokens, which are too few for one sequence; leave it out, or shorten "
+          "data.seq_len",
+          path.string(), layout.count);
+    }
   }
 
   int64_t size() const override { return files_.empty() ? 0 : files_.back().tokens.end; }
@@ -35,7 +44,12 @@ class TokenFiles final : public Corpus {
                                      [&](const Entry& entry) { return entry.tokens.end <= first; });
     for (; !tokens.empty(); ++file) {
       const auto count = std::min<size_t>(tokens.size(), file->tokens.end - first);
-      decode(*file, first - file->tokens.begin, tokens.first(count));
+      try {
+        decode(*file, first - file->tokens.begin, tokens.first(count));
+      } catch (const Error& error) {
+        throw InputError(
+            error.what());  // Whatever the cause, the fault is the data's, and the run is sound.
+      }
       tokens = tokens.subspan(count);
       first = file->tokens.end;
     }
@@ -96,9 +110,9 @@ class TokenFiles final : public Corpus {
 
 }  // namespace
 
-std::shared_ptr<Corpus> open_files(const std::vector<fs::path>& files, Format format,
-                                   int64_t vocab) {
-  return std::make_shared<TokenFiles>(files, format, vocab);
+std::shared_ptr<Corpus> open_files(const std::vector<fs::path>& files, Format format, int64_t vocab,
+                                   int64_t least_tokens) {
+  return std::make_shared<TokenFiles>(files, format, vocab, least_tokens);
 }
 
 }  // namespace braid::data

@@ -30,7 +30,7 @@ std::shared_ptr<data::Corpus> open_corpus(const Config& config,
                                 config.model.vocab);
   }
   return data::open_files(data::find_files(sources, config.run.dir), config.data.format,
-                          config.model.vocab);
+                          config.model.vocab, config.data.seq_len + 1);
 }
 
 }  // namespace

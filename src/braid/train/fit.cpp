@@ -76,9 +76,8 @@ std::string advise(const Blueprint& refused, Recompute tried) {
   }
   return fmt::format(
       "with any number of data-parallel ranks it needs at least {} at train.threads = {}, so raise "
-      "the "
-      "limit, use fewer threads, each of which has a workspace, or split the model further with "
-      "parallel.tensor, parallel.context or parallel.pipeline",
+      "the limit, use fewer threads, each of which has a workspace, or split the model further "
+      "with parallel.tensor, parallel.context or parallel.pipeline",
       format_bytes(least), leanest.train.threads);
 }
 

@@ -178,10 +178,8 @@ void Network::warn_if_mpi_shares(const Member& own) {
     if (avoids("btl") && !may_use_ucx && (!has_daemons || avoids("oob"))) continue;
     warnings_.push_back(
         fmt::format("MPI itself may use the primary NIC, {}, and would hang without it. To move it "
-                    "to another, give "
-                    "mpirun --mca pml ob1 --mca btl_tcp_if_include NAME --mca oob_tcp_if_include "
-                    "NAME, or set those as "
-                    "OMPI_MCA_ variables",
+                    "to another, give mpirun --mca pml ob1 --mca btl_tcp_if_include NAME --mca "
+                    "oob_tcp_if_include NAME, or set those as OMPI_MCA_ variables",
                     interface.name));
     return;
   }

@@ -55,8 +55,7 @@ class Restorer {
     if (!damaged.empty()) {
       throw checkpoint::Damaged(
           fmt::format("the run cannot resume, since every checkpoint of it is damaged; restore "
-                      "one, or start over in "
-                      "another run.dir. The newest is {}",
+                      "one, or start over in another run.dir. The newest is {}",
                       damaged.front().second));
     }
     if (!config_.train.branch.empty()) return branch();
@@ -114,8 +113,21 @@ class Restorer {
                   .story = fmt::format("branching from step {} of {}, into {}", header.step,
                                        path.string(), config_.run.dir.string())};
     comm::agree(world_, [&] {
-      check_length(header);
       origin.position = position_of(header);
+      if (config_.train.tokens > 0 &&
+          origin.position.tokens != header.step * config_.batch_tokens()) {
+        throw InputError(
+            "train.tokens cannot count steps of two sizes; give this branch train.steps, which "
+            "includes the {} of train.branch",
+            header.step);
+      }
+      check_length(header);
+      for (const Setting& was : parse_ini(header.config, path)) {
+        if (!was.key.starts_with("model.") || config_.spellings.at(was.key) == was.value) continue;
+        origin.warnings.push_back(fmt::format(
+            "{} was {} in train.branch and is now {}, so its weights compute something else",
+            was.key, was.value, config_.spellings.at(was.key)));
+      }
     });
     origin.position.in_data = round_up(origin.position.in_data, config_.data.seq_len);
     if (header.data_fingerprint != fingerprint_) {

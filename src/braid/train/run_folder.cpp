@@ -6,6 +6,7 @@
 #include <fstream>
 #include <nlohmann/json.hpp>
 
+#include "braid/base/error.h"
 #include "braid/kernels/threads.h"
 
 namespace braid::train {
@@ -34,8 +35,18 @@ void write_status(const std::filesystem::path& dir, const Status& status, int ra
   // An error may quote a path that is not UTF-8.
   const std::filesystem::path own =
       dir / (rank == 0 ? "status.json" : fmt::format("status-{}.json", rank));
-  replace_file(own, json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n");
-  if (rank != 0) std::filesystem::rename(own, dir / "status.json");
+  const std::string text = json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+  try {
+    replace_file(own, text);
+    if (rank != 0) std::filesystem::rename(own, dir / "status.json");
+  } catch (const Error&) {
+    if (status.error.empty()) throw;
+    // A full disk still has the block that the old status lies in.
+    const File old(dir / "status.json", O_WRONLY);
+    old.write(text);
+    old.resize(std::ssize(text));
+    std::filesystem::remove(temporary_name(own));
+  }
 }
 
 std::optional<std::filesystem::path> set_aside_earlier_run(const std::filesystem::path& dir) {

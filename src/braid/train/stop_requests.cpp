@@ -29,6 +29,7 @@ std::string_view name_of(Stop reason) {
 
 void listen_for_stop_requests() {
   started_at = now_seconds();
+  std::signal(SIGPIPE, SIG_IGN);  // Ctrl-C also ends the tee that the log goes to.
   for (const int signal : {SIGUSR1, SIGTERM, SIGINT}) {
     struct sigaction action {};
     action.sa_handler = note;

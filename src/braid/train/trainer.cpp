@@ -80,7 +80,8 @@ void Trainer::train() {
   while (status_.step < last_step() && stop_ == Stop::None) take_step();
   save();
   saver_->finish();
-  saver_->prune();
+  // Otherwise the newest checkpoint may be the one from which the last job diverged.
+  if (status_.step > origin_.step) saver_->prune();
 }
 
 void Trainer::take_step() {

@@ -27,9 +27,8 @@ void refuse_lone_worlds() {
     if (parse_integer(environment(rank)).value_or(0) != 0) std::_Exit(0);
     throw InputError(
         "the launcher has started {} processes ({}), but each is alone in its MPI world. Give srun "
-        "a "
-        "plugin that suits Braid's MPI, usually --mpi=pmix, or use the mpirun that belongs to that "
-        "MPI",
+        "a plugin that suits Braid's MPI, usually --mpi=pmix, or use the mpirun that belongs to "
+        "that MPI. For one rank, use srun -n1",
         *tasks, size);
   }
 }
