@@ -4,6 +4,8 @@
 
 #include <barrier>
 
+#include <cstring>
+
 #include "capi/ranks.h"
 #include "support/files.h"
 

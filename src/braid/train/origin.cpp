@@ -40,10 +40,11 @@ class Restorer {
     const checkpoint::Folder folder = checkpoint::Folder::of_run(config_.run.dir);
     const std::string listed =
         from_first_rank([&] { return fmt::format("{}", fmt::join(folder.steps(), " ")); });
-    const std::vector<std::string> steps = split_text(listed, ' ');
+    std::vector<std::string> steps = split_text(listed, ' ');
+    std::reverse(steps.begin(), steps.end());
     std::vector<std::pair<int64_t, std::string>> damaged;
-    for (auto text = steps.rbegin(); text != steps.rend(); ++text) {
-      const int64_t step = parse_integer(*text).value();
+    for (const std::string& text : steps) {
+      const int64_t step = parse_integer(text).value();
       try {
         Origin origin = resume(folder.file(step), step);
         origin.damaged = std::move(damaged);
