@@ -32,7 +32,6 @@ def kills(tmp, count="12"):
     flags = [*ANY_RANKS, "--checkpoint.every=1", "--checkpoint.keep=1", ENDLESS]
     flags += ["--data.valid_fraction=0.1", "--train.eval_every=3"]
     run = Run(BRAID, tmp / "killed", *flags)
-    in_saves = 0
     for _ in range(int(count)):
         ranks, saved = draws.randint(1, 3), max(run.saved(), default=0)
         run.start(ranks)
@@ -43,7 +42,6 @@ def kills(tmp, count="12"):
         assert run.job.poll() is None, run.log()
         os.kill(draws.choice(run.ranks()), signal.SIGKILL)
         assert run.job.wait(30) != 0
-        in_saves += any(run.dir.glob("checkpoints/*.partial"))
         assert "damaged" not in run.log() and max(run.saved(), default=0) >= saved, run.log()
     last = max(run.saved()) + 2
     run.train(2, f"--train.stop_after={last}")
@@ -51,7 +49,7 @@ def kills(tmp, count="12"):
     unbroken.train(0, f"--train.stop_after={last}", "--checkpoint.every=1000000")
     assert run.bits() == unbroken.bits()
     assert list(run.dir.glob("checkpoints/*")) == [run.checkpoint(last)]
-    print(f"{count} kills, {in_saves} of them within a save; {last} steps")
+    print(f"{count} kills in {last} steps")
 
 
 def flips(tmp, count="30"):

@@ -1,9 +1,7 @@
 #include <fmt/ranges.h>
-
 #include <netinet/in.h>
 
 #include <barrier>
-
 #include <cstring>
 
 #include "capi/ranks.h"

@@ -12,7 +12,7 @@ using graph::Storage;
 using passes::Recompute;
 using train::build_step_program;
 
-int64_t bytes_in(const train::StepProgram& step, std::set<Storage> kinds) {
+int64_t bytes_in(const train::StepProgram& step, const std::set<Storage>& kinds) {
   int64_t bytes = 0;
   for (const executor::Block& block : step.program.blocks)
     bytes += kinds.contains(block.storage) ? block.bytes : 0;
