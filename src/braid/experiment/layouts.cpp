@@ -69,7 +69,11 @@ class Search {
       auto entry = queue_.extract(queue_.begin());
       Candidate& candidate = entry.mapped();
       if (has_found(candidate.config.parallel)) continue;
-      if (candidate.forecast ? accept(candidate) || !halve(candidate) : work_ > kMostWork) continue;
+      if (candidate.forecast) {
+        if (accept(candidate) || !halve(candidate)) continue;
+      } else if (work_ > kMostWork) {
+        continue;
+      }
       if (!advance(candidate)) continue;
       entry.key() = candidate.forecast->step_seconds;
       queue_.insert(std::move(entry));

@@ -4,7 +4,6 @@
 #include <list>
 
 #include "braid/base/units.h"
-
 #include "braid/experiment/random_tensors.h"
 #include "braid/experiment/timing.h"
 #include "braid/kernels/matmul.h"

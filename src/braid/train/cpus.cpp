@@ -11,7 +11,6 @@
 #include <sstream>
 
 #include "braid/base/text.h"
-
 #include "braid/comm/host.h"
 #include "braid/comm/interfaces.h"
 #include "braid/kernels/threads.h"

@@ -27,9 +27,12 @@ int64_t largest_micro_batch(const Blueprint& refused, Recompute mode) {
   for (int64_t fitting = 0, too_many = refused.deal().largest(); fitting + 1 < too_many;) {
     const int64_t tried = config.train.micro_batch = fitting == 0 ? 1 : (fitting + too_many) / 2;
     const Blueprint blueprint(config, refused.mesh().ranks());
-    const bool does = fits(blueprint, mode);
-    (does ? fitting : too_many) = tried;
-    if (does) largest = blueprint.deal().largest();
+    if (fits(blueprint, mode)) {
+      fitting = tried;
+      largest = blueprint.deal().largest();
+    } else {
+      too_many = tried;
+    }
   }
   return largest;
 }
