@@ -1,5 +1,6 @@
 #include "braid/checkpoint/hdf5.h"
 
+#include <algorithm>
 #include <array>
 #include <utility>
 
@@ -93,7 +94,9 @@ std::vector<std::string> list_datasets(hid_t group) {
     static_cast<std::vector<std::string>*>(list)->emplace_back(name);
     return herr_t{0};
   };
-  check(H5Lvisit(group, H5_INDEX_NAME, H5_ITER_INC, add, &paths), "list the tensors");
+  // Asked to sort them, HDF5 1.10 frees pointers that it never set if it meets a damaged link.
+  check(H5Lvisit(group, H5_INDEX_NAME, H5_ITER_NATIVE, add, &paths), "list the tensors");
+  std::sort(paths.begin(), paths.end());
   std::erase_if(paths, [&](const std::string& path) {
     return H5Iget_type(Handle(H5Oopen(group, path.c_str(), H5P_DEFAULT), "open " + path)) ==
            H5I_GROUP;
