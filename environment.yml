@@ -20,6 +20,7 @@ dependencies:
   - fmt
   - spdlog
   - nlohmann_json
+  - protozero
   # For the tests
   - gtest
   - gmock

@@ -46,6 +46,8 @@ if(DNNL_INCLUDE_DIR AND DNNL_LIBRARY)
 endif()
 need(DNNL_FOUND "oneDNN 2.6 or 3" libdnnl-dev)
 
+find_path(PROTOZERO_INCLUDE_DIR protozero/pbf_writer.hpp DOC "Optional: run.tensorboard needs it")
+
 if(BRAID_TESTS)
   find_package(GTest QUIET)
   need(GTest_FOUND "GoogleTest, for the tests" "libgtest-dev libgmock-dev")

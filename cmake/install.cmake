@@ -7,6 +7,8 @@ install(DIRECTORY configs docs src apps DESTINATION ${CMAKE_INSTALL_DATADIR}/bra
 install(FILES README.md DESTINATION ${CMAKE_INSTALL_DATADIR}/braid)
 install(PROGRAMS scripts/slurm/train.sbatch DESTINATION ${CMAKE_INSTALL_DATADIR}/braid/scripts/slurm)
 
+install(PROGRAMS scripts/tokenize_text.py DESTINATION ${CMAKE_INSTALL_DATADIR}/braid/scripts)
+
 set(CPACK_GENERATOR DEB)
 set(CPACK_PACKAGE_CONTACT "The Braid project")
 set(CPACK_PACKAGE_DESCRIPTION_SUMMARY "Distributed training of transformers with mHC, on CPUs")

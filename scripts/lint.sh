@@ -15,7 +15,7 @@ files '*.h' '*.c' '*.cpp' | xargs -0 clang-format-14 --dry-run --Werror
 files '*.sh' '*.sbatch' .ci/run | xargs -0 shellcheck
 files '*.py' | xargs -0 $tools/bin/ruff check --quiet
 files '*.py' | xargs -0 $tools/bin/ruff format --check --quiet
-files 'scripts/*.py' 'examples/*.py' | xargs -0 $tools/bin/mypy
+files 'scripts/*.py' 'examples/*.py' 'src/*.py' | xargs -0 $tools/bin/mypy
 $tools/bin/python scripts/tidy.py build
 read -ra mpi <<<"$(mpicc --showme:compile)"
 clang-tidy-14 --quiet examples/hccl/*.c -- -Isrc/braid/capi/include "${mpi[@]}"

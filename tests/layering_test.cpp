@@ -20,7 +20,7 @@ const std::vector<Names> kRows{{"base"},
                                {"passes", "optim", "parallel"},
                                {"model", "checkpoint"},
                                {"train"},
-                               {"experiment"}};
+                               {"inference", "experiment"}};
 
 /// Headers, by the start of their name, that only some paths may include.
 const std::map<std::string, Names> kPrivate{

@@ -15,6 +15,11 @@ bool is_later_rank();
 /// Each command returns the exit status, or throws.
 int train_command(const Arguments& arguments);
 int plan_command(const Arguments& words);
+int sweep_command(const Arguments& words);
+int report_command(const Arguments& words);
+int eval_command(const Arguments& words);
+int generate_command(const Arguments& words);
+int export_command(const Arguments& words);
 int inspect_command(const Arguments& words);
 int pack_command(const Arguments& words);
 int bench_command(const Arguments& arguments);

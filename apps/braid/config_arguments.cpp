@@ -39,7 +39,8 @@ po::parsed_options parse_words(Arguments words, const po::options_description& o
   }
 }
 
-ConfigArguments parse_config_arguments(const Arguments& arguments) {
+ConfigArguments parse_config_arguments(const Arguments& arguments, std::string_view noun,
+                                       MoreFiles more) {
   const std::vector<po::option> parsed = parse_words(arguments, key_options()).options;
   ConfigArguments result;
   Arguments files;
@@ -54,12 +55,13 @@ ConfigArguments parse_config_arguments(const Arguments& arguments) {
       train::check_known(result.flags.back());
     }
   }
-  if (files.empty()) throw InputError("no config file given; see the command's --help");
-  if (files.size() > 1) {
-    throw InputError("unexpected argument {} after the config {}; write --section.key=value",
-                     files[1], files[0]);
+  if (files.empty()) throw InputError("no {} file given; see the command's --help", noun);
+  if (files.size() > 1 && more == MoreFiles::No) {
+    throw InputError("unexpected argument {} after the {} {}; write --section.key=value", files[1],
+                     noun, files[0]);
   }
   result.file = files.front();
+  result.more_files.assign(files.begin() + 1, files.end());
   return result;
 }
 

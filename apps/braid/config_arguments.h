@@ -13,9 +13,14 @@ namespace braid::app {
 struct ConfigArguments {
   std::filesystem::path file;
   std::vector<train::Setting> flags;
+  Arguments more_files;
 };
 
-ConfigArguments parse_config_arguments(const Arguments& arguments);
+enum class MoreFiles : bool { No, Yes };
+
+/// Messages call the file by `noun`.
+ConfigArguments parse_config_arguments(const Arguments& arguments, std::string_view noun = "config",
+                                       MoreFiles more = MoreFiles::No);
 
 /// Guesses no option from a prefix, and lets unknown ones pass. The result points at `options`.
 boost::program_options::parsed_options parse_words(

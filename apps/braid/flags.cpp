@@ -10,8 +10,8 @@
 namespace braid::app {
 
 std::optional<po::variables_map> take_options(Arguments& arguments, std::string_view usage,
-                                              po::options_description options) {
-  options.add_options()("json", "Print one JSON object a line.");
+                                              po::options_description options, Json json) {
+  if (json == Json::Yes) options.add_options()("json", "Print one JSON object a line.");
   if (asks_for_help(arguments)) {
     std::cout << "Usage: braid " << usage << "\n\n" << options;
     return std::nullopt;
@@ -25,6 +25,16 @@ std::optional<po::variables_map> take_options(Arguments& arguments, std::string_
     throw InputError(error.what());
   }
   return values;
+}
+
+void refuse_flags(const Arguments& left) {
+  for (const std::string& word : left) {
+    if (word.starts_with("--")) throw InputError("unknown flag {}; see the command's --help", word);
+  }
+}
+
+std::string text_of(const po::variables_map& values, const std::string& name) {
+  return values.count(name) > 0 ? values[name].as<std::string>() : "";
 }
 
 std::optional<double> positive(const po::variables_map& values, const std::string& name,

@@ -11,10 +11,20 @@ namespace braid::app {
 
 namespace po = boost::program_options;
 
-/// Takes `options`, and --json, out of `arguments`. Returns nothing if it has printed the help
-/// instead.
+enum class Json : bool { No, Yes };
+
+/// Takes `options`, and perhaps --json, out of `arguments`. Returns nothing if it has printed the
+/// help instead.
 std::optional<po::variables_map> take_options(Arguments& arguments, std::string_view usage,
-                                              po::options_description options);
+                                              po::options_description options,
+                                              Json json = Json::Yes);
+
+/// For a command without config keys: a word that is left and looks like a flag is an InputError.
+void refuse_flags(const Arguments& left);
+
+inline auto* text() { return po::value<std::string>(); }
+/// Empty if the flag is not given.
+std::string text_of(const po::variables_map& values, const std::string& name);
 
 inline auto* number(int64_t fallback) { return po::value<int64_t>()->default_value(fallback); }
 /// Nothing if the flag is not given. If the `example` is a size, such as 25GB, so may the flag be.

@@ -18,6 +18,11 @@ constexpr std::array kCommands{
     Command{"train", "Train, or resume, the run that a config file describes", train_command},
     Command{"plan", "Say what memory, traffic and time a run will need, without starting it",
             plan_command},
+    Command{"sweep", "Run a grid of configs, here or under Slurm, and report on it", sweep_command},
+    Command{"report", "Write one HTML page of charts, for runs or a sweep", report_command},
+    Command{"eval", "Give a checkpoint's loss on a file", eval_command},
+    Command{"generate", "Have a checkpoint continue a prompt", generate_command},
+    Command{"export", "Write a checkpoint's model as a Hugging Face folder", export_command},
     Command{"inspect", "Describe a checkpoint, and verify every tensor", inspect_command},
     Command{"pack", "Fit the buffers of a CSV file into a given number of bytes", pack_command},
     Command{"bench",
@@ -30,7 +35,7 @@ void print_usage(std::FILE* to) {
              "Braid trains transformers with mHC residual streams, on the CPUs of MPI ranks.\n\n"
              "Usage: braid COMMAND [ARGUMENTS]\n       braid --help | --version\n\nCommands:\n");
   for (const Command& command : kCommands) {
-    fmt::print(to, "  {:9}{}\n", command.name, command.summary);
+    fmt::print(to, "  {:10}{}\n", command.name, command.summary);
   }
   fmt::print(to, "\n'braid COMMAND --help' says more.\n");
 }

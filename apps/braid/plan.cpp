@@ -5,6 +5,7 @@
 #include "braid/train/fit.h"
 #include "config_arguments.h"
 #include "flags.h"
+#include "machine_flags.h"
 #include "plan_output.h"
 
 namespace braid::app {
@@ -14,13 +15,7 @@ po::options_description plan_options() {
   po::options_description options("Says what a run will need, without MPI or data");
   auto add = options.add_options();
   add("ranks", number(1), "Ranks in the job.");
-  add("ranks-per-node", po::value<int64_t>(),
-      "Ranks that share a machine, for the links and the default of train.threads. By default, "
-      "all.");
-  add("flops", po::value<std::string>(),
-      "FLOP/s of one rank's matrix products. By default, this machine's are measured.");
-  add("bandwidth", po::value<std::string>(), "Bytes a second that a rank sends to other nodes.");
-  add("latency", po::value<std::string>(), "Seconds that a short message takes to another node.");
+  add_machine_options(options);
   add("buffers", po::value<std::string>(), "Write the arena's buffers to this CSV file.");
   return options;
 }
@@ -34,11 +29,7 @@ int plan_command(const Arguments& words) {
       take_options(arguments, "plan CONFIG [--section.key=value ...] [OPTIONS]", plan_options());
   if (!values) return 0;
   const auto ranks = static_cast<int>(within(*values, "ranks", 1, 1 << 20));
-  const experiment::MachineFacts facts{
-      values->count("ranks-per-node") > 0 ? within(*values, "ranks-per-node", 1, 1 << 20) : ranks,
-      positive(*values, "flops", "1e12"),
-      positive(*values, "bandwidth", "the bytes 2.5e10 or 25GB"),
-      positive(*values, "latency", "the seconds 2e-6")};
+  const experiment::MachineFacts facts = machine_facts(*values, ranks);
   const ConfigArguments given = parse_config_arguments(arguments);
   const int threads = train::threads_when_shared(std::min<int64_t>(facts.ranks_per_node, ranks));
   const train::Config config =

@@ -12,6 +12,16 @@ function(braid_library folder)
   target_link_libraries(${name} ${ARGN})
 endfunction()
 
+# braid_embed(TARGET FILE) lets the target's sources include FILE's name plus .inc, as a string.
+function(braid_embed target file)
+  cmake_path(ABSOLUTE_PATH file)
+  cmake_path(GET file FILENAME name)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${file})
+  file(READ ${file} text)
+  file(CONFIGURE OUTPUT embedded/${name}.inc CONTENT [[R"braid(@text@)braid"]] @ONLY)
+  target_include_directories(${target} PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/embedded)
+endfunction()
+
 braid_library(base PUBLIC fmt::fmt PRIVATE Boost::headers spdlog::spdlog)
 braid_library(device PUBLIC braid_base Threads::Threads)
 braid_library(kernels PUBLIC braid_device hwy::hwy PRIVATE DNNL::dnnl OpenMP::OpenMP_CXX)
@@ -27,13 +37,25 @@ braid_library(passes PUBLIC braid_ops)
 braid_library(optim PUBLIC braid_ops)
 braid_library(parallel PUBLIC braid_ops)
 braid_library(model PUBLIC braid_ops)
-braid_library(checkpoint PUBLIC braid_comm_mpi PRIVATE HDF5::HDF5)
+braid_library(checkpoint PUBLIC braid_comm_mpi PRIVATE HDF5::HDF5 nlohmann_json::nlohmann_json)
 braid_library(train
   PUBLIC braid_checkpoint braid_data braid_executor braid_model braid_optim braid_parallel
          braid_passes
-  PRIVATE nlohmann_json::nlohmann_json)
+  nlohmann_json::nlohmann_json
+  PRIVATE Boost::headers)
+if(PROTOZERO_INCLUDE_DIR)
+  set_source_files_properties(train/event_file.cpp PROPERTIES COMPILE_DEFINITIONS BRAID_HAS_PROTOZERO)
+  target_include_directories(braid_train SYSTEM PRIVATE ${PROTOZERO_INCLUDE_DIR})
+endif()
 
-braid_library(experiment PUBLIC braid_train)
+braid_library(inference PUBLIC braid_train)
+braid_embed(braid_inference inference/modeling_braid.py)
+
+braid_library(experiment PUBLIC braid_train PRIVATE Boost::headers)
+foreach(file IN ITEMS experiment/report/page.html experiment/report/charts.js
+                      ../../scripts/slurm/train.sbatch experiment/sweep/results.sbatch)
+  braid_embed(braid_experiment ${file})
+endforeach()
 add_subdirectory(capi)
 
 set_target_properties(braid_base braid_device braid_memory braid_comm

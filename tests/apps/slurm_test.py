@@ -12,7 +12,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from runs import ROOT, Run, skip, wait_for
+from runs import GOLDEN, ROOT, Run, skip, wait_for
 
 BRAID = sys.argv[1]
 RIG = ROOT / "tests/rigs/slurm-local.sh"
@@ -79,6 +79,28 @@ def test(tmp):
     assert not run.dir.exists()
 
 
+def test_sweep(tmp):
+    """Its jobs may not requeue, so the last one must also wait for a job that it did not know."""
+    (tmp / "sweep.ini").write_text(
+        f"[sweep]\nbase = {GOLDEN}\ntrain.steps = 600\n[point $(a) %j]\nranks = 2\n"
+        "[point refused]\nslurm.partition = none\n[slurm]\nntasks-per-node = 2\nno-requeue =\n"
+    )
+    folder = tmp / "a 100% sweep"
+    sweep = [BRAID, "sweep", tmp / "sweep.ini", "--dir", folder, "--slurm"]
+    job = re.search(r"is job (\d+)", slurm(*sweep))[1]
+    run = Run(BRAID, next(folder.glob("runs/a-j-*"))).reach(20)
+    slurm("scancel", "--signal=STOP", job)
+    assert "is already in the queue" in slurm(*sweep)
+    slurm("scancel", "--signal=CONT", job)
+    slurm("scancel", "--signal=USR1", "--batch", job)
+    drain()
+    assert "a new job goes on" in (run.dir / "train.log").read_text()
+    assert run.bits() == Run(BRAID, tmp / "unbroken").bits()
+    _, good, refused = (folder / "results.csv").read_text().splitlines()
+    assert good.startswith("$(a) %j,2,600,,finished") and "partition" in refused, (good, refused)
+    assert "nothing left to do" in slurm(*sweep)
+
+
 if os.geteuid() != 0 or not shutil.which("slurmctld"):
     skip("root, and Debian's slurm-wlm and munge")
 with tempfile.TemporaryDirectory(prefix="braid-slurm-", dir="/tmp") as scratch:
@@ -89,8 +111,9 @@ with tempfile.TemporaryDirectory(prefix="braid-slurm-", dir="/tmp") as scratch:
     try:
         subprocess.check_call([RIG, "up", f"{scratch}/cluster"])
         test(Path(scratch))
+        test_sweep(Path(scratch))
     except Exception:
-        print(*(log.read_text() for log in Path(scratch).glob("*.log")), sep="\n")
+        print(*(log.read_text() for log in Path(scratch).rglob("*.log") if log.parent.name != "cluster"), sep="\n")
         raise
     finally:
         subprocess.check_call([RIG, "down", f"{scratch}/cluster"])

@@ -44,7 +44,7 @@ TEST(Elementwise, SwigluSurvivesExtremesAndKeepsNan) {
 
 TEST(Rotary, StaysExactAtLatePositions) {
   const Matrix table(100000, 4);
-  kernels::rotary_table(10000, table);
+  kernels::rotary_table({10000}, table);
   const std::vector<float> values = table.values();
   EXPECT_TRUE(is_close(
       std::vector(values.end() - 4, values.end()),

@@ -88,9 +88,10 @@ TEST(Gradient, Swiglu) {
 }
 
 TEST(Gradient, Rotate) {
-  check_gradients({{{kT, {12}}}, [](In x) {
-                     return Tensors{ops::rotate(x[0], ops::rotary_table(x[0].graph(), {7, 6}, 10))};
-                   }});
+  check_gradients(
+      {{{kT, {12}}}, [](In x) {
+         return Tensors{ops::rotate(x[0], ops::rotary_table(x[0].graph(), {7, 6}, {10}))};
+       }});
 }
 
 TEST(Gradient, Attention) {

@@ -58,7 +58,7 @@ ThreadJob& ThreadJob::train(const train::Blueprint& blueprint, int64_t last_step
     for (int64_t step = first_step; step <= last_step; ++step) {
       const train::StepResult result =
           replica.train(data.train, step, (step - 1) * blueprint.config().train.global_batch);
-      const double validation = data.valid ? replica.evaluate(*data.valid).value() : 0;
+      const double validation = data.valid ? replica.evaluate(*data.valid).value().loss : 0;
       sent_bytes[rank] = result.sent_bytes;
       if (rank != 0) continue;
       loss.push_back(result.loss);

@@ -160,6 +160,7 @@ TEST(Config, ResumingAllowsOnlyWhatLeavesTheRunTheSame) {
 TEST(Config, EveryShippedConfigResolves) {
   int count = 0;
   for (const fs::path& file : fs::directory_iterator(source_dir() / "configs")) {
+    if (fs::is_directory(file)) continue;
     EXPECT_NO_THROW(train::resolve(train::read_settings(file), {}, {file})) << file;
     ++count;
   }

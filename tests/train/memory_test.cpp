@@ -16,7 +16,7 @@ TEST(Arena, IsWithinOnePercentOfItsLowerBoundForEveryConfig) {
   int configs = 0;
   for (const fs::path& folder : {source_dir() / "configs", golden_dir()}) {
     for (const fs::path& file : fs::recursive_directory_iterator(folder)) {
-      if (file.extension() != ".ini") continue;
+      if (file.extension() != ".ini" || file.parent_path().filename() == "sweeps") continue;
       ++configs;
       for (const Recompute mode : {Recompute::None, Recompute::Mhc, Recompute::Full}) {
         for (const int ranks : {1, 2}) {

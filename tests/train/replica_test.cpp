@@ -38,7 +38,7 @@ TEST(Replica, ThePoolAllocatesNothingAfterTheFirstStep) {
     replica.initialize();
     for (int64_t step = 1; step <= 4; ++step) {
       EXPECT_NEAR(replica.train(data.train, step, 7 * step).loss, std::log(256), 0.1);
-      EXPECT_NEAR(replica.evaluate(data.valid.value()).value(), std::log(256), 0.1);
+      EXPECT_NEAR(replica.evaluate(data.valid.value()).value().loss, std::log(256), 0.1);
       EXPECT_EQ(replica.pool().allocation_count(), allocations);
     }
   });

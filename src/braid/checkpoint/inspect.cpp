@@ -12,17 +12,8 @@ void verify(hid_t file, Inspection::Tensor& tensor) {
   const hdf5::Handle dataset(H5Dopen2(file, tensor.path.c_str(), H5P_DEFAULT),
                              "open " + tensor.path);
   tensor.sizes = hdf5::sizes_of(dataset);
-  if (tensor.sizes.empty() || tensor.sizes.size() > 2 || tensor.sizes.back() == 0)
-    throw Error("its {} is no vector or matrix", tensor.path);
-  const int64_t width = tensor.sizes.size() == 2 ? tensor.sizes[1] : 1;
-  const std::optional<uint64_t> expected = stored_checksum(dataset);
-  tensor.has_checksum = expected.has_value();
-  uint64_t found = 0;
-  for_pieces({.boxes = {{{0, tensor.sizes[0]}, {0, width}}}}, [&](const Box& box, Address) {
-    found += checksum(box, width, read_finite(dataset, tensor.path, box));
-  });
-  if (expected.value_or(found) != found)
-    throw Error("its {} does not match its checksum", tensor.path);
+  tensor.has_checksum = stored_checksum(dataset).has_value();
+  read_verified(dataset, tensor.path, [](const std::vector<float>&) {});
 }
 
 /// Every weight has both moments.

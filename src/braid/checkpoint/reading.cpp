@@ -42,6 +42,22 @@ std::optional<uint64_t> stored_checksum(hid_t dataset) {
   return hdf5::read_number(dataset, "checksum");
 }
 
+void read_verified(hid_t dataset, const std::string& name,
+                   const std::function<void(const std::vector<float>&)>& take) {
+  const std::vector<int64_t> sizes = hdf5::sizes_of(dataset);
+  if (sizes.empty() || sizes.size() > 2 || sizes.back() == 0)
+    throw Error("its {} is no vector or matrix", name);
+  const int64_t width = sizes.size() == 2 ? sizes[1] : 1;
+  uint64_t found = 0;
+  for_pieces({.boxes = {{{0, sizes[0]}, {0, width}}}}, [&](const Box& box, Address) {
+    const std::vector<float> values = read_finite(dataset, name, box);
+    found += checksum(box, width, values);
+    take(values);
+  });
+  if (stored_checksum(dataset).value_or(found) != found)
+    throw Error("its {} does not match its checksum", name);
+}
+
 std::vector<float> read_finite(hid_t dataset, const std::string& name, const Box& box) {
   std::vector<float> values = hdf5::read_box(dataset, box);
   if (!are_finite(values)) throw Error("its {} holds numbers that are not finite", name);

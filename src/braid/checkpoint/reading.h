@@ -18,6 +18,10 @@ Header header_of(hid_t file);
 
 std::optional<uint64_t> stored_checksum(hid_t dataset);
 
+/// Passes all of a vector or a matrix to `take`, in order, and checks any checksum.
+void read_verified(hid_t dataset, const std::string& name,
+                   const std::function<void(const std::vector<float>&)>& take);
+
 /// The numbers must be finite.
 std::vector<float> read_finite(hid_t dataset, const std::string& name, const Box& box);
 

@@ -35,6 +35,12 @@ std::vector<uint64_t> all_reduce(Communicator& communicator, std::vector<uint64_
   return values;
 }
 
+std::vector<double> sum_reals(Communicator& communicator, std::vector<double> values) {
+  const Address address = address_of(values.data());
+  communicator.all_reduce(address, address, std::ssize(values), DType::F64);
+  return values;
+}
+
 void agree(Communicator& communicator, const std::function<void()>& work) {
   std::string report;  // The exit status as one byte, then the message.
   try {

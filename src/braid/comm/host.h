@@ -21,6 +21,8 @@ std::string broadcast(Communicator& communicator, const std::string& text);
 std::vector<uint64_t> all_reduce(Communicator& communicator, std::vector<uint64_t> values,
                                  Reduction reduction = Reduction::Sum);
 
+std::vector<double> sum_reals(Communicator& communicator, std::vector<double> values);
+
 /// A failure that all ranks throw together, so they can end in good order and print it once.
 class SharedError : public Error {
  public:

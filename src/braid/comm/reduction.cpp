@@ -5,13 +5,11 @@
 #include <cstring>
 
 #include "braid/base/error.h"
+#include "braid/base/f16.h"
 #include "braid/base/range.h"
 
 namespace braid::comm {
 namespace {
-
-/// IEEE's binary16.
-enum class F16 : uint16_t {};
 
 template <class T>
 T widen(T value) {
@@ -20,14 +18,7 @@ T widen(T value) {
 
 float widen(Bf16 value) { return to_float(value); }
 
-float widen(F16 value) {
-  const auto bits = static_cast<uint32_t>(value);
-  const uint32_t rest = (bits & 0x7FFFU) << 13U;
-  float magnitude = std::bit_cast<float>(rest + (112U << 23U));
-  if ((bits & 0x7C00U) == 0) magnitude = static_cast<float>(bits & 0x3FFU) * 0x1p-24F;
-  if ((bits & 0x7C00U) == 0x7C00U) magnitude = std::bit_cast<float>(rest | 0x7F800000U);
-  return (bits & 0x8000U) != 0 ? -magnitude : magnitude;
-}
+float widen(F16 value) { return to_float(value); }
 
 template <class T>
 void narrow(T value, T& to) {
@@ -36,16 +27,7 @@ void narrow(T value, T& to) {
 
 void narrow(float value, Bf16& to) { to = to_bf16(value); }
 
-void narrow(float value, F16& to) {
-  const float magnitude = std::abs(value);
-  const auto wide = std::bit_cast<uint32_t>(magnitude);
-  uint32_t bits = (wide - (112U << 23U) + 0xFFFU + ((wide >> 13U) & 1U)) >> 13U;
-  // Beside 0.5, a float's last place is that of a subnormal f16, so the addition does the rounding.
-  if (magnitude < 0x1p-14F) bits = std::bit_cast<uint32_t>(magnitude + 0.5F) & 0x7FFU;
-  if (magnitude >= 65520.0F) bits = 0x7C00U;
-  if (std::isnan(value)) bits = 0x7E00U;
-  to = static_cast<F16>(bits | (std::signbit(value) ? 0x8000U : 0U));
-}
+void narrow(float value, F16& to) { to = to_f16(value); }
 
 template <Reduction kReduction, class T>
 T combine(T a, T b) {

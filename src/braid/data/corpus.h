@@ -13,6 +13,8 @@ class Corpus {
  public:
   virtual ~Corpus() = default;
   virtual int64_t size() const = 0;
+  /// Whether its tokens are the bytes of a text.
+  virtual bool is_text() const { return false; }
   /// Fills `tokens` from position `first` on. A token outside the vocabulary is an InputError that
   /// names its file and offset.
   virtual void read(int64_t first, std::span<int32_t> tokens) = 0;

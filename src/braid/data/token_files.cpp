@@ -37,6 +37,7 @@ class TokenFiles final : public Corpus {
   }
 
   int64_t size() const override { return files_.empty() ? 0 : files_.back().tokens.end; }
+  bool is_text() const override { return !files_.empty() && files_.front().layout.is_text; }
 
   void read(int64_t first, std::span<int32_t> tokens) override {
     const std::lock_guard lock(mutex_);

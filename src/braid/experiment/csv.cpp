@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <boost/algorithm/string/replace.hpp>
+#include <boost/lexical_cast/try_lexical_convert.hpp>
 
 #include "braid/base/error.h"
 #include "braid/base/text.h"
@@ -43,7 +44,9 @@ std::vector<CsvRow> parse_csv(std::string_view text) {
 }
 
 std::string csv_cell(std::string text) {
-  if (text.find_first_of("=+-@") == 0 && !parse_integer(text)) text.insert(0, "'");
+  double number = 0;
+  const bool is_number = boost::conversion::try_lexical_convert(text, number);
+  if (text.find_first_of("=+-@\t\r") == 0 && !is_number) text.insert(0, "'");
   if (text.find_first_of(",\"\r\n") == std::string::npos) return text;
   return '"' + boost::replace_all_copy(text, "\"", "\"\"") + '"';
 }

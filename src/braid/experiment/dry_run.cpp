@@ -97,6 +97,22 @@ NamedBytes largest_of(const train::StepProgram& step) {
 
 }  // namespace
 
+std::vector<Moment> arena_over_step(const Program& program) {
+  std::vector<Moment> moments;
+  for (Segment segment = Segment::Begin; segment <= Segment::Update;
+       segment = static_cast<Segment>(static_cast<int>(segment) + 1)) {
+    moments.resize(moments.size() + program.segment(segment).size(),
+                   {segment, (program.slots - 1) * program.slot_bytes});
+  }
+  for (const Tenancy& tenancy : program.tenancies) {
+    const Range life = intersect(tenancy.lifetime, {0, std::ssize(moments)});
+    for (Moment& moment : std::span(moments).subspan(life.begin, life.size()))
+      (tenancy.is_workspace ? moment.workspace_bytes : moment.activation_bytes) +=
+          tenancy.bytes.size();
+  }
+  return moments;
+}
+
 DryRun describe(const train::Blueprint& blueprint, const train::StepProgram& step) {
   const Program& program = step.program;
   DryRun run{.parameters = step.parameter_count(),

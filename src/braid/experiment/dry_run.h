@@ -24,6 +24,16 @@ struct DryRun {
   NamedBytes largest;
 };
 
+/// What the arena holds during one instruction, in all its slots.
+struct Moment {
+  graph::Segment segment{};
+  int64_t activation_bytes = 0;
+  int64_t workspace_bytes = 0;
+};
+
+/// Through the segments of a training step, each once.
+std::vector<Moment> arena_over_step(const executor::Program& program);
+
 DryRun describe(const train::Blueprint& blueprint, const train::StepProgram& step);
 
 }  // namespace braid::experiment

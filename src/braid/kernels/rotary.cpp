@@ -44,11 +44,11 @@ namespace braid::kernels {
 HWY_EXPORT(rotate);
 
 // In f64: an f32 angle is off by a thousandth of a radian at position 16,000.
-void rotary_table(double theta, const View& table) {
+void rotary_table(const Rope& rope, const View& table) {
   const int64_t half = table.columns / 2;
   parallel_for(table.rows, [&](Range positions, int) {
     for (int64_t i = 0; i < half; ++i) {
-      const double rate = std::pow(theta, -static_cast<double>(i) / static_cast<double>(half));
+      const double rate = rope.rate(i, half);
       for (int64_t position = positions.begin; position < positions.end; ++position) {
         const double angle = static_cast<double>(position) * rate;
         row(table, position)[i] = static_cast<float>(std::cos(angle));

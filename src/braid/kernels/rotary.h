@@ -1,5 +1,6 @@
 #pragma once
 
+#include "braid/base/rope.h"
 #include "braid/base/sequence_part.h"
 #include "braid/kernels/view.h"
 
@@ -8,7 +9,7 @@
 namespace braid::kernels {
 
 /// Each position's E/2 cosines, then its E/2 sines.
-void rotary_table(double theta, const View& table);
+void rotary_table(const Rope& rope, const View& table);
 
 enum class Turn : bool { Forward, Back };
 

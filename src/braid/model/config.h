@@ -3,10 +3,15 @@
 #include <cstdint>
 
 #include "braid/base/dtype.h"
+#include "braid/base/rope.h"
 
 namespace braid::model {
 
 enum class ResidualForm : uint8_t { Mhc, MhcShifted, Hc, Plain };
+
+constexpr bool runs_sinkhorn(ResidualForm form) {
+  return form == ResidualForm::Mhc || form == ResidualForm::MhcShifted;
+}
 
 /// The [mhc] section. train/options.cpp describes each field, and holds its default.
 struct MhcConfig {
@@ -28,11 +33,13 @@ struct Config {
   int64_t kv_heads = 0;
   int64_t ffn = 0;
   int64_t streams = 0;
-  double rope_theta = 0;
+  Rope rope;
   double norm_eps = 0;
   bool tie_embeddings = false;
   DType dtype = DType::F32;
   MhcConfig mhc;
+  /// Whether the other weights are a plain model's, whose function the mixing must keep at first.
+  bool is_widened = false;
 };
 
 }  // namespace braid::model

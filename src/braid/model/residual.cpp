@@ -1,5 +1,7 @@
 #include "braid/model/residual.h"
 
+#include <cmath>
+
 #include "braid/ops/mhc.h"
 #include "braid/ops/rms_norm.h"
 #include "braid/ops/sums.h"
@@ -47,31 +49,48 @@ class Mixing {
 
   /// Sublayer k starts by reading mostly stream k mod N, writing to all, and mixing them little.
   ops::MhcWeights weights(const Sublayer& sublayer) const {
+    constexpr double kWidenedShare = 0.94;
     const int64_t n = config_.streams;
-    const auto base = [n, read = sublayer.index % n, constrained = options.constrained,
-                       bias = static_cast<float>(config_.mhc.init_bias)](int64_t i) {
-      if (i < n) return i == read ? bias : -bias;
+    const auto bias = static_cast<float>(config_.mhc.init_bias);
+    const float own = config_.is_widened ? bias_for(kWidenedShare) : bias;
+    const float other =
+        config_.is_widened ? bias_for((1 - kWidenedShare) / static_cast<double>(n - 1)) : -bias;
+    const auto base = [=, read = sublayer.index % n, constrained = options.constrained](int64_t i) {
+      if (i < n) return i == read ? own : other;
       if (i < 2 * n) return 0.0F;
       const bool diagonal = (i - 2 * n) % (n + 1) == 0;
       if (constrained) return diagonal ? bias : -bias;
       return diagonal ? 1.0F : 0.0F;
     };
     const Dim maps{n * (n + 2)};
-    return {parameters_.normal(sublayer.hc_name + ".fn", {maps, {n * config_.hidden}}),
+    return {projection(sublayer.hc_name + ".fn", maps),
             parameters_.constant(sublayer.hc_name + ".scale", {{3}}, config_.mhc.init_scale),
             parameters_.add(sublayer.hc_name + ".base", {maps}, base)};
   }
 
   ops::MhcWeights head_weights() const {
     const int64_t n = config_.streams;
-    return {parameters_.normal("hc_head.hc_fn", {{n}, {n * config_.hidden}}),
+    return {projection("hc_head.hc_fn", {n}),
             parameters_.constant("hc_head.hc_scale", {{1}}, config_.mhc.init_scale),
-            parameters_.constant("hc_head.hc_base", {{n}}, 0)};
+            parameters_.constant("hc_head.hc_base", {{n}},
+                                 config_.is_widened ? bias_for(1 / static_cast<double>(n)) : 0)};
   }
 
   const ops::MhcOptions options;
 
  private:
+  // A widened model's streams stay equal, since no coefficient depends on the token, and those that
+  // read them add up to 1.
+  Tensor projection(const std::string& weight, Dim maps) const {
+    return parameters_.normal(weight, {maps, {config_.streams * config_.hidden}},
+                              config_.is_widened ? 0 : Parameters::kDeviation);
+  }
+
+  /// The logit with which a stream is read by this much.
+  float bias_for(double weight) const {
+    const double sigmoid = std::max(weight - config_.mhc.eps, 1e-9);
+    return static_cast<float>(std::log(sigmoid / (1 - sigmoid)));
+  }
   const Config& config_;
   Parameters& parameters_;
 };
@@ -135,6 +154,11 @@ class MhcShifted final : public Residual {
 };
 
 }  // namespace
+
+bool is_mixing_weight(std::string_view name) {
+  return name.find("_hc.") != std::string_view::npos ||
+         name.find("hc_head.") != std::string_view::npos;
+}
 
 std::unique_ptr<Residual> start_residual(const Config& config, Parameters& parameters,
                                          Tensor embedded) {

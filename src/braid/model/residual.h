@@ -25,6 +25,9 @@ class Residual {
   virtual graph::Tensor finish(graph::Tensor gain) = 0;
 };
 
+/// Whether a weight is the residual path's own, which a plain model lacks.
+bool is_mixing_weight(std::string_view name);
+
 std::unique_ptr<Residual> start_residual(const Config& config, Parameters& parameters,
                                          graph::Tensor embedded);
 

@@ -20,7 +20,7 @@ class Blocks {
       : config_(config),
         parameters_(parameters),
         shape_{seq_len, config.hidden / config.heads},
-        positions_(ops::rotary_table(graph, shape_, config.rope_theta)) {}
+        positions_(ops::rotary_table(graph, shape_, config.rope)) {}
 
   Tensor attention(Tensor x, const std::string& at) const {
     const int64_t width = shape_.head_dim;
@@ -62,10 +62,12 @@ class Blocks {
   Tensor positions_;
 };
 
-}  // namespace
+/// What the logits are the product of.
+struct Decoded {
+  Tensor x, head;
+};
 
-Tensor token_losses(const Config& config, Parameters& parameters, Tensor tokens, Tensor targets,
-                    int64_t seq_len) {
+Decoded decode(const Config& config, Parameters& parameters, Tensor tokens, int64_t seq_len) {
   graph::Graph& graph = tokens.graph();
   const Shape words{{config.vocab, Axis::Vocab}, {config.hidden}};
   const auto gain = [&](const std::string& norm) {
@@ -76,19 +78,35 @@ Tensor token_losses(const Config& config, Parameters& parameters, Tensor tokens,
   const Tensor table = parameters.normal("embed_tokens.weight", words);
   const auto path = start_residual(
       config, parameters, ops::embedding(tokens, table, config.dtype).named("embed_tokens"));
-  const auto read = [&](const std::string& hc, const std::string& norm) {
-    return path->read({graph.sublayer, hc}, gain(norm)).named(norm);
+  const auto read = [&](const std::string& norm) {
+    return path->read({graph.sublayer, hc_name(graph.sublayer)}, gain(norm)).named(norm);
   };
   for (int64_t layer = 0; layer < config.layers; ++layer) {
     const std::string at = fmt::format("layers.{}.", layer);
-    path->write(blocks.attention(read(at + "attn_hc", at + "input_layernorm"), at));
+    path->write(blocks.attention(read(at + "input_layernorm"), at));
     ++graph.sublayer;
-    path->write(blocks.mlp(read(at + "ffn_hc", at + "post_attention_layernorm"), at));
+    path->write(blocks.mlp(read(at + "post_attention_layernorm"), at));
     ++graph.sublayer;
   }
-  const Tensor x = path->finish(gain("norm")).named("norm");
-  const Tensor head = config.tie_embeddings ? table : parameters.normal("lm_head.weight", words);
+  return {path->finish(gain("norm")).named("norm"),
+          config.tie_embeddings ? table : parameters.normal("lm_head.weight", words)};
+}
+
+}  // namespace
+
+Tensor token_losses(const Config& config, Parameters& parameters, Tensor tokens, Tensor targets,
+                    int64_t seq_len) {
+  const auto [x, head] = decode(config, parameters, tokens, seq_len);
   return ops::cross_entropy(ops::logit_statistics(x, head, targets)).named("losses");
+}
+
+Tensor token_logits(const Config& config, Parameters& parameters, Tensor tokens, int64_t seq_len) {
+  const auto [x, head] = decode(config, parameters, tokens, seq_len);
+  return ops::linear(x, head).named("logits");
+}
+
+std::string hc_name(int64_t sublayer) {
+  return fmt::format("layers.{}.{}_hc", sublayer / 2, sublayer % 2 == 0 ? "attn" : "ffn");
 }
 
 }  // namespace braid::model

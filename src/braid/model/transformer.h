@@ -10,4 +10,11 @@ namespace braid::model {
 graph::Tensor token_losses(const Config& config, Parameters& parameters, graph::Tensor tokens,
                            graph::Tensor targets, int64_t seq_len);
 
+/// The same pass, to the logits [tokens, vocab].
+graph::Tensor token_logits(const Config& config, Parameters& parameters, graph::Tensor tokens,
+                           int64_t seq_len);
+
+/// The prefix of the names of a sublayer's mixing, such as "layers.0.attn_hc".
+std::string hc_name(int64_t sublayer);
+
 }  // namespace braid::model

@@ -27,11 +27,11 @@ int64_t work_of(int64_t products, const AttentionShape& shape, Views in) {
 }
 
 struct RotaryTable final : Op {
-  double theta;
+  Rope rope;
 
-  explicit RotaryTable(double given) : theta(given) {}
+  explicit RotaryTable(const Rope& given) : rope(given) {}
   std::string_view name() const override { return "rotary_table"; }
-  void run(const Launch& launch) const override { kernels::rotary_table(theta, launch.out[0]); }
+  void run(const Launch& launch) const override { kernels::rotary_table(rope, launch.out[0]); }
 };
 
 struct Rotate final : Op {
@@ -88,9 +88,9 @@ struct Attention final : Op {
 
 }  // namespace
 
-Tensor rotary_table(graph::Graph& graph, const AttentionShape& shape, double theta) {
+Tensor rotary_table(graph::Graph& graph, const AttentionShape& shape, const Rope& rope) {
   const Tensor table = graph.add(DType::F32, {{shape.seq_len}, {shape.head_dim}});
-  return apply(RotaryTable(theta), {}, {table})[0];
+  return apply(RotaryTable(rope), {}, {table})[0];
 }
 
 Tensor rotate(Tensor x, Tensor table) {

@@ -1,12 +1,13 @@
 #pragma once
 
+#include "braid/base/rope.h"
 #include "braid/kernels/attention/attention.h"
 #include "braid/ops/common.h"
 
 namespace braid::ops {
 
 /// The cosines and sines that `rotate` needs, for every position.
-Tensor rotary_table(graph::Graph& graph, const kernels::AttentionShape& shape, double theta);
+Tensor rotary_table(graph::Graph& graph, const kernels::AttentionShape& shape, const Rope& rope);
 
 /// Rotary positions on x [tokens, heads * head_dim].
 Tensor rotate(Tensor x, Tensor table);

@@ -4,13 +4,14 @@
 
 #include <algorithm>
 #include <numeric>
-#include <set>
 
 #include "braid/base/error.h"
 #include "braid/base/file.h"
 #include "braid/base/text.h"
 #include "braid/comm/transport.h"
+#include "braid/train/event_file.h"
 #include "braid/train/options.h"
+#include "braid/train/pretrained.h"
 
 namespace braid::train {
 namespace {
@@ -55,6 +56,43 @@ void overlay(Settings& settings, const std::vector<Setting>& layer) {
   for (const Setting& setting : layer) settings[setting.key] = setting;
 }
 
+/// Stores the value, and returns its normal spelling.
+std::string read_option(const Option& option, const Setting& setting, Config& config) {
+  try {
+    return option.read(setting, config);
+  } catch (const InputError& error) {
+    throw InputError("{}: {} = {}: {}{}", setting.origin, setting.key, setting.value, error.what(),
+                     hint_about(setting.value));
+  }
+}
+
+/// Adds the settings of the Hugging Face folder in train.init. They count as given where that was:
+/// as a flag, it beats the file. Beside it or above, other sizes are an error, and other constants
+/// stand. Returns whether its model is plain.
+bool adopt_pretrained(Settings& given, const std::vector<Setting>& flags) {
+  const auto is_flag = [&](const std::string& key) {
+    return std::any_of(flags.begin(), flags.end(),
+                       [&](const Setting& flag) { return flag.key == key; });
+  };
+  if (!given.contains("train.init")) return false;
+  const std::string init = unquote(spelling_of(given["train.init"]));
+  if (!is_pretrained(init)) return false;
+  bool is_plain = true;
+  for (const Setting& setting : pretrained_settings(init)) {
+    const std::string& key = setting.key;
+    if (key == "model.residual") is_plain = false;
+    const bool is_constant =
+        key.starts_with("model.rope_") || key.starts_with("mhc.") || key == "model.norm_eps";
+    if (!given.contains(key) || (is_flag("train.init") && !is_flag(key))) {
+      given[key] = setting;
+    } else if (!is_constant && spelling_of(given[key]) != spelling_of(setting)) {
+      throw InputError("{}: {} = {}, but the model of train.init has {}; leave the key out",
+                       given[key].origin, key, given[key].value, setting.value);
+    }
+  }
+  return is_plain;
+}
+
 /// Checks what involves several keys.
 void check_together(const Config& c, const Settings& given) {
   const auto shown = [&](const std::string& key) {
@@ -70,6 +108,12 @@ void check_together(const Config& c, const Settings& given) {
   }
   if (c.model.heads % c.model.kv_heads != 0) {
     throw InputError("{} must be a multiple of {}", shown("model.heads"), shown("model.kv_heads"));
+  }
+  if (c.model.rope.factor != 1 && c.model.rope.low >= c.model.rope.high)
+    throw InputError("{} must be below {}", shown("model.rope_low"), shown("model.rope_high"));
+  if (c.run.tensorboard && !EventFile::is_available()) {
+    throw InputError("{}: this Braid was built without protozero; install it and build again",
+                     shown("run.tensorboard"));
   }
   if (!c.data.valid.empty() && c.data.valid_fraction > 0) {
     throw InputError("{} and {} both give validation data; keep one", shown("data.valid"),
@@ -127,9 +171,17 @@ void check_known(const Setting& setting) {
                    advice);
 }
 
+std::string spelling_of(const Setting& setting) {
+  check_known(setting);
+  Config scratch;
+  return read_option(*std::find_if(options().begin(), options().end(),
+                                   [&](const Option& option) { return option.key == setting.key; }),
+                     setting, scratch);
+}
+
 double Config::Comm::patience() const { return timeout > 0 ? timeout : comm::kNever; }
 
-std::vector<Setting> read_settings(const std::filesystem::path& file) {
+std::string read_config_text(const std::filesystem::path& file) {
   constexpr size_t kMostBytes = size_t{1} << 20;
   std::string text;
   try {
@@ -143,7 +195,7 @@ std::vector<Setting> read_settings(const std::filesystem::path& file) {
     throw InputError("{}:{}: this is not UTF-8 text; if the file is a config, save it as UTF-8",
                      file.string(), *line);
   }
-  return parse_ini(text, file);
+  return text;
 }
 
 Config resolve(const std::vector<Setting>& file, const std::vector<Setting>& flags,
@@ -154,6 +206,7 @@ Config resolve(const std::vector<Setting>& file, const std::vector<Setting>& fla
   for (const Setting& flag : flags) {
     if (flag.value.empty() && given[flag.key].value.empty()) given.erase(flag.key);
   }
+  const bool starts_from_plain = adopt_pretrained(given, flags);
   Config config;
   for (const Option& option : options()) {
     const auto found = given.find(option.key);
@@ -163,20 +216,27 @@ Config resolve(const std::vector<Setting>& file, const std::vector<Setting>& fla
             : Setting{option.key,
                       option.derive ? option.derive(config, surroundings) : option.fallback,
                       "by default", std::filesystem::current_path()};
-    try {
-      config.spellings[option.key] = option.read(setting, config);
-    } catch (const InputError& error) {
-      throw InputError("{}: {} = {}: {}{}", setting.origin, setting.key, setting.value,
-                       error.what(), hint_about(setting.value));
-    }
+    config.spellings[option.key] = read_option(option, setting, config);
   }
   if (config.data.train.empty()) {
     throw InputError("{}: data.train is not set; give it files, folders or globs, or synthetic",
                      surroundings.config_file.string());
   }
   config.train.threads_are_given = given.contains("train.threads");
+  config.model.is_widened =
+      starts_from_plain && config.model.residual != model::ResidualForm::Plain;
   check_together(config, given);
   return config;
+}
+
+Config resolve_saved(const std::string& text, const std::filesystem::path& origin,
+                     const std::vector<Setting>& flags) {
+  std::vector<Setting> saved = parse_ini(text, origin);
+  std::erase_if(saved, [](const Setting& setting) {
+    return setting.key == "train.init" || setting.key == "train.branch" ||
+           setting.key == "run.tensorboard";
+  });
+  return resolve(saved, flags, {origin});
 }
 
 std::vector<std::string> doubts_about(const Config& config) {
@@ -212,50 +272,6 @@ std::string to_ini(const Config& config) {
     text += fmt::format("{} ={}{}\n", name_in_section(option.key), value.empty() ? "" : " ", value);
   }
   return text;
-}
-
-void check_same_job(const Config& config, int rank, const std::string& first_ranks) {
-  const std::set<std::string> local{"data.train", "data.valid", "comm.interface",
-                                    "comm.backup_interface", "comm.rank_table"};
-  for (const Setting& setting : parse_ini(first_ranks, "rank 0's config")) {
-    const std::string& own = config.spellings.at(setting.key);
-    if (own == setting.value || local.contains(setting.key)) continue;
-    throw InputError(
-        "{} is {} on rank {}, and {} on rank 0; all ranks need the same config and flags",
-        setting.key, own, rank, setting.value);
-  }
-}
-
-std::vector<std::string> check_resumable(const Config& config, const std::string& earlier) {
-  Settings before;
-  overlay(before, parse_ini(earlier, "the checkpoint's config"));
-  std::vector<std::string> notices;
-  for (const Option& option : options()) {
-    // A key that is newer than the checkpoint had its default.
-    const std::string was =
-        before.contains(option.key) ? before[option.key].value : option.fallback;
-    const std::string& now = config.spellings.at(option.key);
-    const bool is_free = option.on_resume == OnResume::Free ||
-                         (option.on_resume == OnResume::Rounds && !config.train.reproducible);
-    const bool was_derived = option.derive && !before.contains(option.key);
-    if (was == now || is_free || was_derived) continue;
-    const auto file_name = [](const std::string& path) {
-      return std::filesystem::path(unquote(path)).filename();
-    };
-    if (option.on_resume == OnResume::Movable && file_name(was) == file_name(now)) continue;
-    const std::string change =
-        fmt::format("{} was {} and is now {}", option.key, was.empty() ? "unset" : was,
-                    now.empty() ? "unset" : now);
-    if (option.on_resume == OnResume::Rounds) {
-      notices.push_back(change +
-                        ", so in spite of train.reproducible the bits change from here on");
-    } else if (option.on_resume == OnResume::Notice) {
-      notices.push_back(change + "; the learning rate follows the new length from here on");
-    } else {
-      throw InputError(change);
-    }
-  }
-  return notices;
 }
 
 }  // namespace braid::train

@@ -74,6 +74,7 @@ struct Config {
     std::vector<Range> trace;
     std::vector<std::string> dump;
     std::vector<Range> dump_steps;
+    bool tensorboard = false;
 
     static bool lists(const std::vector<Range>& listed, int64_t step) {
       return std::any_of(listed.begin(), listed.end(),
@@ -98,16 +99,30 @@ struct Surroundings {
   int ranks = 1;
 };
 
-/// The settings of a config file, which must be UTF-8 of at most 1 MiB.
-std::vector<Setting> read_settings(const std::filesystem::path& file);
+/// It must be UTF-8 of at most 1 MiB.
+std::string read_config_text(const std::filesystem::path& file);
+inline std::vector<Setting> read_settings(const std::filesystem::path& file) {
+  return parse_ini(read_config_text(file), file);
+}
 
 /// Throws an InputError, with the closest key as advice, unless the setting's key exists.
 void check_known(const Setting& setting);
 
+/// The value's normal spelling. It throws the InputError of a value that no config could have.
+std::string spelling_of(const Setting& setting);
+
 /// Defaults, overridden by `file`, overridden by `flags`, where an empty one restores the default.
-/// Anything wrong is an InputError.
+/// A Hugging Face folder in train.init gives the model's keys. Anything wrong is an InputError.
 Config resolve(const std::vector<Setting>& file, const std::vector<Setting>& flags,
                const Surroundings& surroundings);
+
+/// The config that a run saved, without the files that it began from or needed on its machine, and
+/// with `flags`. `origin` names the text in messages.
+Config resolve_saved(const std::string& text, const std::filesystem::path& origin,
+                     const std::vector<Setting>& flags = {});
+
+/// Whether the run is the same with any value of this key.
+bool ignores(const Config& config, std::string_view key);
 
 /// Settings that are allowed, but are probably not what the user meant.
 std::vector<std::string> doubts_about(const Config& config);

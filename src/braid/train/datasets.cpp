@@ -33,35 +33,45 @@ std::shared_ptr<data::Corpus> open_corpus(const Config& config,
                           config.model.vocab, config.data.seq_len + 1);
 }
 
+data::Windows windows_of(const Config& config, const char* key,
+                         const std::shared_ptr<data::Corpus>& corpus, Range part,
+                         std::optional<uint64_t> shuffle_key = std::nullopt) {
+  return blaming(fmt::format("{} = {}", key, config.spellings.at(key)),
+                 [&] { return data::Windows(corpus, part, config.data.seq_len, shuffle_key); });
+}
+
 }  // namespace
 
 Datasets open_datasets(const Config& config) {
-  const int64_t seq_len = config.data.seq_len;
-  const auto windows = [&](const char* key, const std::shared_ptr<data::Corpus>& of, Range part,
-                           std::optional<uint64_t> shuffle_key) {
-    return blaming(fmt::format("{} = {}", key, config.spellings.at(key)),
-                   [&] { return data::Windows(of, part, seq_len, shuffle_key); });
-  };
   const auto corpus = blaming(
       "data.train", [&] { return open_corpus(config, config.data.train, kSyntheticTrainWindows); });
   const int64_t cut = corpus->size() - std::llround(config.data.valid_fraction *
                                                     static_cast<double>(corpus->size()));
   std::optional<uint64_t> shuffle_key;
   if (config.data.shuffle) shuffle_key = hash(config.train.seed, "shuffle");
-  Datasets datasets{windows("data.train", corpus, {0, cut}, shuffle_key),
+  Datasets datasets{windows_of(config, "data.train", corpus, {0, cut}, shuffle_key),
                     {},
-                    blaming("data.train", [&] { return data::fingerprint(*corpus); })};
-  if (config.data.valid_fraction > 0) {
-    datasets.valid = windows("data.valid_fraction", corpus, {cut, corpus->size()}, std::nullopt);
-  } else if (!config.data.valid.empty()) {
-    const auto valid = blaming("data.valid", [&] {
-      auto opened = open_corpus(config, config.data.valid, kSyntheticValidWindows);
-      data::fingerprint(*opened);  // Finds a wrong format now, rather than at the first validation.
-      return opened;
-    });
-    datasets.valid = windows("data.valid", valid, {0, valid->size()}, std::nullopt);
-  }
+                    blaming("data.train", [&] { return data::fingerprint(*corpus); }),
+                    corpus->is_text()};
+  datasets.valid = config.data.valid_fraction > 0
+                       ? windows_of(config, "data.valid_fraction", corpus, {cut, corpus->size()})
+                       : open_validation(config);
   return datasets;
+}
+
+std::optional<data::Windows> open_validation(const Config& config) {
+  if (config.data.valid.empty()) return std::nullopt;
+  const auto corpus = blaming("data.valid", [&] {
+    auto opened = open_corpus(config, config.data.valid, kSyntheticValidWindows);
+    data::fingerprint(*opened);  // Finds a wrong format now, rather than at the first validation.
+    return opened;
+  });
+  return windows_of(config, "data.valid", corpus, {0, corpus->size()});
+}
+
+int64_t validated_sequences(const Config& config, const data::Windows& windows) {
+  if (config.train.eval_tokens == 0) return windows.count();
+  return std::clamp<int64_t>(config.train.eval_tokens / config.data.seq_len, 1, windows.count());
 }
 
 }  // namespace braid::train

@@ -44,32 +44,32 @@ std::string_view without_comment(std::string_view text) {
                           })));
 }
 
-/// Reads one line that is not blank. Returns whether it set a key, rather than the section.
-bool parse_line(std::string_view line, std::string& section, Setting& setting) {
-  if (line.starts_with('[')) {
-    const size_t close = line.find(']');
-    if (close == kNowhere || !without_comment(line.substr(close + 1)).empty()) {
-      throw InputError("expected [section] alone on its line, not {}", line);
-    }
-    section = lowercase(trim(line.substr(1, close - 1))) + ".";
-    return false;
-  }
+std::string parse_heading(std::string_view line) {
+  const size_t close = line.find(']');
+  if (close == kNowhere || !without_comment(line.substr(close + 1)).empty())
+    throw InputError("expected [section] alone on its line, not {}", line);
+  return std::string(trim(line.substr(1, close - 1)));
+}
+
+void parse_setting(std::string_view line, Setting& setting) {
   const size_t equals = line.find_first_of("=:");
   if (equals == kNowhere || equals == 0) throw InputError("expected key = value, not {}", line);
-  setting.key = section + lowercase(trim(line.substr(0, equals)));
+  setting.key = lowercase(trim(line.substr(0, equals)));
   setting.value = without_comment(line.substr(equals + 1));
-  return true;
+}
+
+std::string whole_key(const Section& section, const Setting& setting) {
+  return section.name.empty() ? setting.key : lowercase(section.name) + "." + setting.key;
 }
 
 }  // namespace
 
-std::vector<Setting> parse_ini(std::string_view text, const std::filesystem::path& file) {
+std::vector<Section> parse_sections(std::string_view text, const std::filesystem::path& file) {
   constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
   if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
 
-  std::vector<Setting> settings;
+  std::vector<Section> sections(1);
   std::map<std::string, std::string> origins;  // By key.
-  std::string section;
   for (int number = 1; !text.empty(); ++number) {
     const size_t end = std::min(text.find_first_of("\r\n"), text.size());
     const std::string_view line = trim(text.substr(0, end));
@@ -79,15 +79,27 @@ std::vector<Setting> parse_ini(std::string_view text, const std::filesystem::pat
     Setting setting{.origin = fmt::format("{}:{}", file.string(), number),
                     .folder = std::filesystem::absolute(file).parent_path()};
     try {
-      if (!parse_line(line, section, setting)) continue;
-      if (const auto [first, is_new] = origins.emplace(setting.key, setting.origin); !is_new) {
-        throw InputError("{} is already set at {}; keep one of the two", setting.key,
-                         first->second);
+      if (line.starts_with('[')) {
+        sections.push_back({parse_heading(line), setting.origin});
+        continue;
       }
+      parse_setting(line, setting);
+      const std::string key = whole_key(sections.back(), setting);
+      if (const auto [first, is_new] = origins.emplace(key, setting.origin); !is_new)
+        throw InputError("{} is already set at {}; keep one of the two", key, first->second);
     } catch (const InputError& error) {
       throw InputError("{}: {}", setting.origin, error.what());
     }
-    settings.push_back(std::move(setting));
+    sections.back().settings.push_back(std::move(setting));
+  }
+  return sections;
+}
+
+std::vector<Setting> parse_ini(std::string_view text, const std::filesystem::path& file) {
+  std::vector<Setting> settings;
+  for (const Section& section : parse_sections(text, file)) {
+    for (const Setting& setting : section.settings)
+      settings.emplace_back(setting).key = whole_key(section, setting);
   }
   return settings;
 }
@@ -110,13 +122,19 @@ std::string quote(std::string_view text) {
   return quoted + '"';
 }
 
-std::vector<std::string> split_list(std::string_view value) {
-  std::vector<std::string> items;
+std::vector<std::string_view> split_at_commas(std::string_view value) {
+  std::vector<std::string_view> items;
   while (!trim(value).empty()) {
     const size_t comma = find_unquoted(value, [&](size_t i) { return value[i] == ','; });
-    items.push_back(unquote(value.substr(0, comma)));
+    items.push_back(value.substr(0, comma));
     value.remove_prefix(std::min(comma + 1, value.size()));
   }
+  return items;
+}
+
+std::vector<std::string> split_list(std::string_view value) {
+  std::vector<std::string> items;
+  for (const std::string_view item : split_at_commas(value)) items.push_back(unquote(item));
   return items;
 }
 

@@ -20,12 +20,23 @@ struct Setting {
 /// InputErrors that name the line.
 std::vector<Setting> parse_ini(std::string_view text, const std::filesystem::path& file);
 
+struct Section {
+  std::string name;               ///< As written. It is empty for what comes before the first.
+  std::string origin;             ///< Of its heading.
+  std::vector<Setting> settings;  ///< Their keys lack the section's name.
+};
+
+/// The same text by sections, empty ones included.
+std::vector<Section> parse_sections(std::string_view text, const std::filesystem::path& file);
+
 /// `value` without the single or double quotes around it, if it has them. Inside, a doubled quote
 /// stands for one.
 std::string unquote(std::string_view value);
 /// The inverse: `text`, in quotes if it would not read back otherwise.
 std::string quote(std::string_view text);
-/// The comma-separated items of `value`, each unquoted.
+/// What lies between the commas of `value` that are outside quotes.
+std::vector<std::string_view> split_at_commas(std::string_view value);
+/// Those items, each unquoted.
 std::vector<std::string> split_list(std::string_view value);
 
 }  // namespace braid::train

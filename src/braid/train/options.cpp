@@ -13,6 +13,7 @@ constexpr int64_t kMostCount = 1'000'000'000'000'000;
 constexpr int64_t kMostRanks = int64_t{1} << 20;
 constexpr Interval kShare{Interval::Closed, 1e-6, 1e6, Interval::Closed};
 constexpr Interval kPositive{Interval::Open, 0, 1e30, Interval::Closed};
+constexpr Interval kSlowing{Interval::Closed, 1, 1e6, Interval::Closed};
 constexpr Interval kNotNegative{Interval::Closed, 0, 1e30, Interval::Closed};
 constexpr Interval kFraction{Interval::Closed, 0, 1, Interval::Open};
 constexpr Interval kEpsilon{Interval::Closed, 1e-30, 1, Interval::Closed};
@@ -70,7 +71,16 @@ std::vector<Option> make_options() {
       {"model.streams", "4", kFixed, "Residual streams, from 2 to 8. plain ignores it.",
        READ(integer, kernels::kMinStreams, kernels::kMaxStreams, c.model.streams)},
       {"model.rope_theta", "10000", kFixed, "The base of the rotary positions.",
-       READ(real, kPositive, c.model.rope_theta)},
+       READ(real, kPositive, c.model.rope.theta)},
+      {"model.rope_factor", "1", kFixed,
+       "Llama 3's scaling: by how much the slow rotary channels are slowed. 1 is off.",
+       READ(real, kSlowing, c.model.rope.factor)},
+      {"model.rope_length", "8192", kFixed, "The positions over which their turns are counted.",
+       READ(integer, 1, kMostWidth, c.model.rope.length)},
+      {"model.rope_low", "1", kFixed, "Channels with fewer turns than this are slowed in full.",
+       READ(real, kPositive, c.model.rope.low)},
+      {"model.rope_high", "4", kFixed, "Channels with more turns than this are not slowed.",
+       READ(real, kPositive, c.model.rope.high)},
       {"model.norm_eps", "1e-06", kFixed, "Added to the mean square in every RMSNorm.",
        READ(real, kEpsilon, c.model.norm_eps)},
       {"model.tie_embeddings", "false", kFixed, "Whether the head is the embedding table.",
@@ -146,7 +156,9 @@ std::vector<Option> make_options() {
       {"train.seed", "1", kFixed, "Decides the first weights and the order of the data.",
        READ(integer, 0, INT64_MAX, c.train.seed)},
       {"train.init", "", OnResume::Movable,
-       "An HDF5 file, such as a checkpoint, whose params to start from.", READ(path, c.train.init)},
+       "Weights to start from: a checkpoint, another HDF5 file's params, or a Hugging Face folder, "
+       "which also gives the model's sizes.",
+       READ(path, c.train.init)},
       {"train.branch", "", OnResume::Movable,
        "Another run's checkpoint, whose weights, optimizer, step and place in the data to start "
        "from. It beats init.",
@@ -241,6 +253,8 @@ std::vector<Option> make_options() {
        READ(names, c.run.dump)},
       {"run.dump_steps", "", kFree, "The steps at which to write them. Without any, the last.",
        READ(steps, c.run.dump_steps)},
+      {"run.tensorboard", "false", kFree, "Also writes the metrics to tensorboard/, as events.",
+       READ(flag, c.run.tensorboard)},
   };
 }
 

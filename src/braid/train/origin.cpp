@@ -5,6 +5,9 @@
 #include "braid/base/text.h"
 #include "braid/base/units.h"
 #include "braid/checkpoint/folder.h"
+#include "braid/checkpoint/pretrained.h"
+#include "braid/model/residual.h"
+#include "braid/train/pretrained.h"
 
 namespace braid::train {
 namespace {
@@ -60,8 +63,13 @@ class Restorer {
                       damaged.front().second));
     }
     if (!config_.train.branch.empty()) return branch();
-    config_.train.init.empty() ? replica_.initialize()
-                               : store_.load(config_.train.init, replica_.weights());
+    if (is_pretrained(config_.train.init)) return import_weights();
+    if (config_.train.init.empty()) {
+      replica_.initialize();
+    } else {
+      store_.load(from_first_rank([&] { return checkpoint::find_checkpoint(config_.train.init); }),
+                  replica_.weights());
+    }
     return {.story = "writing to " + config_.run.dir.string()};
   }
 
@@ -94,6 +102,13 @@ class Restorer {
         check_length(header);
         origin.position = position_of(header);
       } catch (const InputError& error) {
+        if (std::string_view(error.what()).starts_with("model.") && !config_.train.init.empty() &&
+            !fs::exists(config_.train.init)) {
+          throw InputError(
+              "cannot resume from {}: {}, and train.init is gone. If that gave the "
+              "model's sizes, train with the run's own {}",
+              path.string(), error.what(), (config_.run.dir / "config.ini").string());
+        }
         throw InputError(
             "cannot resume from {}: {}. Undo the change, or go on with it in another run.dir, with "
             "train.branch set to this checkpoint",
@@ -104,6 +119,21 @@ class Restorer {
     origin.story = fmt::format("resuming after step {} in {}, read in {:.2f} s", step,
                                config_.run.dir.string(), now_seconds() - start);
     return origin;
+  }
+
+  Origin import_weights() {
+    std::vector<checkpoint::Shard> shards = replica_.weights();
+    if (config_.model.is_widened) {
+      replica_.initialize(model::is_mixing_weight);
+      std::erase_if(shards, [](const auto& shard) { return model::is_mixing_weight(shard.path); });
+    }
+    comm::agree(world_, [&] {
+      checkpoint::load_pretrained(config_.train.init, shards, replica_.device());
+    });
+    const std::string widened = fmt::format(", widened to {} streams,", config_.model.streams);
+    return {.story = fmt::format(
+                "starting from the model of {}{} and writing to {}", config_.train.init.string(),
+                config_.model.is_widened ? widened : "", config_.run.dir.string())};
   }
 
   Origin branch() {

@@ -41,8 +41,8 @@ void Progress::show(const Metrics& metrics) {
 
   const bool is_milestone =
       step == done_ + 1 || step == last_ || step % ceil_div(steps_, kLinesInARun) == 0;
-  if (metrics.valid_loss) {
-    say(fmt::format("{}  valid loss {:.4f}", text, *metrics.valid_loss));
+  if (metrics.validation) {
+    say(fmt::format("{}  valid loss {:.4f}", text, metrics.validation->loss));
   } else if (is_milestone || (!columns_ && now - line_at_ >= kSecondsBetweenLines)) {
     say(text);
   }

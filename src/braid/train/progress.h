@@ -3,7 +3,7 @@
 #include <optional>
 #include <string_view>
 
-#include "braid/train/run_folder.h"
+#include "braid/train/metrics_log.h"
 
 namespace braid::train {
 

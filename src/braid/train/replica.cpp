@@ -5,6 +5,7 @@
 #include "braid/comm/host.h"
 #include "braid/kernels/elementwise.h"
 #include "braid/kernels/threads.h"
+#include "braid/train/datasets.h"
 #include "braid/train/fit.h"
 
 namespace braid::train {
@@ -27,6 +28,7 @@ Replica::Replica(Blueprint blueprint, Device& device, const parallel::Teams& tea
       config_(blueprint_.config()),
       device_(device),
       communicator_(teams.world()),
+      pipeline_(teams.by_team()[static_cast<size_t>(parallel::Team::Activations)]),
       place_(blueprint_.mesh().place(communicator_.rank())),
       step_(with_threads(fit_step_program(blueprint_, communicator_.rank()), threads)),
       dump_(step_.program, config_.run.dump, device),
@@ -70,10 +72,11 @@ std::vector<checkpoint::Shard> Replica::snapshot() {
   return shards;
 }
 
-void Replica::initialize() {
+void Replica::initialize(const std::function<bool(std::string_view)>& takes) {
   const std::vector<checkpoint::Shard> shards = weights();
   executor_.compute_stream().call([&] {
     for (size_t index = 0; index < shards.size(); ++index) {
+      if (takes && !takes(step_.parameters[index].name)) continue;
       const model::Initializer& initial = step_.parameters[index].initial;
       const int64_t width = columns_of(shards[index].shape);
       checkpoint::for_pieces(shards[index], [&](const Box& box, Address address) {
@@ -112,8 +115,7 @@ StepResult Replica::train(const data::Windows& windows, int64_t step, int64_t fi
   }
   const double waited = executor_.compute_stream().waited_seconds();
   const int64_t sent = executor_.sent_bytes();
-  executor_.run(schedule, config_.run.traces(step) ? &result.spans : nullptr,
-                dumps ? dump_.start(executor_) : nullptr);
+  executor_.run(schedule, &result.spans, dumps ? dump_.start(executor_) : nullptr);
   result.dumped = dump_.finish();
   result.loss = total(StepSums::kLoss) / batch_tokens;
   result.grad_norm = std::sqrt(total(StepSums::kSquaredNorm));
@@ -122,25 +124,28 @@ StepResult Replica::train(const data::Windows& windows, int64_t step, int64_t fi
   return result;
 }
 
-std::optional<double> Replica::evaluate(const data::Windows& windows,
-                                        const std::function<bool()>& gives_up) {
+std::optional<Validation> Replica::evaluate(const data::Windows& windows,
+                                            const std::function<bool()>& gives_up) {
   const int64_t seq_len = config_.data.seq_len;
-  int64_t count = windows.count();
-  if (config_.train.eval_tokens > 0) {
-    count = std::clamp<int64_t>(config_.train.eval_tokens / seq_len, 1, count);
-  }
+  const int64_t count = validated_sequences(config_, windows);
+  const bool mixes = config_.model.residual != model::ResidualForm::Plain;
+  MixingProbe mixing(config_.model, step_.program, device_);
+  const executor::Probe watch = std::bind_front(&MixingProbe::see, &mixing);
   run(Segment::Begin);
   for (int64_t first = 0; first < count; first += config_.train.global_batch) {
     if (gives_up && gives_up()) return std::nullopt;
     const parallel::Deal deal =
         blueprint_.deal(std::min(count - first, config_.train.global_batch));
     load([&] { return read(windows, first, deal); });
-    executor_.run(blueprint_.tasks(step_.rank, deal,
-                                   parallel::forward_only(place_.stage, blueprint_.mesh().stages(),
-                                                          deal.rounds(), step_.program.slots)));
+    const parallel::Schedule schedule = parallel::forward_only(
+        place_.stage, blueprint_.mesh().stages(), deal.rounds(), step_.program.slots);
+    executor_.run(blueprint_.tasks(step_.rank, deal, schedule), nullptr,
+                  first == 0 ? watch : nullptr);
   }
   run(Segment::Evaluate);
-  return total(StepSums::kLoss) / static_cast<double>(count * seq_len);
+  const int64_t watched = std::min(count, config_.train.global_batch) * seq_len;
+  return Validation{total(StepSums::kLoss) / static_cast<double>(count * seq_len),
+                    mixes ? mixing.finish(watched, communicator_, pipeline_) : Mixing{}};
 }
 
 /// This rank's of the sequences that are dealt from `first` on.

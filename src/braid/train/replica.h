@@ -7,6 +7,7 @@
 #include "braid/executor/executor.h"
 #include "braid/parallel/teams.h"
 #include "braid/train/dump.h"
+#include "braid/train/mixing.h"
 #include "braid/train/step_program.h"
 
 namespace braid::train {
@@ -17,8 +18,13 @@ struct StepResult {
   double learning_rate = 0;
   double comm_wait_seconds = 0;
   int64_t sent_bytes = 0;
-  std::vector<executor::Span> spans;  ///< If run.trace lists the step.
+  std::vector<executor::Span> spans;
   checkpoint::Arrays dumped;
+};
+
+struct Validation {
+  double loss = 0;
+  Mixing mixing;  ///< In the first batch.
 };
 
 /// One rank's model, optimizer state and executor. Making one involves no other rank; all ranks
@@ -35,8 +41,8 @@ class Replica {
   /// Copies the state to the program's snapshot, and returns it there.
   std::vector<checkpoint::Shard> snapshot();
 
-  /// Gives this rank's share of the weights their first values.
-  void initialize();
+  /// Gives this rank's share of the weights their first values: all, or those that `takes` by name.
+  void initialize(const std::function<bool(std::string_view)>& takes = nullptr);
   /// Passes each rank's share to the others. Call it after initializing or loading them.
   void publish();
 
@@ -45,12 +51,13 @@ class Replica {
   StepResult train(const data::Windows& windows, int64_t step, int64_t first, bool dumps = false);
   /// The mean loss over one epoch of `windows`, or over the first train.eval_tokens of it. Nothing
   /// if `gives_up`, which it asks before each batch, and which must answer alike on all ranks.
-  std::optional<double> evaluate(const data::Windows& windows,
-                                 const std::function<bool()>& gives_up = nullptr);
+  std::optional<Validation> evaluate(const data::Windows& windows,
+                                     const std::function<bool()>& gives_up = nullptr);
 
   const Blueprint& blueprint() const { return blueprint_; }
   const StepProgram& program() const { return step_; }
   const memory::Pool& pool() const { return pool_; }
+  Device& device() const { return device_; }
 
  private:
   void add_shards(std::string_view group, graph::ValueId OwnedParameter::*value,
@@ -64,6 +71,7 @@ class Replica {
   const Config& config_;
   Device& device_;
   comm::Communicator& communicator_;
+  comm::Communicator* pipeline_;
   parallel::Place place_;
   StepProgram step_;
   Dump dump_;

@@ -10,12 +10,12 @@
 
 namespace braid::train {
 
-RunLock::RunLock(const std::filesystem::path& dir)
+RunLock::RunLock(const std::filesystem::path& dir, std::string_view setting)
     : file_(dir / ".lock", O_RDWR | O_CREAT),
       is_held_(::flock(file_.descriptor(), LOCK_EX | LOCK_NB) == 0) {
   if (!is_held_ && errno == EWOULDBLOCK) {
     throw InputError(
-        "run.dir {} is in use by another job ({}); stop that, or give this one another run.dir",
+        "{0} {1} is in use by another job ({2}); stop that, or give this one another {0}", setting,
         dir.string(), file_.read_all());
   }
   const std::string job = environment("SLURM_JOB_ID");

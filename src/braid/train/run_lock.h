@@ -10,8 +10,8 @@ namespace braid::train {
 /// that happens.
 class RunLock {
  public:
-  /// If another job holds it, an InputError says which.
-  explicit RunLock(const std::filesystem::path& dir);
+  /// If another job holds it, an InputError says which, and names the `setting` that gave it.
+  explicit RunLock(const std::filesystem::path& dir, std::string_view setting = "run.dir");
 
   /// Some file systems have no locks.
   bool is_held() const { return is_held_; }

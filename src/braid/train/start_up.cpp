@@ -4,6 +4,7 @@
 #include "braid/base/text.h"
 #include "braid/base/units.h"
 #include "braid/train/cpus.h"
+#include "braid/train/pretrained.h"
 #include "braid/train/trainer.h"
 
 namespace braid::train {
@@ -50,6 +51,11 @@ void Trainer::configure(const fs::path& config_file, const std::vector<Setting>&
         doubts_about(config_), blueprint->doubts()}) {
     warnings_.insert(warnings_.end(), more.begin(), more.end());
   }
+  if (data_->is_text && is_pretrained(config_.train.init) && config_.model.vocab > 256) {
+    warnings_.emplace_back(
+        "data.train is text, which Braid reads as bytes, and train.init has learnt a tokenizer's "
+        "tokens; scripts/tokenize_text.py makes those");
+  }
   std::vector<uint64_t> peaks(ranks);
   peaks[rank] = replica_->pool().peak().allocated;
   peaks = comm::all_reduce(communicator_, peaks);
@@ -95,7 +101,7 @@ void Trainer::open_folder() {
                       origin_.step + 1, aside->string()));
     }
     replace_file(dir / "config.ini", config_text_);
-    metrics_ = std::make_unique<MetricsLog>(dir, status_.step);
+    metrics_ = std::make_unique<MetricsLog>(config_.run, status_.step);
   });
   trace_ = std::make_unique<Trace>(dir / "trace.json", status_.step, communicator_);
   Saver::Clerk clerk;

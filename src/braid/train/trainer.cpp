@@ -16,10 +16,9 @@ constexpr double kSecondsBetweenStatuses = 5;
 void expect_finite(int64_t step, std::string_view what, double value) {
   if (std::isfinite(value)) return;
   throw comm::SharedError(
-      fmt::format(
-          "training diverged at step {}, with a {} of {}; try a lower optim.lr in a new run.dir, "
-          "where train.branch can start from an earlier checkpoint",
-          step, what, value),
+      fmt::format("{} at step {}, with a {} of {}; try a lower optim.lr in a new run.dir, where "
+                  "train.branch can start from an earlier checkpoint",
+                  kDiverged, step, what, value),
       1);
 }
 
@@ -70,10 +69,11 @@ void Trainer::train() {
   const uint64_t lacks = is_first() && metrics_->lacks_validation(status_.step) ? 1 : 0;
   owes_validation_ = comm::all_reduce(communicator_, {lacks})[0] > 0 && is_validated(status_.step);
   if (owes_validation_) {
-    const std::optional<double> loss = validate();
-    if (loss && is_first()) {
-      metrics_->add_validation(*loss);
-      progress_->say(fmt::format("valid loss {:.4f} after step {}", *loss, status_.step));
+    const std::optional<Validation> validation = validate();
+    if (validation && is_first()) {
+      metrics_->add_validation(*validation);
+      progress_->say(
+          fmt::format("valid loss {:.4f} after step {}", validation->loss, status_.step));
     }
   }
   poll();
@@ -111,7 +111,7 @@ void Trainer::take_step() {
   status_.step = step;
   owes_validation_ = is_validated(step);
   try {
-    if (owes_validation_) metrics.valid_loss = validate();
+    if (owes_validation_) metrics.validation = validate();
   } catch (const comm::SharedError&) {
     record(metrics);
     throw;
@@ -130,11 +130,11 @@ bool Trainer::is_validated(int64_t step) const {
 }
 
 /// Nothing if a request to stop interrupts it.
-std::optional<double> Trainer::validate() {
-  const std::optional<double> loss = replica_->evaluate(*data_->valid, [&] { return poll(); });
-  if (loss) expect_finite(status_.step, "validation loss", *loss);
-  owes_validation_ = !loss;
-  return loss;
+std::optional<Validation> Trainer::validate() {
+  std::optional<Validation> validation = replica_->evaluate(*data_->valid, [&] { return poll(); });
+  if (validation) expect_finite(status_.step, "validation loss", validation->loss);
+  owes_validation_ = !validation;
+  return validation;
 }
 
 void Trainer::record(const Metrics& metrics) {

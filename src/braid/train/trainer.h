@@ -39,7 +39,7 @@ class Trainer {
   void train();
   void take_step();
   bool is_validated(int64_t step) const;
-  std::optional<double> validate();
+  std::optional<Validation> validate();
   void record(const Metrics& metrics);
   bool poll();
   void save();

@@ -1,0 +1,19 @@
+#!/usr/bin/env bash
+# Tries the built Braid against Chromium, TensorBoard, transformers and PyTorch. It installs those,
+# the last three with micromamba or conda into the user's cache. Its arguments go to pytest.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+scripts/install-packages.sh chromium chromium-driver
+list=tests/interop/environment.yml
+prefix=${XDG_CACHE_HOME:-$HOME/.cache}/braid-interop
+if ! cmp --quiet $list "$prefix/environment.yml"; then
+  if ! conda=$(command -v micromamba || command -v conda); then
+    echo "These tests need micromamba or conda, for the packages of $list." >&2
+    exit 1
+  fi
+  rm -rf "$prefix"
+  "$conda" env create --yes --quiet --prefix "$prefix" --file $list >/dev/null
+  cp $list "$prefix"
+fi
+HF_HUB_OFFLINE=1 "$prefix/bin/python" -B -m pytest -q -p no:cacheprovider tests/interop "$@"

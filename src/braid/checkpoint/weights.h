@@ -1,0 +1,29 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+
+#include "braid/checkpoint/format.h"
+
+namespace braid::checkpoint {
+
+/// A checkpoint's weights, for a process that reads them alone, without MPI. Any fault is an
+/// InputError that names the file.
+class Weights {
+ public:
+  explicit Weights(std::filesystem::path path);
+
+  const std::filesystem::path& path() const { return path_; }
+  const Header& header() const { return header_; }
+
+  /// A weight of that shape, verified.
+  std::vector<float> read(const std::string& name, const Shape& shape) const;
+
+ private:
+  void with_file(const std::function<void(int64_t file)>& work) const;
+
+  std::filesystem::path path_;
+  Header header_;
+};
+
+}  // namespace braid::checkpoint

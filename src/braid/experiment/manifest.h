@@ -1,0 +1,44 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <string>
+#include <vector>
+
+// sweep.json, by which a sweep tells its report what it is made of.
+
+namespace braid::experiment {
+
+/// By key; `ranks` counts as one.
+using Values = std::map<std::string, std::string>;
+
+/// One run of a sweep.
+struct Row {
+  std::string point;
+  int ranks = 1;
+  Values cells;        ///< Of the swept keys, in their normal spelling, but those that it ignores.
+  Values listed;       ///< Of those with several values in one list, as they were typed.
+  std::string folder;  ///< From the sweep's. It is empty if the run is impossible.
+  std::string error;   ///< Why.
+
+  /// Such as "small, residual=mhc, seed=2". It is empty if nothing tells the run from others.
+  std::string name() const;
+};
+
+struct Manifest {
+  static constexpr const char* kFile = "sweep.json";
+  /// In a run's folder: what the sweep starts it with, and all that its jobs have printed.
+  static constexpr const char* kLaunched = "launch.ini";
+  static constexpr const char* kLog = "train.log";
+  /// Begins the line that the sweep adds to that log before each job.
+  static constexpr std::string_view kAttempt = "sweep: ";
+
+  std::string title;
+  std::vector<std::string> columns;  ///< The swept keys, in the file's order.
+  std::vector<Row> rows;
+};
+
+void write_manifest(const std::filesystem::path& dir, const Manifest& manifest);
+Manifest read_manifest(const std::filesystem::path& dir);
+
+}  // namespace braid::experiment

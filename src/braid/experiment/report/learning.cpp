@@ -1,0 +1,221 @@
+#include <fmt/format.h>
+
+#include <cmath>
+#include <set>
+
+#include "braid/base/text.h"
+#include "braid/experiment/report/sections.h"
+#include "braid/experiment/report/statistics.h"
+
+namespace braid::experiment {
+namespace {
+
+using Points = std::vector<std::array<double, 2>>;
+
+constexpr int64_t kMostPoints = 150;
+constexpr size_t kBlack = 6;
+
+/// The means of runs of neighbours, which leave at most kMostPoints.
+Points curve(const std::vector<double>& xs, const std::vector<double>& ys) {
+  Points all, means;
+  for (size_t i = 0; i < xs.size(); ++i) {
+    if (!std::isnan(ys[i])) all.push_back({xs[i], ys[i]});
+  }
+  for_blocks({0, std::ssize(all)}, ceil_div(std::ssize(all), kMostPoints), [&](Range block) {
+    double sum = 0;
+    for (int64_t i = block.begin; i < block.end; ++i) sum += all[i][1];
+    means.push_back({all[block.end - 1][0], sum / static_cast<double>(block.size())});
+  });
+  return means;
+}
+
+/// The validation loss, if all finished runs have one; else the last step's.
+struct FinalLoss {
+  explicit FinalLoss(const Study& study) {
+    for (const Record& record : study.records()) {
+      if (record.is_finished() && !record.last(metric)) metric = "loss";
+    }
+  }
+  std::string name() const {
+    return metric == "loss" ? "training loss of the last step" : "final validation loss";
+  }
+  std::optional<double> of(const Record& record) const {
+    return record.is_finished() ? record.last(metric) : std::nullopt;
+  }
+
+  std::string metric = "valid_loss";
+};
+
+/// Whether `other` is `run` with the residual `form`. A key that one ignores does not count.
+bool is_partner(const Record& run, const Record& other, const std::string& form) {
+  return other.has_steps() &&
+         std::all_of(other.settings.begin(), other.settings.end(), [&](const auto& entry) {
+           const auto own = run.settings.find(entry.first);
+           if (entry.first == "model.residual") return entry.second == form;
+           return own == run.settings.end() || own->second == entry.second;
+         });
+}
+
+std::string verdict(const Estimate& difference, const std::string& form, const std::string& base) {
+  if (!difference.half_width) return "One seed cannot tell a difference from noise.";
+  if (std::abs(difference.mean) <= *difference.half_width)
+    return "This is noise: the interval includes zero.";
+  return fmt::format("{} has the lower loss, by more than noise.",
+                     difference.mean < 0 ? form : base);
+}
+
+bool is_shape(const std::string& key) {
+  return key == "model.layers" || key == "model.hidden" || key == "model.ffn";
+}
+
+/// The keys that change with the model's shape and never apart from it, such as a budget of tokens.
+std::set<std::string> keys_of_size(const Study& study) {
+  std::map<std::string, std::map<Values, std::set<std::string>>> values;  // By key and shape.
+  for (const Record& record : study.records()) {
+    for (const auto& [key, value] : record.settings)
+      values[key][settings_without(record, std::not_fn(is_shape))].insert(value);
+  }
+  // These follow others, which then tell the runs apart.
+  std::set<std::string> keys{"train.seed", "train.micro_batch", "optim.min_lr", "optim.decay"};
+  for (const auto& [key, by_shape] : values) {
+    if (std::all_of(by_shape.begin(), by_shape.end(),
+                    [](const auto& entry) { return entry.second.size() == 1; }))
+      keys.insert(key);
+  }
+  if (keys.contains("train.tokens") &&
+      values["train.tokens"].begin()->second != std::set<std::string>{"0"})
+    keys.insert("train.steps");
+  keys.erase("model.residual");
+  return keys;
+}
+
+}  // namespace
+
+Section residual_forms(const Study& study) {
+  const FinalLoss loss(study);
+  std::string base;
+  for (const Record& record : study.records()) {
+    if (record.has_steps() && (base.empty() || record.settings.at("model.residual") == "plain"))
+      base = record.settings.at("model.residual");
+  }
+  Section section{
+      "Residual forms",
+      {fmt::format("Each run's {0}, less that of the {1} run with the same seed and "
+                   "settings. Below zero is better than {1}. The interval is Student's, "
+                   "at 95%, for one comparison; among many, some will exclude zero by chance.",
+                   loss.name(), base)},
+      {{"Runs", "Seeds", "Difference", "95% interval", "Verdict"}}};
+  Chart chart{"Paired difference from " + base, {"Difference in loss (nats)", false, {0}}};
+  chart.marks = {{0, ""}};
+  for (const Group& group :
+       study.groups([](const std::string& key) { return key == "train.seed"; })) {
+    const std::string& form = group.runs.front()->settings.at("model.residual");
+    const auto row = static_cast<double>(chart.y.rows.size());
+    std::map<std::string, double> by_seed;
+    for (const Record* run : group.runs) {
+      for (const Record& other : study.records()) {
+        if (form != base && is_partner(*run, other, base) && loss.of(*run) && loss.of(other))
+          by_seed.emplace(run->settings.at("train.seed"), *loss.of(*run) - *loss.of(other));
+      }
+    }
+    if (by_seed.empty()) continue;
+    std::vector<double> differences;
+    for (const auto& [seed, difference] : by_seed) {
+      differences.push_back(difference);
+      chart.series.push_back({"One seed", 0, "ring", {{difference, row}}, "Seed " + seed});
+    }
+    const Estimate mean = estimate_mean(differences);
+    const double low = mean.mean - mean.half_width.value_or(NAN);
+    const double high = mean.mean + mean.half_width.value_or(NAN);
+    chart.series.push_back({"95% interval", kBlack, "line", {{low, row}, {high, row}}});
+    chart.series.push_back({"Mean", 1, "dots", {{mean.mean, row}}});
+    chart.y.rows.push_back(group.name);
+    const size_t unpaired = group.runs.size() - by_seed.size();
+    section.table.push_back(
+        {group.name, std::to_string(by_seed.size()), fmt::format("{:+.4f}", mean.mean),
+         mean.half_width ? fmt::format("{:+.4f} to {:+.4f}", low, high) : "",
+         verdict(mean, form, base) +
+             (unpaired > 0 ? fmt::format(" Left out, since one of the pair has not finished: {}.",
+                                         counted(static_cast<int64_t>(unpaired), "seed"))
+                           : "")});
+  }
+  if (chart.series.empty()) return {};
+  section.charts = {chart};
+  return section;
+}
+
+Section loss_curves(const Study& study) {
+  Section section{
+      "Loss",
+      {fmt::format("In nats a token. Runs that differ only in their seeds share a colour. "
+                   "A curve has at most {} points, each the mean of the steps since the "
+                   "last. Time counts the steps alone, without validating and saving.",
+                   kMostPoints)}};
+  const std::vector<std::array<std::string, 2>> axes{
+      {"step", "Steps"}, {"tokens", "Tokens"}, {"flops", "FLOPs"}, {"seconds", "Time (s)"}};
+  for (const auto& [metric, kind] :
+       {std::pair{"valid_loss", "Validation"}, std::pair{"loss", "Training"}}) {
+    for (const auto& [x, label] : axes) {
+      Chart& chart =
+          section.charts.emplace_back(Chart{fmt::format("{} loss against {}", kind,
+                                                        x == "flops"     ? label
+                                                        : x == "seconds" ? "time"
+                                                                         : lowercase(label)),
+                                            {label, false, {0}},
+                                            {fmt::format("{} loss (nats)", kind)}});
+      for (size_t i = 0; i < study.variants().size(); ++i) {
+        const Group& group = study.variants()[i];
+        for (const Record* run : group.runs) {
+          chart.series.push_back({group.name, i, "line",
+                                  curve(run->metrics.at(x), run->metrics.at(metric)), run->name});
+        }
+      }
+    }
+  }
+  return section;
+}
+
+Section loss_and_size(const Study& study) {
+  const FinalLoss loss(study);
+  const std::set<std::string> of_size = keys_of_size(study);
+  Section section{
+      "Loss and size",
+      {fmt::format("The {} against N, the parameters outside the embedding and the head. "
+                   "The law is a straight line through the logarithms, with no floor, "
+                   "so it holds only near these sizes and budgets.",
+                   loss.name())},
+      {{"Runs", "Sizes", "Fitted law", "R²"}}};
+  Chart chart{"Loss against size",
+              {"Non-embedding parameters (log scale)", true},
+              {"Loss (nats, log scale)", true}};
+  for (const Group& group :
+       study.groups([&](const std::string& key) { return of_size.contains(key); })) {
+    const size_t colour = section.table.size() - 1;
+    Points points;
+    std::set<double> sizes;
+    std::vector<Series> dots;
+    for (const Record* run : group.runs) {
+      if (!loss.of(*run)) continue;
+      points.push_back(
+          {static_cast<double>(study.plan(*run).run.non_embedding_parameters), *loss.of(*run)});
+      sizes.insert(points.back()[0]);
+      dots.push_back({group.name, colour, "dots", {points.back()}, run->name});
+    }
+    const std::optional<PowerLaw> law = fit_power_law(points);
+    if (!law) continue;
+    chart.series.insert(chart.series.end(), dots.begin(), dots.end());
+    Series& line = chart.series.emplace_back(
+        Series{group.name, colour, "dashed", {}, group.name + ", fitted"});
+    for (const double size : sizes)
+      line.points.push_back({size, law->scale * std::pow(size, law->exponent)});
+    section.table.push_back({group.name, std::to_string(sizes.size()),
+                             fmt::format("L = {:.4g} × N^{:.4f}", law->scale, law->exponent),
+                             sizes.size() > 2 ? fmt::format("{:.3f}", law->r_squared)
+                                              : "Any two sizes fit a law; add a third."});
+  }
+  if (chart.series.empty()) return {};
+  section.charts = {chart};
+  return section;
+}
+
+}  // namespace braid::experiment

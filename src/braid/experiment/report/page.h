@@ -1,0 +1,46 @@
+#pragma once
+
+#include <array>
+#include <string>
+#include <vector>
+
+// A report, as data. charts.js draws it, and knows nothing of training.
+
+namespace braid::experiment {
+
+struct Series {
+  std::string name;  ///< Series of one name share an entry in the legend.
+  size_t colour = 0;
+  /// line, dashed (without dots), dots, ring; or area and bar, which stack in their order.
+  std::string style = "line";
+  std::vector<std::array<double, 2>> points;
+  std::string detail;  ///< Replaces the name on hover and in the CSV.
+};
+
+struct Scale {
+  std::string label;
+  bool is_log = false;
+  std::vector<double> spans;      ///< Values that it shows, whatever the data.
+  std::vector<double> ticks;      ///< Without any, round numbers.
+  std::vector<std::string> rows;  ///< With any, y counts these, from the top.
+};
+
+struct Chart {
+  std::string title;
+  Scale x, y;
+  std::vector<Series> series;
+  std::vector<std::pair<double, std::string>> marks;  ///< Upright lines, and what begins there.
+};
+
+struct Section {
+  std::string title;
+  std::vector<std::string> notes;
+  std::vector<std::vector<std::string>> table;  ///< Its first row is the heading.
+  std::vector<Chart> charts;
+  bool is_choice = false;  ///< A menu of their titles shows one chart at a time.
+};
+
+/// One file that needs no other. Sections without a table or a chart are left out.
+std::string render_page(const std::string& title, std::vector<Section> sections);
+
+}  // namespace braid::experiment

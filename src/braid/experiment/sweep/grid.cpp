@@ -1,0 +1,202 @@
+#include "braid/experiment/sweep/grid.h"
+
+#include <set>
+
+#include "braid/base/error.h"
+#include "braid/base/text.h"
+#include "braid/experiment/sweep/identity.h"
+#include "braid/train/cpus.h"
+#include "braid/train/datasets.h"
+#include "braid/train/dump.h"
+#include "braid/train/fit.h"
+
+namespace braid::experiment {
+namespace {
+
+namespace fs = std::filesystem;
+using train::Setting;
+
+constexpr size_t kMostRuns = 100'000;
+
+/// One value from each list.
+struct Choice {
+  SweepRun run;
+  std::vector<Setting> settings;
+
+  void take(const Setting& value, bool is_listed) {
+    if (is_listed) run.row.listed[value.key] = value.value;
+    if (value.key == "ranks") {
+      run.row.ranks = std::stoi(value.value);
+    } else if (is_for_slurm(value.key)) {
+      run.slurm[value.key.substr(value.key.find('.') + 1)] = run.row.cells[value.key] = value.value;
+    } else {
+      run.row.cells[value.key] = value.value.empty() ? "" : spelling_of(value);
+      settings.push_back(value);
+    }
+  }
+};
+
+/// Points vary slowest, and the last list fastest.
+std::vector<Choice> multiply_out(const SweepFile& sweep) {
+  std::vector<Choice> all;
+  for (const Point& point : sweep.points) {
+    std::vector<List> lists = sweep.lists;
+    for (const List& list : point.lists) override_list(lists, list);
+    std::vector<Choice> choices{{.run = {.row = {point.name}}}};
+    for (const Setting& option : sweep.slurm) choices[0].take(option, false);
+    for (const List& list : lists) {
+      if (all.size() + choices.size() * list.size() > kMostRuns)
+        throw InputError("{}: the sweep has more than {} runs", list[0].origin, kMostRuns);
+      for (const Choice& choice : std::exchange(choices, {})) {
+        for (const Setting& value : list) choices.emplace_back(choice).take(value, list.size() > 1);
+      }
+    }
+    all.insert(all.end(), choices.begin(), choices.end());
+  }
+  return all;
+}
+
+std::vector<std::string> columns_of(const SweepFile& sweep) {
+  std::vector<std::string> columns;
+  const auto add = [&](const std::vector<List>& lists) {
+    for (const List& list : lists) {
+      const std::string& key = list[0].key;
+      if (key != "ranks" && std::count(columns.begin(), columns.end(), key) == 0)
+        columns.push_back(key);
+    }
+  };
+  add(sweep.lists);
+  for (const Point& point : sweep.points) add(point.lists);
+  return columns;
+}
+
+/// Does to each run all that starting it would, short of taking memory. Runs that differ in their
+/// seeds share the work.
+class Checker {
+ public:
+  explicit Checker(fs::path dir) : dir_(std::move(dir)) {}
+
+  /// Returns the fingerprint of its data.
+  uint64_t check(SweepRun& run) {
+    Values settings = run.config.spellings;
+    settings.erase("train.seed");
+    const auto key = std::pair(settings, run.row.ranks);
+    if (!known_.contains(key)) known_[key] = examine(run.config, run.row.ranks);
+    const Facts& facts = known_[key];
+    run.parameters = facts.parameters;
+    run.peak_bytes = facts.peak_bytes;
+    return facts.fingerprint;
+  }
+
+ private:
+  struct Facts {
+    int64_t parameters = 0, peak_bytes = 0;
+    uint64_t fingerprint = 0;
+  };
+
+  Facts examine(const train::Config& config, int ranks) const {
+    for (const fs::path& start : {config.train.init, config.train.branch}) {
+      if (!start.empty() && !fs::exists(start))
+        throw InputError("{} does not exist", start.string());
+    }
+    for (const auto* sources : {&config.data.train, &config.data.valid}) {
+      for (const std::string& source : *sources) {
+        if (!(dir_ / "").string().starts_with((fs::path(source) / "").string())) continue;
+        throw InputError("the sweep's folder lies in the data's, {}; give another --dir", source);
+      }
+    }
+    const train::Blueprint blueprint(config, ranks);
+    const passes::Recompute recompute = fit_recompute(blueprint);
+    check_dumped(blueprint, recompute);
+    const train::StepProgram step = fullest_step_program(blueprint, recompute);
+    return {step.parameter_count(), step.program.peak_bytes(), open_datasets(config).fingerprint};
+  }
+
+  fs::path dir_;
+  std::map<std::pair<Values, int>, Facts> known_;
+};
+
+void resolve_run(Choice& choice, const SweepFile& sweep, const std::vector<Setting>& base,
+                 int threads) {
+  SweepRun& run = choice.run;
+  const train::Surroundings around{sweep.base, threads, run.row.ranks};
+  std::vector<Setting> flags = choice.settings;
+  run.config = train::resolve(base, flags, around);
+  if (!sweep.is_weak) return;
+  flags.push_back({"train.global_batch",
+                   std::to_string(run.config.train.global_batch * run.row.ranks), "weak scaling"});
+  run.config = train::resolve(base, flags, around);
+}
+
+void fill_cells(SweepRun& run, const std::vector<std::string>& columns) {
+  for (const std::string& key : columns) {
+    if (is_for_slurm(key)) continue;
+    run.row.cells.emplace(key, run.config.spellings.at(key));
+    if (!ignores(run.config, key)) continue;
+    run.row.cells.erase(key);
+    run.row.listed.erase(key);
+  }
+}
+
+}  // namespace
+
+Manifest Grid::manifest() const {
+  Manifest manifest{title, columns};
+  for (const SweepRun& run : runs) manifest.rows.push_back(run.row);
+  return manifest;
+}
+
+Grid make_grid(const SweepFile& sweep, const fs::path& dir, Where where) {
+  const std::vector<Setting> base = train::read_settings(sweep.base);
+  for (const Setting& setting : base) spelling_of(setting);
+  std::vector<Choice> choices = multiply_out(sweep);
+  // A rank has the same threads in every run, or more ranks would not be more machine.
+  int most_ranks = 1;
+  for (const Choice& choice : choices) most_ranks = std::max(most_ranks, choice.run.row.ranks);
+
+  Grid grid{fs::weakly_canonical(fs::absolute(dir)), sweep.path.stem().string(), columns_of(sweep)};
+  Checker checker(grid.dir);
+  std::vector<Identity> identities;
+  for (Choice& choice : choices) {
+    SweepRun& run = choice.run;
+    const auto cpus = run.slurm.find("cpus-per-task");
+    const int threads = where == Where::Here ? train::threads_when_shared(most_ranks)
+                        : cpus == run.slurm.end()
+                            ? 1
+                            : static_cast<int>(parse_integer(cpus->second).value_or(1));
+    if (where == Where::Here) {
+      run.slurm.clear();
+      std::erase_if(run.row.listed, [](const auto& entry) { return is_for_slurm(entry.first); });
+    }
+    Identity& identity = identities.emplace_back();
+    try {
+      resolve_run(choice, sweep, base, threads);
+      fill_cells(run, grid.columns);
+      std::vector<Setting> given = base;
+      given.insert(given.end(), choice.settings.begin(), choice.settings.end());
+      identity = identify(run, given, checker.check(run));
+    } catch (const InputError& error) {
+      run.row.error = error.what();
+    }
+  }
+
+  const std::vector<std::string> tags = tags_of(identities);
+  FolderNames names(grid.dir);
+  std::set<std::string> taken;
+  std::set<std::pair<std::string, std::string>> shown;
+  for (size_t i = 0; i < choices.size(); ++i) {
+    SweepRun& run = choices[i].run;
+    const bool is_possible = run.row.error.empty();
+    if (!shown.emplace(run.row.point, is_possible ? tags[i] : run.row.name()).second) continue;
+    if (is_possible) {
+      run.row.folder = names.folder(run.row.name(), tags[i]);
+      run.is_repeat = !taken.insert(tags[i]).second;
+      run.config.run.dir = grid.dir / run.row.folder;
+      run.config.spellings["run.dir"] = train::quote(run.config.run.dir.string());
+    }
+    grid.runs.push_back(std::move(run));
+  }
+  return grid;
+}
+
+}  // namespace braid::experiment

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "braid/base/file.h"
+
+namespace braid::experiment {
+
+using Command = std::vector<std::string>;
+
+/// A program that is started without a shell, and out of the reach of the terminal's Ctrl-C. If
+/// this process dies first, it gets SIGUSR1.
+class Process {
+ public:
+  /// All that it prints goes to `output`.
+  Process(const Command& command, const File& output);
+
+  /// Waits a moment. Gives the exit status once there is one, or 128 plus the signal.
+  std::optional<int> poll();
+  void signal(int number) const;
+
+ private:
+  pid_t id_;
+};
+
+/// Runs a command to its end, and returns what it printed. If it fails, that is in the Error.
+std::string output_of(const Command& command);
+
+/// This very program.
+inline std::string own_program() { return std::filesystem::read_symlink("/proc/self/exe"); }
+
+}  // namespace braid::experiment

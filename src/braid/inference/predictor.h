@@ -1,0 +1,29 @@
+#pragma once
+
+#include "braid/data/windows.h"
+#include "braid/executor/executor.h"
+#include "braid/inference/saved_model.h"
+
+namespace braid::inference {
+
+/// A saved model's forward pass, in one process. It holds the weights, and no gradient or
+/// optimizer.
+class Predictor {
+ public:
+  enum class Gives : bool { Losses, Logits };
+
+  /// For up to `sequences` of `seq_len` tokens at once. Logits are computed in f32.
+  Predictor(const SavedModel& saved, Gives gives, int64_t sequences, int64_t seq_len);
+
+  /// The rows of the result for these of the batch's tokens. Logits need no targets.
+  std::vector<float> predict(const data::Batch& batch, Range tokens);
+
+ private:
+  graph::ValueId tokens_{}, targets_{}, result_{};
+  executor::Program program_;
+  Device device_;
+  memory::Pool pool_{device_};
+  std::optional<executor::Executor> executor_;
+};
+
+}  // namespace braid::inference

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "braid/checkpoint/weights.h"
+#include "braid/train/config.h"
+
+namespace braid::inference {
+
+/// A checkpoint, and the config that it holds.
+struct SavedModel {
+  /// `path` may be a run's folder. `flags` may change any key, and those that suit the machine that
+  /// trained, such as train.threads, start from their defaults.
+  SavedModel(const std::filesystem::path& path, const std::vector<train::Setting>& flags);
+
+  checkpoint::Weights weights;
+  train::Config config;
+};
+
+}  // namespace braid::inference

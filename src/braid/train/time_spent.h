@@ -1,0 +1,21 @@
+#pragma once
+
+#include <array>
+#include <span>
+
+#include "braid/executor/executor.h"
+
+namespace braid::train {
+
+/// The seconds that a step's compute stream has spent on each kind of op.
+struct TimeSpent {
+  enum Kind : uint8_t { kProducts, kAttention, kMhc, kLoss, kUpdate, kKinds };
+  static constexpr std::array<const char*, kKinds> kNames{
+      "product_seconds", "attention_seconds", "mhc_seconds", "loss_seconds", "update_seconds"};
+
+  std::array<double, kKinds> seconds{};
+};
+
+TimeSpent add_up(std::span<const executor::Span> spans);
+
+}  // namespace braid::train

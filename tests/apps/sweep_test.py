@@ -1,0 +1,156 @@
+"""Runs sweeps, and uses their checkpoints. Usage: sweep_test.py BRAID TEST"""
+
+import csv
+import json
+import math
+import signal
+import statistics
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import h5py
+import numpy as np
+from runs import GOLDEN, ROOT, Run, wait_for
+
+BRAID = sys.argv[1]
+BASE = "[model]\nlayers = 1\nhidden = 16\n[data]\ntrain = synthetic\nvalid = synthetic\nseq_len = 8"
+
+
+def braid(*arguments, status=0):
+    done = subprocess.run([BRAID, *map(str, arguments)], capture_output=True, timeout=200)
+    text = (done.stdout + done.stderr).decode(errors="replace")
+    assert done.returncode == status, text
+    return text
+
+
+def sweep_of(tmp, text, name="out"):
+    (tmp / "base.ini").write_text(BASE)
+    (tmp / "sweep.ini").write_text("[sweep]\nbase = base.ini\n" + text)
+    return ["sweep", tmp / "sweep.ini", "--dir", tmp / name]
+
+
+def rows_in(folder):
+    with (folder / "results.csv").open(newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def metrics_of(folder, row):
+    return Run(BRAID, folder / row["folder"]).metrics()
+
+
+def rows(tmp):
+    out = tmp / "o u,t"
+    text = "train.steps = 6\n[point =1+1]\nranks = 1, 2\n[point hot]\noptim.lr = 1e30\n"
+    sweep = sweep_of(tmp, text + "[point odd]\nparallel.tensor = 3", out.name)
+    planned = [json.loads(line) for line in braid(*sweep, "--dry-run", "--json").splitlines()]
+    assert [run["state"] for run in planned] == ["pending"] * 3 + ["impossible"]
+    assert not out.exists() and planned[0]["seconds"] > 0
+
+    assert "cannot run no-such-launcher" in braid(*sweep, "--mpirun=no-such-launcher")
+    assert [row["state"] for row in rows_in(out)] == ["failed"] * 3 + ["impossible"]
+    assert "2 finished, 1 failed, 1 impossible" in braid(*sweep)
+    one, two, hot, odd = rows_in(out)
+    assert one["point"] == "'=1+1" and "diverged" in hot["error"] and "tensor" in odd["error"]
+    for row, plan in zip((one, two), planned):
+        metrics = metrics_of(out, row)
+        for name in ("loss", "valid_loss", "tokens", "flops"):
+            assert float(row[name]) == metrics[-1][name]
+        speed = statistics.median(line["tokens_per_s"] for line in metrics[1:])
+        assert math.isclose(float(row["tokens_per_s"]), speed)
+        assert math.isclose(
+            float(row["efficiency"]), speed / int(row["ranks"]) / float(one["tokens_per_s"])
+        )
+        assert (int(row["peak_bytes"]), int(row["parameters"])) == (
+            plan["peak_bytes"],
+            plan["parameters"],
+        )
+    assert "training in" not in braid(*sweep) and rows_in(out) == [one, two, hot, odd]
+    assert "no run of the sweep is possible" in braid(*sweep, "--memory.limit=1", status=2)
+
+
+def kills(tmp):
+    text = "train.steps = 400\ncheckpoint.every = 50\ntrain.seed = 1, 2, 3"
+    braid(*sweep_of(tmp, text, "unbroken"))
+    sweep = sweep_of(tmp, text)
+    for seed, how, status in ((2, signal.SIGKILL, -9), (3, signal.SIGTERM, 0)):
+        with subprocess.Popen([BRAID, *sweep], stdout=subprocess.DEVNULL) as job:
+            pattern = f"out/runs/seed={seed}-*/checkpoints/*.h5"
+            wait_for(lambda pattern=pattern: list(tmp.glob(pattern)), "a checkpoint")
+            job.send_signal(how)
+            assert job.wait(100) == status
+    braid(*sweep)
+    for row, unbroken in zip(rows_in(tmp / "out"), rows_in(tmp / "unbroken"), strict=True):
+        losses = [line["loss"] for line in metrics_of(tmp / "out", row)]
+        assert losses == [line["loss"] for line in metrics_of(tmp / "unbroken", unbroken)]
+        log = (tmp / "out" / row["folder"] / "train.log").read_text()
+        assert row["state"] == "finished" and log.count("finished at step") == 1, log
+        assert log.count("step   1/400") == 1, log
+
+
+def mixing(tmp):
+    """Without an update, the first validation batch is the first training batch."""
+    flags = ["--optim.lr=0", "--optim.min_lr=0", "--train.steps=1", "--model.residual=hc"]
+    flags += [f"--data.valid={GOLDEN.parent / 'tokens.bin'}", "--train.micro_batch=2"]
+    alone = Run(BRAID, tmp / "alone", *flags).train(0, "--run.dump=*_hc.res,*_hc.streams")
+    expected = {name: [] for name in alone.metrics()[0]["mhc"]}
+    with h5py.File(next(alone.dir.glob("dump/*.h5"))) as dump:
+        names = sorted(name[:-4] for name in dump if name.endswith(".res"))
+        product = np.eye(dump[names[0] + ".res"].shape[1])
+        for name in names:
+            h = dump[name + ".res"][()].astype(float).transpose(0, 2, 1)
+            product, n = h @ product, h.shape[1]
+            for prefix, matrix in (("", h), ("product_", product)):
+                expected[prefix + "row_sum"].append(abs(matrix.sum(2)).max(1).mean())
+                expected[prefix + "column_sum"].append(abs(matrix.sum(1)).max(1).mean())
+            expected["identity_distance"].append(np.linalg.norm(h - np.eye(n), axis=(1, 2)).mean())
+            units = dump[name + ".streams"][()]
+            units /= np.linalg.norm(units, axis=2, keepdims=True)
+            cosines = units @ units.transpose(0, 2, 1)
+            expected["stream_similarity"].append(cosines[:, ~np.eye(n, dtype=bool)].mean())
+    assert len(expected) == 6 and len(names) > 2
+    runs = [alone, Run(BRAID, tmp / "a", *flags).train(6, "--parallel.pipeline=3")]
+    layout = ["--parallel.pipeline=2", "--parallel.tensor=2", "--parallel.context=2"]
+    runs.append(Run(BRAID, tmp / "b", *flags).train(8, *layout, "--memory.recompute=full"))
+    for run in runs:
+        for name, means in run.metrics()[0]["mhc"].items():
+            np.testing.assert_allclose(means, expected[name], 1e-4, err_msg=name)
+
+
+def inference(tmp):
+    text = tmp / "abc.txt"
+    text.write_text("abcdefg " * 500)
+    flags = [f"--data.train={text}", "--train.steps=60", "--model.layers=1", "--optim.lr=0.01"]
+    flags += ["--data.seq_len=16", "--model.hidden=32", "--model.residual=mhc-shifted"]
+    run = Run(BRAID, tmp / "run", *flags, config=ROOT / "configs/quickstart.ini").train(2)
+    own = json.loads(braid("eval", run.dir, "--json"))
+    assert math.isclose(own["loss"], run.metrics()[-1]["valid_loss"], abs_tol=1e-6)
+
+    lone, other = run.checkpoint(60).rename(tmp / "lone.h5"), text.rename(tmp / "other, text")
+    assert "abc.txt does not exist" in braid("eval", lone, status=2)
+    result = json.loads(braid("eval", lone, other, "--json"))
+    assert result["tokens"] == 3984 and math.isclose(result["loss"], own["loss"], rel_tol=0.1)
+    greedy = ["generate", lone, "--temperature=0"]
+    assert braid(*greedy, "--prompt=abc", "--tokens=37") == "abcdefg " * 5 + "\n"
+    assert braid(*greedy, "--prompt-ids=97, 98", "--tokens=2") == "97 98 99 100\n"
+    hot = ["generate", lone, "--temperature=9", "--prompt-ids=97"]
+    assert braid(*hot) == braid(*hot) != braid(*hot, "--seed=2")
+    assert braid(*hot, "--top-k=1") == braid(*greedy, "--prompt-ids=97")
+    assert "outside the vocabulary" in braid(*greedy, "--prompt-ids=256", status=2)
+
+    braid("export", lone, "--output", tmp / "hf")
+    assert "is no empty folder" in braid("export", lone, "--output", tmp / "hf", status=2)
+    again = [f"--train.init={tmp / 'hf'}", f"--data.train='{other}'", "--data.seq_len=16"]
+    again += ["--train.steps=1", "--optim.lr=0"]
+    back = Run(BRAID, tmp / "back", *again, config=ROOT / "configs/quickstart.ini").train(3)
+    assert math.isclose(back.metrics()[0]["valid_loss"], own["loss"], abs_tol=1e-6)
+
+    with h5py.File(lone, "r+") as file:
+        file["params/norm.weight"][0] += 1
+    assert "does not match its checksum" in braid("export", lone, "--output", tmp / "x", status=2)
+    assert not list(tmp.glob("x*"))
+
+
+with tempfile.TemporaryDirectory() as scratch:
+    globals()[sys.argv[2]](Path(scratch))

@@ -1,0 +1,13 @@
+# The programs that scripts/check-interop.sh tries Braid against.
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python >=3.11
+  - pytorch-cpu
+  - transformers >=5
+  - tensorboard
+  - h5py
+  - selenium
+  - pytest
+  - pip

@@ -1,0 +1,121 @@
+"""Opens reports in headless Chromium."""
+
+import csv
+import json
+import time
+from xml.etree import ElementTree
+
+import pytest
+from conftest import ROOT
+from selenium import webdriver
+from selenium.webdriver.common.by import By
+
+NAME = '<b>"=1+1'
+SWEEP = f"""[sweep]
+base = {ROOT / "configs/quickstart.ini"}
+model.residual = plain, mhc
+model.layers = 1
+train.seed = 1, 2
+train.steps = 6
+train.eval_every = 3
+train.eval_tokens = 64
+[point {NAME}]
+model.hidden = 8
+ranks = 1, 2
+[point =</script><!--]
+model.hidden = 16
+"""
+
+
+@pytest.fixture(scope="module")
+def sweep(braid, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("sweep")
+    (folder / "sweep.ini").write_text(SWEEP)
+    braid("sweep", folder / "sweep.ini", "--dir", folder)
+    return folder
+
+
+@pytest.fixture
+def browser(tmp_path):
+    options = webdriver.ChromeOptions()
+    options.binary_location = "/usr/bin/chromium"
+    for flag in ("headless=new", "no-sandbox", "window-size=1280,900", "no-proxy-server"):
+        options.add_argument(f"--{flag}")
+    options.add_argument("--host-resolver-rules=MAP * ~NOTFOUND")  # Also for Chromium's own errands.
+    options.add_experimental_option("prefs", {"download.default_directory": str(tmp_path)})
+    options.set_capability("goog:loggingPrefs", {"browser": "ALL", "performance": "ALL"})
+    with webdriver.Chrome(options, webdriver.ChromeService("/usr/bin/chromedriver")) as driver:
+        yield driver
+        assert driver.get_log("browser") == []
+
+
+def figure_of(browser, title):
+    figure = browser.find_element(By.CSS_SELECTOR, f'figure:has(svg[aria-label="{title}"])')
+    browser.execute_script("arguments[0].scrollIntoView()", figure)
+    return figure
+
+
+def saved(figure, folder, kind):
+    figure.find_element(By.XPATH, f".//button[text()='Save {kind.upper()}']").click()
+    deadline = time.monotonic() + 60
+    while not (files := [file for file in folder.glob(f"*.{kind}") if file.stat().st_size]):
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+    return files[0]
+
+
+def test_it_works_offline_and_shows_names_as_text(browser, sweep):
+    page = (sweep / "report.html").as_uri()
+    browser.get(page)
+    events = [json.loads(entry["message"])["message"] for entry in browser.get_log("performance")]
+    asked = [e["params"] for e in events if e["method"] == "Network.requestWillBeSent"]
+    assert {a["request"]["url"] for a in asked if a["documentURL"] == page} <= {page, "data:,"}
+    assert asked
+
+    assert len(browser.find_elements(By.TAG_NAME, "h2")) == 8
+    charts = browser.find_elements(By.CSS_SELECTOR, "figure svg")
+    assert len(charts) == 23
+    for chart in charts:
+        assert chart.find_elements(By.CSS_SELECTOR, ".data *")
+        assert "NaN" not in chart.get_attribute("outerHTML")
+    assert not browser.find_elements(By.TAG_NAME, "b")
+    assert browser.find_element(By.TAG_NAME, "td").text == f"{NAME}, plain, ranks=1, seed=1"
+
+    with (sweep / "results.csv").open(newline="") as file:
+        losses = [float(row["valid_loss"]) for row in csv.DictReader(file) if row["ranks"] == "1"]
+    mean = (losses[2] + losses[3] - losses[0] - losses[1]) / 2
+    first = browser.find_elements(By.CSS_SELECTOR, "#section-1 tr")[1].text
+    assert f"{mean:+.4f}" in first and "noise" in first
+
+
+def test_a_chart_gives_its_values(browser, sweep, tmp_path):
+    browser.get((sweep / "report.html").as_uri())
+    figure = figure_of(browser, "Validation loss against steps")
+    dot = figure.find_element(By.CSS_SELECTOR, ".data circle")
+    webdriver.ActionChains(browser).move_to_element(dot).perform()
+    assert "Steps: 3\nValidation loss (nats): 5." in browser.find_element(By.ID, "tip").text
+
+    texts = [node.text for node in ElementTree.parse(saved(figure, tmp_path, "svg")).iter()]
+    assert f"{NAME}, mhc, ranks=2" in texts and "Steps" in texts
+    with saved(figure, tmp_path, "csv").open(newline="") as file:
+        rows = list(csv.reader(file))
+    with (sweep / "results.csv").open(newline="") as file:
+        last = list(csv.DictReader(file))[-1]
+    assert rows[-1] == ["'=</script><!--, mhc, seed=2", "6", last["valid_loss"]]
+
+    lines = len(figure.find_elements(By.CSS_SELECTOR, ".data polyline"))
+    figure.find_element(By.CSS_SELECTOR, ".legend text").click()
+    assert len(figure.find_elements(By.CSS_SELECTOR, ".data polyline")) == lines - 2
+
+
+def test_runs_that_are_still_going_or_old(braid, browser, tmp_path):
+    run = tmp_path / NAME
+    braid("train", ROOT / "tests/data/golden/mhc/run.ini", f"--run.dir={run}", "--train.steps=1")
+    status = run / "status.json"
+    status.write_text(status.read_text().replace("finished", "running"))
+    with (run / "metrics.jsonl").open("a") as file:
+        file.write('{"step":2,"lo')
+    braid("report", run, ROOT / "tests/data/format-1", "--output", tmp_path / "page.html")
+    browser.get((tmp_path / "page.html").as_uri())
+    assert browser.find_elements(By.TAG_NAME, "tr")[1].text.startswith(f"{NAME} running 1 of 1")
+    assert "\nrun\n" in figure_of(browser, "Training loss against steps").text
