@@ -1,6 +1,7 @@
 cmake_minimum_required(VERSION 3.25)
 project(braid VERSION 0.1.0 LANGUAGES C CXX)
 
+option(BRAID_LIBRARY_ONLY "Build only libbraid, which needs neither MPI nor HDF5" OFF)
 option(BRAID_TESTS "Build the tests" ON)
 option(BRAID_WERROR "Treat warnings as errors" OFF)
 
@@ -28,6 +29,10 @@ include(GNUInstallDirs)
 
 include(cmake/dependencies.cmake)
 
+add_subdirectory(src/braid/libbraid)
+if(BRAID_LIBRARY_ONLY)
+  return()
+endif()
 add_subdirectory(src/braid)
 add_subdirectory(apps/braid)
 include(cmake/install.cmake)

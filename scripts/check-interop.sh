@@ -16,4 +16,11 @@ if ! cmp --quiet $list "$prefix/environment.yml"; then
   "$conda" env create --yes --quiet --prefix "$prefix" --file $list >/dev/null
   cp $list "$prefix"
 fi
-HF_HUB_OFFLINE=1 "$prefix/bin/python" -B -m pytest -q -p no:cacheprovider tests/interop "$@"
+# braid_mhc goes by way of its source distribution. Under ccache, its kernels are the main build's.
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+"$prefix/bin/python" -m build --sdist --no-isolation --outdir "$work" >/dev/null
+CCACHE_BASEDIR=$work TMPDIR=$work "$prefix/bin/python" -m pip install --quiet --no-build-isolation --no-deps \
+  --no-cache-dir --root-user-action=ignore --target "$work/site" "$work"/braid_mhc-*.tar.gz
+
+PYTHONPATH=$work/site HF_HUB_OFFLINE=1 "$prefix/bin/python" -B -m pytest -q -p no:cacheprovider tests/interop "$@"

@@ -2,7 +2,9 @@
 
 Run it with a Python that has torch, after scripts/build.sh:
 
-    python scripts/compare.py [--only kernels|step] [--threads 2] [--rounds 3]
+    python scripts/compare.py [--only kernels|step|package] [--threads 2] [--rounds 3]
+
+`package` also needs braid_mhc, and runs only if it is asked for.
 """
 
 import argparse
@@ -124,7 +126,33 @@ def compare_step(threads: int, rounds: int) -> None:
     print_table(
         "A step of configs/speed.ini:",
         [*header, "PyTorch eager, ms", "Compiled, ms", "Speed-up"],
-        map(cells, ("plain", "mhc", "mhc-shifted", "products")),
+        map(cells, ("plain", "mhc", "mhc-shifted", "mhc-lite", "mhc, geglu", "products")),
+    )
+
+
+def compare_package(threads: int, rounds: int) -> None:
+    step = [*PYTORCH, "step", "--config", ROOT / "configs/speed.ini", "--threads", threads]
+    forms = ("plain", "mhc", "mhc-shifted")
+    samples = Samples()
+    for _ in range(rounds):
+        for row in run(*BRAID, "kernels", "--threads", threads, "--milliseconds", 500, "--json"):
+            samples.add(row["ms"], row["op"], "braid")
+        for row in run(*PYTORCH, "kernels", "--threads", threads, "--repeats", 25, "--braid"):
+            samples.add(row["ms"], row["op"], "python")
+        for form in forms:
+            samples.add(run(*step, "--residual", form, "--repeats", 3, "--braid")[0]["ms"], form)
+
+    ratios = [samples.median(op, "python") / samples.median(op, "braid") for op in OPS]
+    print_table(
+        "From Python, over the time in `braid bench kernels`:",
+        [f"`{op}`" for op in OPS],
+        [[f"{ratio:.2f}" for ratio in ratios]],
+    )
+    times = {form: samples.median(form) for form in forms}
+    print_table(
+        "A step of configs/speed.ini in eager PyTorch, with braid_mhc:",
+        ["Step", "ms", "Over plain"],
+        ([form, f"{ms:.0f}", f"{ms / times['plain']:.3f}"] for form, ms in times.items()),
     )
 
 
@@ -132,7 +160,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("--only", choices=("kernels", "step"))
+    parser.add_argument("--only", choices=("kernels", "step", "package"))
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
@@ -140,9 +168,11 @@ def main() -> None:
         parser.error("it needs at least one round, and the program that scripts/build.sh makes")
     smallest = ["kernels", "--tokens=1", "--milliseconds=0", f"--threads={args.threads}"]
     print(subprocess.check_output([*BRAID, *smallest], text=True).splitlines()[0])
-    if args.only != "step":
+    if args.only == "package":
+        compare_package(args.threads, args.rounds)
+    if args.only in (None, "kernels"):
         compare_kernels(args.threads, args.rounds)
-    if args.only != "kernels":
+    if args.only in (None, "step"):
         compare_step(args.threads, args.rounds)
 
 

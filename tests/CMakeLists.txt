@@ -36,6 +36,9 @@ file(GLOB sources CONFIGURE_DEPENDS capi/*_test.cpp)
 add_gtests(braid_capi_tests ${sources})
 target_link_libraries(braid_capi_tests PRIVATE comm_support hccl)
 
+add_gtests(braid_library_tests libbraid/libbraid_test.cpp)
+target_link_libraries(braid_library_tests PRIVATE comm_support libbraid)
+
 add_executable(braid_mpi_tests comm/mpi/group_test.cpp)
 target_link_libraries(braid_mpi_tests PRIVATE comm_support braid_comm_mpi)
 set(mpirun ${MPIEXEC_EXECUTABLE} --allow-run-as-root --oversubscribe --bind-to none)
@@ -54,7 +57,7 @@ target_compile_definitions(test_support PUBLIC
 
 # The rest run in one process; those in apps/ start the real program from there.
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *_test.cpp)
-list(FILTER sources EXCLUDE REGEX "/tests/(comm|capi)/")
+list(FILTER sources EXCLUDE REGEX "/tests/(comm|capi|libbraid)/")
 add_gtests(braid_tests ${sources})
 target_link_libraries(braid_tests PRIVATE test_support)
 add_dependencies(braid_tests braid)
@@ -82,8 +85,11 @@ add_script_test(Hccl.ExamplesRunAgainstTheInstalledTree
                 capi/installed_test.sh ${PROJECT_BINARY_DIR} ${BRAID_PYTHON} ${mpirun})
 add_script_test(Hccl.DeadProcessesAreNamed
                 ${BRAID_PYTHON} capi/processes_test.py $<TARGET_FILE:hccl>)
+add_script_test(Libbraid.ExamplesRunAgainstTheInstalledTree
+                ${python} libbraid/installed_test.py ${PROJECT_BINARY_DIR})
 # Each writes the build's list of installed files.
 set_tests_properties(Installed.tree Installed.deb Hccl.ExamplesRunAgainstTheInstalledTree
+                     Libbraid.ExamplesRunAgainstTheInstalledTree
                      PROPERTIES RESOURCE_LOCK install)
 
 # scripts/fuzz.sh links these with libFuzzer. Here they only compile, and are linted.

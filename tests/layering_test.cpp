@@ -15,7 +15,7 @@ const std::vector<Names> kRows{{"base"},
                                {"device"},
                                {"kernels", "memory", "data"},
                                {"comm"},
-                               {"graph", "capi"},
+                               {"graph", "capi", "libbraid"},
                                {"ops", "executor"},
                                {"passes", "optim", "parallel"},
                                {"model", "checkpoint"},
@@ -24,7 +24,7 @@ const std::vector<Names> kRows{{"base"},
 
 /// Headers, by the start of their name, that only some paths may include.
 const std::map<std::string, Names> kPrivate{
-    {"braid/device/pointer.h", {"device/", "kernels/", "comm/", "capi/"}},
+    {"braid/device/pointer.h", {"device/", "kernels/", "comm/", "capi/", "libbraid/"}},
     {"braid/kernels/access.h", {"kernels/"}},
     {"braid/comm/mpi/", {"comm/mpi/", "checkpoint/", "train/network.", "experiment/bench_comm."}},
     {"boost/asio", {"comm/tcp/"}},

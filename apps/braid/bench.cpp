@@ -2,6 +2,7 @@
 #include <nlohmann/json.hpp>
 
 #include "braid/base/error.h"
+#include "braid/experiment/bench_fusion.h"
 #include "braid/experiment/bench_kernels.h"
 #include "braid/experiment/bench_step.h"
 #include "braid/kernels/threads.h"
@@ -18,35 +19,84 @@ void print_machine(int64_t threads) {
   fmt::print("{}, {}, threads: {}\n", Device().name(), kernels::simd_target(), threads);
 }
 
-void bench_kernels(Arguments arguments) {
-  po::options_description options(
-      "Times the mHC operators beside the machine's floor, and checks them");
+/// What the two benchmarks of kernels are both told.
+struct Problem {
+  int64_t tokens, channels;
+  DType dtype;
+  int threads;
+  double seconds;
+  po::variables_map values;
+};
+
+std::optional<Problem> read_problem(Arguments arguments, const std::string& command,
+                                    po::options_description options, int64_t tokens,
+                                    int64_t channels, const char* dtype) {
   auto add = options.add_options();
-  add("tokens", number(1024), "Tokens in one call.");
-  add("hidden", number(3584), "Channels in each stream.");
-  add("streams", number(4), "From 2 to 8.");
-  add("dtype", po::value<std::string>()->default_value("bf16"), "f32 or bf16.");
+  add("tokens", number(tokens), "Tokens in one call.");
+  add("hidden", number(channels), "Channels.");
+  add("dtype", text()->default_value(dtype), "f32 or bf16.");
   add("threads", number(kernels::thread_count()), "Compute threads.");
   add("milliseconds", number(1000), "The least time to spend on each operator.");
-  const auto values = take_options(arguments, "bench kernels [OPTIONS]", options);
-  if (!values) return;
+  const auto values = take_options(arguments, command + " [OPTIONS]", options);
+  if (!values) return std::nullopt;
   if (!arguments.empty())
-    throw InputError("unknown argument {}; see 'braid bench kernels --help'", arguments[0]);
-  const auto dtype = (*values)["dtype"].as<std::string>();
-  if (dtype != "f32" && dtype != "bf16")
-    throw InputError("--dtype {}: expected f32 or bf16", dtype);
-  const experiment::MhcShape shape{
-      within(*values, "tokens", 1, 1 << 24), within(*values, "hidden", 1, 1 << 24),
-      static_cast<int>(within(*values, "streams", kernels::kMinStreams, kernels::kMaxStreams)),
-      dtype == "f32" ? DType::F32 : DType::BF16};
-  const auto threads = static_cast<int>(within(*values, "threads", 1, 1024));
-  const double seconds = 1e-3 * static_cast<double>(within(*values, "milliseconds", 0, 3'600'000));
+    throw InputError("unknown argument {}; see 'braid {} --help'", arguments[0], command);
+  const std::string type = text_of(*values, "dtype");
+  if (type != "f32" && type != "bf16") throw InputError("--dtype {}: expected f32 or bf16", type);
+  return Problem{within(*values, "tokens", 1, 1 << 24),
+                 within(*values, "hidden", 1, 1 << 24),
+                 type == "f32" ? DType::F32 : DType::BF16,
+                 static_cast<int>(within(*values, "threads", 1, 1024)),
+                 1e-3 * static_cast<double>(within(*values, "milliseconds", 0, 3'600'000)),
+                 *values};
+}
 
-  const bool json = values->count("json") > 0;
+void bench_fusion(const Arguments& arguments) {
+  const auto problem =
+      read_problem(arguments, "bench fusion",
+                   po::options_description(
+                       "Times SwiGLU in primitives, fused and not, beside a hand-written kernel"),
+                   2048, 1408, "f32");
+  if (!problem) return;
+  const auto timings = experiment::bench_fusion(problem->tokens, problem->channels, problem->dtype,
+                                                problem->threads, 2 * problem->seconds);
+  const bool json = problem->values.count("json") > 0;
+  if (!json) {
+    print_machine(problem->threads);
+    fmt::print("\n{:18}{:>10}{:>12}{:>12}{:>11}{:>18}\n", "op", "fused ms", "by hand ms",
+               "unfused ms", "x by hand", "gain from fusing");
+  }
+  for (const auto& [op, t] :
+       {std::pair("swiglu", timings[0]), std::pair("swiglu_backward", timings[1])}) {
+    if (json) {
+      std::cout << Json{{"op", op},
+                        {"ms", 1e3 * t.fused},
+                        {"by_hand_ms", 1e3 * t.by_hand},
+                        {"unfused_ms", 1e3 * t.unfused}}
+                << '\n';
+      continue;
+    }
+    fmt::print("{:18}{:10.3f}{:12.3f}{:12.3f}{:11.2f}{:18.2f}\n", op, 1e3 * t.fused,
+               1e3 * t.by_hand, 1e3 * t.unfused, t.fused / t.by_hand, t.unfused / t.fused);
+  }
+}
+
+void bench_kernels(const Arguments& arguments) {
+  po::options_description options(
+      "Times the mHC operators beside the machine's floor, and checks them");
+  options.add_options()("streams", number(4), "From 2 to 8.");
+  const auto problem = read_problem(arguments, "bench kernels", options, 1024, 3584, "bf16");
+  if (!problem) return;
+  const auto& [tokens, channels, dtype, threads, seconds, values] = *problem;
+  const experiment::MhcShape shape{
+      tokens, channels,
+      static_cast<int>(within(values, "streams", kernels::kMinStreams, kernels::kMaxStreams)),
+      dtype};
+  const bool json = values.count("json") > 0;
   if (!json) {
     print_machine(threads);
     fmt::print("{} tokens, {} streams of {} channels, {}\n\n", shape.tokens, shape.streams,
-               shape.hidden, dtype);
+               shape.hidden, name_of(dtype));
     fmt::print("{:18}{:>10}{:>10}{:>9}  {:12}{:>10}{:>14}\n", "op", "ms", "floor ms", "x floor",
                "bound by", "copy GB/s", "peak GFLOP/s");
   }
@@ -111,15 +161,22 @@ int bench_command(const Arguments& arguments) {
   const std::string which = arguments.empty() ? "" : arguments[0];
   if (which == "comm") return bench_comm({arguments.begin() + 1, arguments.end()});
   if (is_later_rank()) return 0;
-  if (which == "kernels" || which == "step") {
-    (which == "kernels" ? bench_kernels : bench_step)({arguments.begin() + 1, arguments.end()});
+  const Arguments rest(arguments.begin() + (arguments.empty() ? 0 : 1), arguments.end());
+  if (which == "kernels") {
+    bench_kernels(rest);
+  } else if (which == "fusion") {
+    bench_fusion(rest);
+  } else if (which == "step") {
+    bench_step(rest);
   } else if (asks_for_help(arguments)) {
     fmt::print(
-        "Usage: braid bench kernels [OPTIONS]\n       braid bench step CONFIG [OPTIONS]\n"
+        "Usage: braid bench kernels [OPTIONS]\n       braid bench fusion [OPTIONS]\n       braid "
+        "bench step CONFIG [OPTIONS]\n"
         "       mpirun -np N braid bench comm [OPTIONS]\n\nEach "
         "has its own --help.\n");
   } else {
-    throw InputError("bench needs the word kernels, step or comm; see 'braid bench --help'");
+    throw InputError(
+        "bench needs the word kernels, fusion, step or comm; see 'braid bench --help'");
   }
   return 0;
 }

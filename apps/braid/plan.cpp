@@ -16,6 +16,7 @@ po::options_description plan_options() {
   auto add = options.add_options();
   add("ranks", number(1), "Ranks in the job.");
   add_machine_options(options);
+  add("kernels", "Print the program of each fused kernel instead.");
   add("buffers", po::value<std::string>(), "Write the arena's buffers to this CSV file.");
   return options;
 }
@@ -36,6 +37,11 @@ int plan_command(const Arguments& words) {
       train::resolve(train::read_settings(given.file), given.flags, {given.file, threads, ranks});
 
   const train::Blueprint blueprint(config, ranks);
+  if (values->count("kernels") > 0) {
+    if (values->count("json") > 0) throw InputError("--kernels has no form for --json");
+    print_kernels(train::fullest_step_program(blueprint, passes::Recompute::None).program);
+    return 0;
+  }
   const experiment::Machine machine = experiment::describe_machine(facts, blueprint);
   const std::vector<experiment::Proposal> layouts =
       ranks > 1 ? experiment::best_layouts(config, ranks, machine)

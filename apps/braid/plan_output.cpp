@@ -2,9 +2,11 @@
 
 #include <iostream>
 #include <nlohmann/json.hpp>
+#include <set>
 
 #include "braid/base/text.h"
 #include "braid/base/units.h"
+#include "braid/ops/fused.h"
 
 namespace braid::app {
 namespace {
@@ -109,6 +111,27 @@ void print_json(const PlanOutput& plan) {
                                     {"flags", flags_for(proposal, config)}});
   }
   std::cout << json << '\n';
+}
+
+void print_kernels(const executor::Program& program) {
+  std::set<std::string> printed;
+  for (const std::vector<executor::Instruction>& segment : program.segments) {
+    for (const executor::Instruction& instruction : segment) {
+      const graph::Node& node = instruction.node;
+      const auto* op = graph::op_as<ops::Fused>(node);
+      if (op == nullptr || !printed.insert(kernels::fused::describe(op->program)).second) continue;
+      fmt::print("# {}\n", name_of(node.segment));
+      for (const auto& [role, ids] :
+           {std::pair("in", node.inputs), std::pair("out", node.outputs)}) {
+        for (size_t i = 0; i < ids.size(); ++i) {
+          const graph::Value& value = program.values[ids[i]];
+          fmt::print("# {}{}: {} {} {}\n", role, i, value.name, name_of(value.dtype),
+                     braid::describe(sizes_of(value.shape)));
+        }
+      }
+      fmt::print("{}\n", kernels::fused::describe(op->program));
+    }
+  }
 }
 
 void print_table(const PlanOutput& plan) {

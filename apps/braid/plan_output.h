@@ -18,4 +18,7 @@ struct PlanOutput {
 void print_json(const PlanOutput& plan);
 void print_table(const PlanOutput& plan);
 
+/// Each different fused program once, with the tensors of its first use.
+void print_kernels(const executor::Program& program);
+
 }  // namespace braid::app

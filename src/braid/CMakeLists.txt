@@ -4,9 +4,17 @@
 function(braid_library folder)
   string(REPLACE "/" "_" name braid_${folder})
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  # Other libraries hold these: comm/mpi, and the two that libbraid shares.
   if(folder STREQUAL comm)
     list(FILTER sources EXCLUDE REGEX /comm/mpi/)
   endif()
+  foreach(part IN ITEMS braid_mhc_kernels braid_planner)
+    get_target_property(taken ${part} SOURCES)
+    foreach(source IN LISTS taken)
+      cmake_path(NORMAL_PATH source)
+      list(REMOVE_ITEM sources ${source})
+    endforeach()
+  endforeach()
   add_library(${name} STATIC ${sources})
   target_include_directories(${name} PUBLIC ${PROJECT_SOURCE_DIR}/src)
   target_link_libraries(${name} ${ARGN})
@@ -24,8 +32,8 @@ endfunction()
 
 braid_library(base PUBLIC fmt::fmt PRIVATE Boost::headers spdlog::spdlog)
 braid_library(device PUBLIC braid_base Threads::Threads)
-braid_library(kernels PUBLIC braid_device hwy::hwy PRIVATE DNNL::dnnl OpenMP::OpenMP_CXX)
-braid_library(memory PUBLIC braid_device)
+braid_library(kernels PUBLIC braid_device braid_mhc_kernels PRIVATE DNNL::dnnl OpenMP::OpenMP_CXX)
+braid_library(memory PUBLIC braid_device braid_planner)
 braid_library(data PUBLIC braid_base)
 braid_library(comm PUBLIC braid_device
   PRIVATE Boost::headers OpenSSL::Crypto nlohmann_json::nlohmann_json)
@@ -63,7 +71,4 @@ set_target_properties(braid_base braid_device braid_memory braid_comm
 
 target_compile_definitions(braid_base PUBLIC BRAID_VERSION="${PROJECT_VERSION}")
 
-# The kernels are compiled for these targets, and choose among them at run time. They keep vectors
-# in arrays, which rules out SVE; every further target adds to the build time.
-target_compile_definitions(braid_kernels PUBLIC
-  "HWY_DISABLED_TARGETS=(~(HWY_AVX3|HWY_AVX2|HWY_NEON|HWY_EMU128|HWY_SCALAR))")
+

@@ -113,7 +113,14 @@ with tempfile.TemporaryDirectory(prefix="braid-slurm-", dir="/tmp") as scratch:
         test(Path(scratch))
         test_sweep(Path(scratch))
     except Exception:
-        print(*(log.read_text() for log in Path(scratch).rglob("*.log") if log.parent.name != "cluster"), sep="\n")
+        print(
+            *(
+                log.read_text()
+                for log in Path(scratch).rglob("*.log")
+                if log.parent.name != "cluster"
+            ),
+            sep="\n",
+        )
         raise
     finally:
         subprocess.check_call([RIG, "down", f"{scratch}/cluster"])

@@ -99,13 +99,24 @@ TEST(Bench, StepReportsEachFormAndTheProducts) {
       bench({"step", golden_config("mhc"), "--rounds", "2", "--train.threads=1"});
   Words whats;
   for (const json& row : rows) whats.push_back(row.at("what"));
-  ASSERT_THAT(whats, ElementsAre("plain", "mhc", "mhc-shifted", "products"));
+  ASSERT_THAT(whats,
+              ElementsAre("plain", "mhc", "mhc-shifted", "mhc-lite", "mhc, geglu", "products"));
   EXPECT_EQ(rows.back().at("flops"), 6 * 78 * (3 * (3 * 24 * 24 + 3 * 29 * 24) + 37 * 24));
+}
+
+TEST(Bench, FusionChecksAndReportsBothPasses) {
+  for (const char* dtype : {"--dtype=f32", "--dtype=bf16"}) {
+    const std::vector<json> rows =
+        bench({"fusion", "--tokens=33", "--hidden=70", dtype, "--threads=1", "--milliseconds=0"});
+    ASSERT_EQ(rows.size(), 2);
+    EXPECT_EQ(rows[1].at("op"), "swiglu_backward");
+    for (const char* time : {"ms", "by_hand_ms", "unfused_ms"}) EXPECT_GT(rows[1].at(time), 0);
+  }
 }
 
 TEST(Bench, NamesABadArgument) {
   const std::vector<std::pair<Words, std::string>> cases{
-      {{"bench"}, "kernels, step or comm"},
+      {{"bench"}, "kernels, fusion, step or comm"},
       {{"bench", "kernels", "--streams", "9"}, "--streams 9: expected 2 to 8"},
       {{"bench", "kernels", "--tokens", "many"}, "--tokens"},
       {{"bench", "kernels", "--dtype", "f16"}, "f32 or bf16"},

@@ -3,6 +3,7 @@
 import csv
 import json
 import math
+import os
 import signal
 import statistics
 import subprocess
@@ -15,6 +16,7 @@ import numpy as np
 from runs import GOLDEN, ROOT, Run, wait_for
 
 BRAID = sys.argv[1]
+os.environ["OMP_NUM_THREADS"] = "1"  # Other tests run beside these.
 BASE = "[model]\nlayers = 1\nhidden = 16\n[data]\ntrain = synthetic\nvalid = synthetic\nseq_len = 8"
 
 

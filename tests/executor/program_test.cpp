@@ -3,6 +3,7 @@
 #include "braid/executor/executor.h"
 #include "braid/ops/collectives.h"
 #include "braid/ops/sums.h"
+#include "braid/passes/passes.h"
 #include "support/checks.h"
 #include "support/thread_ranks.h"
 
@@ -10,6 +11,11 @@ namespace braid::test {
 namespace {
 
 using graph::Tensor;
+
+executor::Program compile(graph::Graph& graph) {
+  passes::fuse_primitives(graph, passes::Fusing::Apart);
+  return executor::compile(graph, 1, 0);
+}
 
 TEST(Program, ComputingGoesOnBesideACollectiveAndLeavesItsMemoryAlone) {
   graph::Graph graph;
@@ -19,8 +25,9 @@ TEST(Program, ComputingGoesOnBesideACollectiveAndLeavesItsMemoryAlone) {
   ops::all_reduce(sent, received, {});
   const Tensor meanwhile = ops::add(state, state);
   const Tensor joined = ops::add(received, meanwhile);
+  ops::accumulate(state, joined);
 
-  const executor::Program program = executor::compile(graph, 1, 0);
+  const executor::Program program = compile(graph);
   const auto& forward = program.segment(graph::Segment::Forward);
   const auto offset = [&](Tensor t) { return program.placements[t.id()].offset_bytes; };
   EXPECT_THAT(forward[2].waits_for, ElementsAre());
@@ -35,8 +42,9 @@ TEST(Program, NothingIsWrittenInPlaceOverWhatACollectiveIsStillSending) {
   const Tensor sent = ops::add(state, state);
   ops::all_reduce(sent, sent.like(), {});
   const Tensor meanwhile = ops::add(sent, state);
+  ops::accumulate(state, meanwhile);
 
-  const executor::Program program = executor::compile(graph, 1, 0);
+  const executor::Program program = compile(graph);
   EXPECT_NE(program.placements[meanwhile.id()].offset_bytes,
             program.placements[sent.id()].offset_bytes);
 }
@@ -50,7 +58,7 @@ TEST(Program, AWriteWaitsForACollectiveThatReadsTheSameBytes) {
   ops::accumulate(state.view(32, {{2}}), term);
   ops::accumulate(state.view(31, {{2}}), term);
 
-  const executor::Program program = executor::compile(graph, 1, 0);
+  const executor::Program program = compile(graph);
   EXPECT_THAT(program.segment(graph::Segment::Forward)[1].waits_for, ElementsAre());
   EXPECT_THAT(program.segment(graph::Segment::Forward)[2].waits_for, ElementsAre(0));
 }
@@ -63,7 +71,7 @@ TEST(Program, ACollectiveWaitsForOneOnAnotherChannelOnlyIfItNeedsItsResult) {
   ops::all_reduce(state, state.like(), {1});
   ops::all_reduce(first, state.like(), {1});
 
-  const executor::Program program = executor::compile(graph, 1, 0);
+  const executor::Program program = compile(graph);
   EXPECT_THAT(program.segment(graph::Segment::Forward)[1].waits_for, ElementsAre());
   EXPECT_THAT(program.segment(graph::Segment::Forward)[2].waits_for, ElementsAre(0));
 }
@@ -75,7 +83,7 @@ TEST(Executor, PoisonsWhatIsDeadAndClearsSumsWithOneFill) {
   const graph::Tensors sums{graph.add({"a", DType::F32, {{64}}, graph::Storage::Sum}),
                             graph.add({"b", DType::F32, {{64}}, graph::Storage::Sum})};
   for (const Tensor& sum : sums) ops::accumulate(sum, twice);
-  const executor::Program program = executor::compile(graph, 1, 0);
+  const executor::Program program = compile(graph);
   EXPECT_EQ(program.segment(graph::Segment::Begin).at(0).node.outputs.size(), 1);
 
   on_thread_ranks(1, [&](comm::Communicator& communicator) {

@@ -11,3 +11,5 @@ dependencies:
   - selenium
   - pytest
   - pip
+  - scikit-build-core
+  - python-build

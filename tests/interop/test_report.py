@@ -41,7 +41,9 @@ def browser(tmp_path):
     options.binary_location = "/usr/bin/chromium"
     for flag in ("headless=new", "no-sandbox", "window-size=1280,900", "no-proxy-server"):
         options.add_argument(f"--{flag}")
-    options.add_argument("--host-resolver-rules=MAP * ~NOTFOUND")  # Also for Chromium's own errands.
+    options.add_argument(
+        "--host-resolver-rules=MAP * ~NOTFOUND"
+    )  # Also for Chromium's own errands.
     options.add_experimental_option("prefs", {"download.default_directory": str(tmp_path)})
     options.set_capability("goog:loggingPrefs", {"browser": "ALL", "performance": "ALL"})
     with webdriver.Chrome(options, webdriver.ChromeService("/usr/bin/chromedriver")) as driver:

@@ -83,7 +83,7 @@ def train(braid, config, run, *flags, ranks=0):
     return [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
 
 
-@pytest.mark.parametrize("residual", ["plain", "mhc", "mhc-shifted", "hc"])
+@pytest.mark.parametrize("residual", ["plain", "mhc", "mhc-shifted", "mhc-lite", "hc"])
 def test_a_llama_comes_in_learns_and_goes_back(braid, chosen, tmp_path, residual):
     llama, config = chosen
     expected = loss_in_transformers(llama, config)
@@ -111,21 +111,27 @@ def test_a_llama_comes_in_learns_and_goes_back(braid, chosen, tmp_path, residual
     shutil.rmtree(tmp_path)
 
 
-@pytest.mark.parametrize("residual", ["mhc", "mhc-shifted", "hc"])
-def test_an_export_mixes_as_braid_does(braid, tiny, tmp_path, residual):
+@pytest.mark.parametrize(
+    ("residual", "activation"),
+    [("mhc", "swiglu"), ("mhc-shifted", "swiglu"), ("mhc-lite", "geglu"), ("hc", "reglu")],
+)
+def test_an_export_mixes_as_braid_does(braid, tiny, tmp_path, residual, activation):
     """Unlike a widened model's, these streams differ, and their mixing depends on the token."""
     flags = ["--train.init=", "--model.vocab=301", "--model.hidden=32", "--model.streams=3"]
     flags += ["--mhc.init_scale=3", "--mhc.init_bias=0.5", "--mhc.clamp=-1,0.7", "--optim.lr=0.02"]
-    lines = train(braid, tiny[1], tmp_path / "run", f"--model.residual={residual}", *flags)
+    flags += [f"--model.residual={residual}", f"--model.activation={activation}"]
+    lines = train(braid, tiny[1], tmp_path / "run", *flags)
     for dtype, bound in (("f32", 1e-5), ("f16", 3e-3), ("bf16", 3e-2)):
         braid("export", tmp_path / "run", "--output", tmp_path / dtype, "--dtype", dtype)
         loss = loss_in_transformers(tmp_path / dtype, tiny[1])
         assert loss == pytest.approx(lines[-1]["valid_loss"], abs=bound)
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
-def test_other_types_and_a_tied_head(braid, tiny, tmp_path, dtype):
-    llama = save_llama(tmp_path / "llama", dtype, tie_word_embeddings=True)
+@pytest.mark.parametrize(
+    ("dtype", "act"), [(torch.float32, "gelu_pytorch_tanh"), (torch.float16, "relu")]
+)
+def test_other_types_activations_and_a_tied_head(braid, tiny, tmp_path, dtype, act):
+    llama = save_llama(tmp_path / "llama", dtype, tie_word_embeddings=True, hidden_act=act)
     lines = train(braid, tiny[1], tmp_path / "run", f"--train.init={llama}", "--train.steps=1")
     assert lines[0]["loss"] == pytest.approx(loss_in_transformers(llama, tiny[1]), abs=1e-3)
 

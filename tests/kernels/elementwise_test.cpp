@@ -32,16 +32,6 @@ TEST(Elementwise, StoringBf16RoundsToNearestEvenAndKeepsNan) {
   });
 }
 
-TEST(Elementwise, SwigluSurvivesExtremesAndKeepsNan) {
-  on_every_target([] {
-    const Matrix y(1, 5);
-    kernels::swiglu_forward(Matrix(1, {-1e4F, -200, 1, 500, NAN}), Matrix(1, {1, 1, 2, 1, 1}), y);
-    EXPECT_THAT(y.values(),
-                ElementsAre(testing::FloatNear(0, 1e-30F), testing::FloatNear(0, 1e-30F),
-                            testing::FloatNear(1.4621172F, 1e-6F), 500, testing::IsNan()));
-  });
-}
-
 TEST(Rotary, StaysExactAtLatePositions) {
   const Matrix table(100000, 4);
   kernels::rotary_table({10000}, table);
@@ -85,9 +75,8 @@ TEST(Threads, EveryThreadFlushesDenormals) {
   Stream stream;
   stream.call([] {
     kernels::use_threads(4);
-    const Matrix y(1, 1000);
-    kernels::subtract(Matrix(1, std::vector<float>(1000, 1.5e-38F)),
-                      Matrix(1, std::vector<float>(1000, 1.4e-38F)), y);
+    const Matrix y(1, std::vector<float>(1000, 1.5e-38F));
+    kernels::copy(Matrix(1, std::vector<float>(1000, -1.4e-38F)), y, kernels::Write::Accumulate);
     for (const float value : y.values()) ASSERT_EQ(std::bit_cast<uint32_t>(value), 0);
   });
 }

@@ -6,9 +6,9 @@
 #include "braid/ops/linear.h"
 #include "braid/ops/loss.h"
 #include "braid/ops/mhc.h"
+#include "braid/ops/primitives.h"
 #include "braid/ops/rms_norm.h"
 #include "braid/ops/sums.h"
-#include "braid/ops/swiglu.h"
 #include "support/checks.h"
 #include "support/graphs.h"
 #include "support/thread_ranks.h"
@@ -62,6 +62,8 @@ void check_gradients(const Expression& expression) {
   });
 }
 
+Tensor gated(Tensor gate, Tensor up) { return ops::operator*(ops::sigmoid(gate), up); }
+
 TEST(Gradient, Add) {
   check_gradients(
       {{{kT, {5}}, {kT, {5}}}, [](In x) { return Tensors{ops::add(ops::add(x[0], x[1]), x[0])}; }});
@@ -82,9 +84,40 @@ TEST(Gradient, RmsNorm) {
       {{{kT, {19}}, {{19}}}, [](In x) { return Tensors{ops::rms_norm(x[0], x[1], 1e-2F)}; }});
 }
 
-TEST(Gradient, Swiglu) {
-  check_gradients(
-      {{{kT, {19}}, {kT, {19}}}, [](In x) { return Tensors{ops::swiglu(x[0], x[1])}; }});
+// The last operand keeps clear of the kinks, where differences mean nothing.
+TEST(Gradient, ElementwisePrimitives) {
+  using namespace ops;
+  using Function = Tensor (*)(Tensor, Tensor, Tensor);
+  for (const Function function : std::initializer_list<Function>{
+           [](Tensor a, Tensor b, Tensor) { return (a - 2 * b) * sigmoid(a) - (1 - b); },
+           [](Tensor a, Tensor b, Tensor) { return -a / exp(b) + reciprocal(2 + a * a); },
+           [](Tensor a, Tensor b, Tensor) { return log(1 + a * a) * sqrt(1 + b * b); },
+           [](Tensor a, Tensor b, Tensor far) {
+             return abs(a + far) * minimum(b, a + far) + maximum(a + far, b);
+           },
+           [](Tensor a, Tensor b, Tensor far) {
+             return select(greater(far, 0), a * b, b) + maximum(a + far, 0);
+           }}) {
+    check_gradients({{{kT, {2}}, {kT, {2}}}, [&](In x) {
+                       const Tensor far = broadcast(constant(x[0].graph(), {{2}}, {-5, 5}), 0, kT);
+                       return Tensors{function(x[0], x[1], far)};
+                     }});
+  }
+}
+
+TEST(Gradient, PrimitivesAlongAnAxis) {
+  using namespace ops;
+  const Shape shape{{2}, {3}, {2}};
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    check_gradients({{shape}, [&](In x) {
+                       const Tensor apart =
+                           constant(x[0].graph(), shape, {0, 4, 12, 8, 6, 2, 4, 0, 8, 12, 1, 6});
+                       return Tensors{sum(x[0], axis),           max(x[0] + apart, axis),
+                                      slice(x[0], axis, {1, 2}), broadcast(x[0], axis, {3}),
+                                      softmax(x[0], axis),       reshape(x[0], {{2}, {6}}),
+                                      reshape(x[0], {{4}, {3}})};
+                     }});
+  }
 }
 
 TEST(Gradient, Rotate) {
@@ -144,7 +177,7 @@ TEST_P(MhcGradient, AnInputThatNoUsedOutputNeedsGetsZero) {
         const Tensor y = ops::mhc_shifted(x[0], x[1], {.pre = x[2], .post = x[3], .res = x[4]}, {},
                                           x[5], options)
                              .y;
-        return Tensors{ops::swiglu(y, y)};
+        return Tensors{gated(y, y)};
       }};
   on_thread_ranks(1, [&](comm::Communicator& communicator) {
     const Values gradients =
@@ -185,9 +218,8 @@ TEST(Gradient, Collectives) {
                                   const Tensor summed = x[1].like();
                                   const Tensor scattered = x[0].like();
                                   ops::all_gather_v(x[0], gathered, all, cut);
-                                  ops::all_reduce(ops::swiglu(gathered, x[1]), summed, all);
-                                  ops::reduce_scatter_v(ops::swiglu(summed, x[2]), scattered, all,
-                                                        cut);
+                                  ops::all_reduce(gated(gathered, x[1]), summed, all);
+                                  ops::reduce_scatter_v(gated(summed, x[2]), scattered, all, cut);
                                   return Tensors{scattered};
                                 }};
     check_gradients(expression, communicator, Passes::All);

@@ -2,9 +2,9 @@
 #include "braid/ops/collectives.h"
 #include "braid/ops/linear.h"
 #include "braid/ops/mhc.h"
+#include "braid/ops/primitives.h"
 #include "braid/ops/rms_norm.h"
 #include "braid/ops/sums.h"
-#include "braid/ops/swiglu.h"
 #include "support/checks.h"
 #include "support/graphs.h"
 #include "support/thread_ranks.h"
@@ -34,7 +34,7 @@ Tensors random_graph(const Tensors& x, uint64_t seed) {
       case 0: values.push_back(ops::add(a, b)); break;
       case 1: values.push_back(ops::linear(a, x[1])); break;
       case 2: values.push_back(ops::rms_norm(a, x[2], options.norm_eps)); break;
-      case 3: values.push_back(ops::swiglu(a, b)); break;
+      case 3: values.push_back(ops::operator*(ops::sigmoid(a), b)); break;
       case 4: ops::all_reduce(a, values.emplace_back(a.like()), {}); break;
       default: {
         const Tensor from = pick(streams);

@@ -5,6 +5,9 @@
 
 namespace braid::test {
 
+inline const std::vector<std::string> kGoldenRuns{"mhc",      "mhc-shifted", "hc",   "plain",
+                                                  "mhc-lite", "geglu",       "reglu"};
+
 inline fs::path golden_config(const std::string& residual) {
   return golden_dir() / residual / "run.ini";
 }

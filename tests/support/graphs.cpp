@@ -41,12 +41,14 @@ Evaluation evaluate(const Expression& expression, const Values& inputs, Passes p
                                         ops::accumulate(gradients.at(leaf.id()), term);
                                       }});
   if (passes != Passes::None) passes::fold_sums(graph);
+  passes::fuse_primitives(
+      graph, passes == Passes::None ? passes::Fusing::Apart : passes::Fusing::Together);
   if (passes == Passes::ReplayingMhc) passes::recompute(graph, passes::Recompute::Mhc);
   if (passes == Passes::ReplayingLayers) passes::recompute(graph, passes::Recompute::Full);
 
   Device device;
   memory::Pool pool(device);
-  const executor::Program program = executor::compile(graph, 1, expression.tokens);
+  const executor::Program program = executor::compile(graph, expression.threads, expression.tokens);
   executor::Executor executor(program, pool, {&communicator}, /*poisons=*/true);
   const auto download = [&](Tensor t) {
     return device.download<float>(executor.address(t.id()), size_of(t.shape()));
@@ -68,7 +70,7 @@ Evaluation evaluate(const Expression& expression, const Values& inputs, Passes p
                     .arena_bytes = program.blocks[executor::Program::kArena].bytes};
   for (size_t i = 0; i < outputs.size(); ++i) {
     const std::vector<float> weights = download(seeds.at(outputs[i].id()));
-    const std::vector<float> values = download(copies[i]);
+    const std::vector<float> values = result.outputs.emplace_back(download(copies[i]));
     for (size_t j = 0; j < values.size(); ++j) result.loss += double{values[j]} * weights[j];
   }
   for (const auto& [id, gradient] : gradients) result.gradients.push_back(download(gradient));

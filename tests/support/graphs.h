@@ -13,13 +13,14 @@ struct Expression {
   /// Gets the inputs, and then seven or more integers below 5, one for each token.
   std::function<graph::Tensors(const graph::Tensors&)> build;
   int64_t tokens = 7;
+  int threads = 1;
 };
 
 using Values = std::vector<std::vector<float>>;
 
 struct Evaluation {
   double loss = 0;  ///< The dot product of the outputs with fixed random weights.
-  Values gradients;
+  Values outputs, gradients;
   size_t nodes = 0;
   int64_t arena_bytes = 0;
 };

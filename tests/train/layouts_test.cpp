@@ -43,7 +43,17 @@ TEST_P(GoldenLayouts, MatchPyTorch) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(All, GoldenLayouts, testing::Values("mhc", "mhc-shifted", "hc", "plain"));
+TEST_P(GoldenLayouts, MatchPyTorchWhenTheyRecompute) {
+  for (const char* mode : {"memory.recompute=mhc", "memory.recompute=full"}) {
+    const Grid grid{1, 2, 1, 2};
+    const train::Config config = config_in(golden_config(GetParam()), grid.flags() + Flags{mode});
+    ThreadJob job{read_arrays(config.train.init, "/")};
+    expect_same_training(job.train({config, grid.ranks()}, 8).trajectory(),
+                         golden_trajectory(GetParam()));
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(All, GoldenLayouts, testing::ValuesIn(kGoldenRuns));
 
 std::string one_of(Draws& draws, const Flags& choices) {
   return choices[draws.between(0, std::ssize(choices) - 1)];
@@ -54,7 +64,8 @@ Flags draw_model(Draws& draws) {
   const int64_t kv_heads = draws.between(1, 3);
   const int64_t heads = kv_heads * draws.between(1, 2);
   const int64_t seq_len = draws.between(0, 5) == 0 ? draws.between(130, 200) : draws.between(2, 12);
-  return {"model.residual=" + one_of(draws, {"mhc", "mhc-shifted", "hc", "plain"}),
+  return {"model.residual=" + one_of(draws, {"mhc", "mhc-shifted", "mhc-lite", "hc", "plain"}),
+          "model.activation=" + one_of(draws, {"swiglu", "geglu", "reglu"}),
           "model.tie_embeddings=" + one_of(draws, {"true", "false"}),
           fmt::format("model.layers={}", draws.between(2, 4)),
           fmt::format("model.vocab={}", draws.between(2, 20)),

@@ -21,7 +21,7 @@ TEST_P(GoldenReplica, MatchesPyTorchOnEveryTarget) {
   });
 }
 
-INSTANTIATE_TEST_SUITE_P(All, GoldenReplica, testing::Values("mhc", "mhc-shifted", "hc", "plain"));
+INSTANTIATE_TEST_SUITE_P(All, GoldenReplica, testing::ValuesIn(kGoldenRuns));
 
 const std::vector<std::string> kSmall{"model.layers=1",      "model.hidden=16",
                                       "data.seq_len=8",      "train.global_batch=7",

@@ -5,8 +5,8 @@
 
 #include "braid/device/address.h"
 
-// On the CPU device an address is a pointer. Only `device`, `kernels`, `comm` and `capi` may rely
-// on that: the layering test keeps this header out of every other folder.
+// On the CPU device an address is a pointer. Only `device`, `kernels`, `comm` and the C libraries
+// may rely on that: the layering test keeps this header out of every other folder.
 
 namespace braid {
 

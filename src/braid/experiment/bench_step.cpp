@@ -17,6 +17,15 @@ using kernels::transposed;
 using kernels::View;
 using kernels::Write;
 
+using model::ResidualForm;
+
+constexpr std::array<std::tuple<const char*, ResidualForm, bool>, 5> kVariants{
+    {{"plain", ResidualForm::Plain, false},
+     {"mhc", ResidualForm::Mhc, false},
+     {"mhc-shifted", ResidualForm::MhcShifted, false},
+     {"mhc-lite", ResidualForm::MhcLite, false},
+     {"mhc, geglu", ResidualForm::Mhc, true}}};
+
 class LoneRank final : public comm::Transport {
  public:
   int rank() const override { return 0; }
@@ -98,11 +107,11 @@ std::vector<StepTiming> bench_step(const train::Config& config, int rounds) {
   std::list<train::Replica> replicas;
   std::vector<StepTiming> timings;
   std::vector<std::function<void()>> works;
-  for (const auto& [name, form] :
-       {std::pair{"plain", model::ResidualForm::Plain}, std::pair{"mhc", model::ResidualForm::Mhc},
-        std::pair{"mhc-shifted", model::ResidualForm::MhcShifted}}) {
+  for (const auto& [name, form, is_geglu] : kVariants) {
+    if (form == ResidualForm::MhcLite && config.model.streams > 5) continue;
     train::Config variant = config;
     variant.model.residual = form;
+    if (is_geglu) variant.model.activation = model::Activation::Geglu;
     variant.train.steps = rounds + 1;
     variant.checkpoint = {};
     train::Replica& replica = replicas.emplace_back(train::Blueprint(variant, 1), device, teams);

@@ -14,8 +14,9 @@ struct StepTiming {
   double peak_flops_per_s = 0;
 };
 
-/// Times, in turn and on one rank, a training step of the config's model as `plain`, `mhc` and
-/// `mhc-shifted`, and the products with its attention, MLP and head weights alone.
+/// Times, in turn and on one rank, a training step of the config's model as `plain`, `mhc`,
+/// `mhc-shifted`, `mhc-lite` and `mhc` with `geglu`; and the products with its attention, MLP and
+/// head weights alone.
 std::vector<StepTiming> bench_step(const train::Config& config, int rounds);
 
 }  // namespace braid::experiment

@@ -4,6 +4,8 @@ Attention, the MLP, caching and generation are those of transformers' own Llama.
 the hidden states are streams: [batch, tokens, streams, hidden].
 """
 
+import itertools
+import math
 from typing import Any
 
 import torch
@@ -33,7 +35,7 @@ class Mixing(nn.Module):
     def __init__(self, config: BraidConfig) -> None:
         super().__init__()
         self.config, n = config, config.hc_streams
-        rows = n * (n + 2)
+        rows = 2 * n + (math.factorial(n) if config.residual == "mhc-lite" else n * n)
         self.fn = nn.Parameter(torch.zeros(rows, n * config.hidden_size))
         self.scale = nn.Parameter(torch.zeros(3))
         self.base = nn.Parameter(torch.zeros(rows))
@@ -49,6 +51,10 @@ class Mixing(nn.Module):
 
     def matrix(self, logits: Tensor) -> Tensor:
         config, n = self.config, self.config.hc_streams
+        if config.residual == "mhc-lite":
+            orders = logits.new_tensor(list(itertools.permutations(range(n))), dtype=torch.long)
+            matrices = nn.functional.one_hot(orders).float()
+            return torch.tensordot(logits.softmax(-1), matrices, 1)
         m = logits.unflatten(-1, (n, n))
         if config.residual == "hc":
             return m

@@ -20,6 +20,7 @@ Predictor::Predictor(const SavedModel& saved, Gives gives, int64_t sequences, in
                             : model::token_losses(model, parameters, tokens, targets, seq_len);
   graph.values[result.id()].storage = Storage::State;
   passes::fuse_mhc(graph);
+  passes::fuse_primitives(graph);
 
   tokens_ = tokens.id();
   targets_ = targets.id();

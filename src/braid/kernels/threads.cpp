@@ -31,6 +31,9 @@ void use_threads(int count) {
 
 int thread_count() { return omp_get_max_threads(); }
 
+BorrowedThreads::BorrowedThreads(int count) { omp_set_num_threads(count); }
+BorrowedThreads::~BorrowedThreads() { omp_set_num_threads(before_); }
+
 void parallel_for(int64_t count, const std::function<void(Range, int)>& body) {
   parallel_for(count, 1, body);
 }

@@ -12,6 +12,18 @@ void use_threads(int count);
 
 int thread_count();
 
+/// For a thread that is someone else's: it sets only the count, and only while it lives.
+class BorrowedThreads {
+ public:
+  explicit BorrowedThreads(int count);
+  ~BorrowedThreads();
+  BorrowedThreads(const BorrowedThreads&) = delete;
+  BorrowedThreads& operator=(const BorrowedThreads&) = delete;
+
+ private:
+  int before_ = thread_count();
+};
+
 /// Gives each thread its share of [0, count), which may be empty. The shares depend on nothing but
 /// the two counts, so sums of per-thread partial results repeat. `body` must not throw.
 void parallel_for(int64_t count, const std::function<void(Range share, int thread)>& body);

@@ -7,7 +7,8 @@
 
 namespace braid::model {
 
-enum class ResidualForm : uint8_t { Mhc, MhcShifted, Hc, Plain };
+enum class ResidualForm : uint8_t { Mhc, MhcShifted, MhcLite, Hc, Plain };
+enum class Activation : uint8_t { Swiglu, Geglu, Reglu };
 
 constexpr bool runs_sinkhorn(ResidualForm form) {
   return form == ResidualForm::Mhc || form == ResidualForm::MhcShifted;
@@ -32,6 +33,7 @@ struct Config {
   int64_t heads = 0;
   int64_t kv_heads = 0;
   int64_t ffn = 0;
+  Activation activation{};
   int64_t streams = 0;
   Rope rope;
   double norm_eps = 0;

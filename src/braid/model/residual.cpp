@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "braid/model/permutations.h"
 #include "braid/ops/mhc.h"
 #include "braid/ops/rms_norm.h"
 #include "braid/ops/sums.h"
@@ -43,7 +44,7 @@ class Mixing {
                 static_cast<float>(config.norm_eps),
                 static_cast<float>(config.mhc.clamp_min),
                 static_cast<float>(config.mhc.clamp_max),
-                config.residual != ResidualForm::Hc},
+                runs_sinkhorn(config.residual)},
         config_(config),
         parameters_(parameters) {}
 
@@ -55,17 +56,23 @@ class Mixing {
     const float own = config_.is_widened ? bias_for(kWidenedShare) : bias;
     const float other =
         config_.is_widened ? bias_for((1 - kWidenedShare) / static_cast<double>(n - 1)) : -bias;
-    const auto base = [=, read = sublayer.index % n, constrained = options.constrained](int64_t i) {
+    const auto base = [=, read = sublayer.index % n, form = config_.residual](int64_t i) {
       if (i < n) return i == read ? own : other;
       if (i < 2 * n) return 0.0F;
+      if (form == ResidualForm::MhcLite) return permutation_bias(i - 2 * n);
       const bool diagonal = (i - 2 * n) % (n + 1) == 0;
-      if (constrained) return diagonal ? bias : -bias;
-      return diagonal ? 1.0F : 0.0F;
+      if (form == ResidualForm::Hc) return diagonal ? 1.0F : 0.0F;
+      return diagonal ? bias : -bias;
     };
-    const Dim maps{n * (n + 2)};
+    const Dim maps{2 * n + (is_lite() ? permutation_count(n) : n * n)};
     return {projection(sublayer.hc_name + ".fn", maps),
             parameters_.constant(sublayer.hc_name + ".scale", {{3}}, config_.mhc.init_scale),
             parameters_.add(sublayer.hc_name + ".base", {maps}, base)};
+  }
+
+  /// The residual matrix, from what the kernel gives for it.
+  Tensor matrix(Tensor res) const {
+    return is_lite() ? mix_permutations(res, config_.streams) : res;
   }
 
   ops::MhcWeights head_weights() const {
@@ -79,6 +86,8 @@ class Mixing {
   const ops::MhcOptions options;
 
  private:
+  bool is_lite() const { return config_.residual == ResidualForm::MhcLite; }
+
   // A widened model's streams stay equal, since no coefficient depends on the token, and those that
   // read them add up to 1.
   Tensor projection(const std::string& weight, Dim maps) const {
@@ -95,7 +104,7 @@ class Mixing {
   Parameters& parameters_;
 };
 
-/// `mhc`, and without Sinkhorn `hc`.
+/// `mhc`, and with other rules for the residual matrix, `mhc-lite` and `hc`.
 class Mhc final : public Residual {
  public:
   Mhc(const Mixing& mixing, Tensor embedded)
@@ -103,6 +112,7 @@ class Mhc final : public Residual {
 
   Tensor read(const Sublayer& sublayer, Tensor gain) override {
     const Tensor x = collapse(mixing_.weights(sublayer), gain);
+    maps_.res = mixing_.matrix(maps_.res);
     name(sublayer, x_, maps_);
     return x;
   }

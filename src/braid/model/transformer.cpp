@@ -2,11 +2,11 @@
 
 #include <cmath>
 
+#include "braid/model/activation.h"
 #include "braid/model/residual.h"
 #include "braid/ops/attention.h"
 #include "braid/ops/linear.h"
 #include "braid/ops/loss.h"
-#include "braid/ops/swiglu.h"
 
 namespace braid::model {
 namespace {
@@ -40,7 +40,8 @@ class Blocks {
     const Dim inner{config_.ffn, Axis::Ffn};
     const Tensor gate = project(x, at + "mlp.gate_proj", inner);
     const Tensor up = project(x, at + "mlp.up_proj", inner);
-    return project_back(ops::swiglu(gate, up).named(at + "mlp.act"), at + "mlp.down_proj");
+    return project_back(activate(config_.activation, gate, up).named(at + "mlp.act"),
+                        at + "mlp.down_proj");
   }
 
  private:

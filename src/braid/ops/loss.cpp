@@ -2,6 +2,7 @@
 
 #include "braid/kernels/elementwise.h"
 #include "braid/kernels/logits.h"
+#include "braid/ops/primitives.h"
 
 namespace braid::ops {
 namespace {
@@ -46,18 +47,6 @@ struct Logits final : Op {
   }
 };
 
-/// a - b, or -b without a.
-struct Subtract final : Op {
-  std::string_view name() const override { return "subtract"; }
-  void run(const Launch& launch) const override {
-    kernels::subtract(launch.in[0], launch.in[1], launch.out[0]);
-  }
-  Tensors gradient(const Derivation& node) const override {
-    const Tensor d = node.d_out[0];
-    return {d, apply(Subtract{}, {{}, d}, {d.like()})[0]};
-  }
-};
-
 struct LossWeights final : Op {
   std::string_view name() const override { return "loss_weights"; }
   void run(const Launch& launch) const override {
@@ -76,7 +65,7 @@ LogitStatistics logit_statistics(Tensor x, Tensor head, Tensor targets) {
 }
 
 Tensor cross_entropy(const LogitStatistics& statistics) {
-  return apply(Subtract{}, {statistics.log_sums, statistics.picked}, {statistics.picked.like()})[0];
+  return statistics.log_sums - statistics.picked;
 }
 
 Tensor loss_weights(Tensor losses) { return apply(LossWeights{}, {}, {losses.like()})[0]; }

@@ -35,7 +35,8 @@ struct MhcBackward final : Op {
   }
 };
 
-void check_shapes(const MhcInputs& in, int64_t tokens, int64_t n, int64_t d) {
+void check_shapes(const MhcInputs& in, int64_t tokens, int64_t d, const MhcOptions& options) {
+  const int64_t n = options.streams;
   expect_shape("mhc", "x", in.x, {tokens, n, d});
   expect_shape("mhc", "out", in.out, {tokens, d});
   expect_shape("mhc", "pre", in.pre, {tokens, n});
@@ -43,7 +44,11 @@ void check_shapes(const MhcInputs& in, int64_t tokens, int64_t n, int64_t d) {
   expect_shape("mhc", "res", in.res, {tokens, n, n});
   expect_shape("mhc", "the gain", in.gain, {d});
   const bool pre_alone = in.phi && in.phi.dim(0).size == n;
-  const int64_t maps = pre_alone ? n : n * (n + 2);
+  const int64_t logits = options.constrained || !in.phi
+                             ? n * n
+                             : std::clamp<int64_t>(in.phi.dim(0).size - 2 * n, 1,
+                                                   kernels::most_logits(options.streams));
+  const int64_t maps = pre_alone ? n : 2 * n + logits;
   expect_shape("mhc", "phi", in.phi, {maps, n * d});
   expect_shape("mhc", "alpha", in.alpha, {pre_alone ? 1 : 3});
   expect_shape("mhc", "the bias", in.bias, {maps});
@@ -57,7 +62,7 @@ MhcOutputs boundary(const MhcInputs& in, Collapse collapse, const MhcOptions& op
   const Dim tokens = source.dim(0);
   const Dim streams{options.streams, Axis::Stream};
   const Dim channels = source.shape().back();
-  check_shapes(in, tokens.size, streams.size, channels.size);
+  check_shapes(in, tokens.size, channels.size, options);
 
   MhcOutputs out;
   if (in.out) out.y = graph.add(source.dtype(), {tokens, streams, channels});
@@ -68,7 +73,10 @@ MhcOutputs boundary(const MhcInputs& in, Collapse collapse, const MhcOptions& op
     if (in.pre || !out.block_in) out.pre = graph.add(DType::F32, {tokens, streams});
     if (maps > streams.size) {
       out.post = graph.add(DType::F32, {tokens, streams});
-      out.res = graph.add(DType::F32, {tokens, streams, streams});
+      const Dim logits{maps - 2 * streams.size};
+      const bool is_square = logits.size == streams.size * streams.size;
+      out.res = graph.add(DType::F32,
+                          is_square ? Shape{tokens, streams, streams} : Shape{tokens, logits});
     }
   }
   apply(MhcBoundary(options),

@@ -20,7 +20,7 @@ struct MhcWeights {
 Tensor mhc_spread(Tensor x, const MhcOptions& options);
 
 /// Gives `block_in`, `post` and `res`; or `block_in` alone if phi has only N rows, as the head's
-/// has.
+/// has. Without Sinkhorn, phi may have any rows after the first 2N, whose logits are then `res`.
 MhcOutputs mhc_pre(Tensor x, const MhcWeights& weights, const MhcOptions& options);
 
 /// The streams after a block whose output is `out`.

@@ -12,17 +12,8 @@ struct Clear final : Op {
 
 }  // namespace
 
-void Add::run(const Launch& launch) const {
-  kernels::add(launch.in[0], launch.in[1], launch.out[0]);
-}
-
 void Accumulate::run(const Launch& launch) const {
   kernels::copy(launch.in[0], launch.out[0], kernels::Write::Accumulate);
-}
-
-Tensor add(Tensor a, Tensor b) {
-  expect_shape("add", "b", b, sizes_of(a.shape()));
-  return apply(Add{}, {a, b}, {a.like()})[0];
 }
 
 void accumulate(Tensor sum, Tensor term) {

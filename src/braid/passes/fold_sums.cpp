@@ -34,7 +34,9 @@ void fold_sums(Graph& graph) {
   std::vector<Uses> uses = find_uses(graph);
   for (size_t index = 0; index < graph.nodes.size(); ++index) {
     Node& sum = graph.nodes[index];
-    const bool is_add = graph::op_as<ops::Add>(sum) != nullptr;
+    const auto* primitive = graph::op_as<ops::Primitive>(sum);
+    const bool is_add = primitive != nullptr && primitive->opcode == kernels::fused::Opcode::Add &&
+                        sum.inputs[0] != graph::kAbsent && sum.inputs[1] != graph::kAbsent;
     if (!is_add && graph::op_as<ops::Accumulate>(sum) == nullptr) continue;
     const Uses& term = uses[sum.inputs.back()];
     const std::optional<size_t> writer = willing_writer(graph, term, sum);

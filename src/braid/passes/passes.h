@@ -15,6 +15,14 @@ void fuse_mhc(graph::Graph& graph);
 /// After it: where a term is computed only to be added to a sum, has its op add it there directly.
 void fold_sums(graph::Graph& graph);
 
+/// Apart gives each primitive a kernel of its own, for comparison.
+enum class Fusing : bool { Apart, Together };
+
+/// Turns each run of primitives into one kernel, which stores only what others read. What a forward
+/// kernel keeps to itself, a backward one computes again. A graph with primitives cannot run
+/// without it.
+void fuse_primitives(graph::Graph& graph, Fusing fusing = Fusing::Together);
+
 /// Cheapest first.
 enum class Recompute : uint8_t {
   None,

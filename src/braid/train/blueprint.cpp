@@ -42,8 +42,13 @@ std::vector<Cost> sublayer_costs(const Config& config, int64_t tokens) {
   model::Parameters parameters(graph, 0);
   const Tensor losses = model::token_losses(sample, parameters, ids, ids, config.data.seq_len);
   passes::fuse_mhc(graph);
-  graph::differentiate(graph, {{losses.id(), losses.like()}}, {ops::add, [](Tensor, Tensor) {}});
+  const auto keep = [&](Tensor, Tensor term) {
+    graph.values[term.id()].storage = graph::Storage::State;
+  };
+  keep({}, losses);
+  graph::differentiate(graph, {{losses.id(), losses.like()}}, {ops::add, keep});
   passes::fold_sums(graph);
+  passes::fuse_primitives(graph);
 
   const executor::Program program = executor::schedule(graph, 1, 0);
   std::vector<Cost> sampled(2 * sample.layers + 1);

@@ -109,6 +109,10 @@ void check_together(const Config& c, const Settings& given) {
   if (c.model.heads % c.model.kv_heads != 0) {
     throw InputError("{} must be a multiple of {}", shown("model.heads"), shown("model.kv_heads"));
   }
+  if (c.model.residual == model::ResidualForm::MhcLite && c.model.streams > 5) {
+    throw InputError("{} weighs every permutation of the streams, so {} must be at most 5",
+                     shown("model.residual"), shown("model.streams"));
+  }
   if (c.model.rope.factor != 1 && c.model.rope.low >= c.model.rope.high)
     throw InputError("{} must be below {}", shown("model.rope_low"), shown("model.rope_high"));
   if (c.run.tensorboard && !EventFile::is_available()) {

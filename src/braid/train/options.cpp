@@ -29,12 +29,16 @@ constexpr OnResume kFree = OnResume::Free;
 
 const Choices<model::ResidualForm> kResiduals{{"mhc", model::ResidualForm::Mhc},
                                               {"mhc-shifted", model::ResidualForm::MhcShifted},
+                                              {"mhc-lite", model::ResidualForm::MhcLite},
                                               {"hc", model::ResidualForm::Hc},
                                               {"plain", model::ResidualForm::Plain}};
 const Choices<std::optional<passes::Recompute>> kRecomputes{{"none", passes::Recompute::None},
                                                             {"mhc", passes::Recompute::Mhc},
                                                             {"full", passes::Recompute::Full},
                                                             {"auto", std::nullopt}};
+const Choices<model::Activation> kActivations{{"swiglu", model::Activation::Swiglu},
+                                              {"geglu", model::Activation::Geglu},
+                                              {"reglu", model::Activation::Reglu}};
 const Choices<DType> kDTypes{{"f32", DType::F32}, {"bf16", DType::BF16}};
 const Choices<data::Format> kFormats{
     {"auto", data::Format::Auto}, {"text", data::Format::Text},
@@ -54,7 +58,8 @@ const Choices<optim::ScheduleKind> kSchedules{{"cosine", optim::ScheduleKind::Co
 
 std::vector<Option> make_options() {
   return {
-      {"model.residual", "mhc", kFixed, "The residual path: mhc, mhc-shifted, hc or plain.",
+      {"model.residual", "mhc", kFixed,
+       "The residual path: mhc, mhc-shifted, mhc-lite, hc or plain.",
        READ(choice, kResiduals, c.model.residual)},
       {"model.vocab", "256", kFixed, "Tokens in the vocabulary. Text needs 256.",
        READ(integer, 1, kMostWidth, c.model.vocab)},
@@ -68,7 +73,11 @@ std::vector<Option> make_options() {
       {"model.ffn", "8/3 of hidden, up to a multiple of 64", kFixed, "Channels inside the MLP.",
        READ(integer, 1, kMostWidth, c.model.ffn),
        DERIVE(round_up(ceil_div(8 * c.model.hidden, 3), 64))},
-      {"model.streams", "4", kFixed, "Residual streams, from 2 to 8. plain ignores it.",
+      {"model.activation", "swiglu", kFixed,
+       "The MLP's: swiglu, geglu (with the tanh form of GELU) or reglu.",
+       READ(choice, kActivations, c.model.activation)},
+      {"model.streams", "4", kFixed,
+       "Residual streams, from 2 to 8, or to 5 for mhc-lite. plain ignores it.",
        READ(integer, kernels::kMinStreams, kernels::kMaxStreams, c.model.streams)},
       {"model.rope_theta", "10000", kFixed, "The base of the rotary positions.",
        READ(real, kPositive, c.model.rope.theta)},

@@ -35,12 +35,28 @@ const std::vector<Twin> kMixing{{"hc_streams", "model.streams"},
                                 {"hc_sinkhorn_iters", "mhc.sinkhorn_iters"},
                                 {"hc_eps", "mhc.eps"}};
 
+/// The hidden_act of each model.activation. An export takes the first.
+const std::vector<Twin> kActivations{{"silu", "swiglu"},
+                                     {"swish", "swiglu"},
+                                     {"gelu_pytorch_tanh", "geglu"},
+                                     {"gelu_new", "geglu"},
+                                     {"relu", "reglu"}};
+
+std::string activation_for(const std::string& hidden_act) {
+  for (const Twin& twin : kActivations) {
+    if (twin.field == hidden_act) return twin.key;
+  }
+  throw Error(
+      "its hidden_act is {}, which Braid does not compute; it has silu, gelu_pytorch_tanh and relu",
+      hidden_act);
+}
+
 /// Fields that ask for what Braid does not compute, unless they are absent or have this value.
 json neutral_fields(int64_t head_dim) {
-  return {{"attention_bias", false},   {"mlp_bias", false},
-          {"attention_dropout", 0},    {"hidden_act", "silu"},
-          {"head_dim", head_dim},      {"partial_rotary_factor", 1},
-          {"rope_interleaved", false}, {"quantization_config", nullptr}};
+  return {{"attention_bias", false},       {"mlp_bias", false},
+          {"attention_dropout", 0},        {"head_dim", head_dim},
+          {"partial_rotary_factor", 1},    {"rope_interleaved", false},
+          {"quantization_config", nullptr}};
 }
 
 /// Without nulls, and with the rotary fields on top, wherever its version of transformers put them.
@@ -69,6 +85,8 @@ std::vector<Setting> settings_in(const json& saved, const std::string& origin) {
     }
   };
   take(kLlama);
+  settings.push_back(
+      {"model.activation", activation_for(flat.value("hidden_act", "silu")), origin});
   const json neutral =
       neutral_fields(flat["hidden_size"].get<int64_t>() /
                      std::max<int64_t>(flat["num_attention_heads"].get<int64_t>(), 1));
@@ -129,6 +147,10 @@ json pretrained_config(const Config& config) {
     saved.erase(foreign);
   saved["attention_dropout"] = 0.0;
   saved.update(fields_of(config, kLlama));
+  for (const Twin& twin : kActivations) {
+    if (twin.key == config.spellings.at("model.activation"))
+      saved.emplace("hidden_act", twin.field);
+  }
   saved.update({{"model_type", "llama"},
                 {"architectures", {"LlamaForCausalLM"}},
                 {"max_position_embeddings", config.data.seq_len},

@@ -84,6 +84,7 @@ StepProgram sketch_step_program(const Blueprint& blueprint, int rank, passes::Re
       graph, {config.comm.bucket_size, sums->dtype(), at_both_ends}, mesh, rank);
   add_backward(graph, is_last_stage ? losses : Tensor{}, buckets, *sums);
   passes::fold_sums(graph);
+  passes::fuse_primitives(graph);
   passes::recompute(graph, recompute, is_last_stage);
   parallel::reduce_gradients(graph, buckets, *sums);
   parallel::gather_weights(graph, buckets);

@@ -241,7 +241,9 @@ function addSection(section, id) {
   html(parent, "h2", { textContent: section.title });
   for (const textContent of section.notes) html(parent, "p", { textContent });
   if (section.table.length) {
-    const table = html(html(parent, "div", { className: "table" }), "table");
+    const isLong = section.table.length > 40, holder = html(parent, isLong ? "details" : "div", { className: "table" });
+    if (isLong) html(holder, "summary", { textContent: `Show ${section.table.length - 1} rows` });
+    const table = html(holder, "table");
     section.table.forEach((cells, i) => {
       const row = html(table, "tr");
       for (const textContent of cells) html(row, i ? "td" : "th", { textContent });

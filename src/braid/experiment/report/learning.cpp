@@ -151,17 +151,18 @@ Section loss_curves(const Study& study) {
                    "A curve has at most {} points, each the mean of the steps since the "
                    "last. Time counts the steps alone, without validating and saving.",
                    kMostPoints)}};
-  const std::vector<std::array<std::string, 2>> axes{
-      {"step", "Steps"}, {"tokens", "Tokens"}, {"flops", "FLOPs"}, {"seconds", "Time (s)"}};
+  const std::vector<std::array<std::string, 3>> axes{{"step", "steps", "Steps"},
+                                                     {"tokens", "tokens", "Tokens"},
+                                                     {"flops", "FLOPs", "FLOPs (log scale)"},
+                                                     {"seconds", "time", "Seconds (log scale)"}};
   for (const auto& [metric, kind] :
        {std::pair{"valid_loss", "Validation"}, std::pair{"loss", "Training"}}) {
-    for (const auto& [x, label] : axes) {
+    for (const auto& [x, against, label] : axes) {
+      const bool is_cost =
+          x == "flops" || x == "seconds";  // Models differ in these many times over.
       Chart& chart =
-          section.charts.emplace_back(Chart{fmt::format("{} loss against {}", kind,
-                                                        x == "flops"     ? label
-                                                        : x == "seconds" ? "time"
-                                                                         : lowercase(label)),
-                                            {label, false, {0}},
+          section.charts.emplace_back(Chart{fmt::format("{} loss against {}", kind, against),
+                                            is_cost ? Scale{label, true} : Scale{label, false, {0}},
                                             {fmt::format("{} loss (nats)", kind)}});
       for (size_t i = 0; i < study.variants().size(); ++i) {
         const Group& group = study.variants()[i];

@@ -32,12 +32,12 @@ double last_similarity(const Mixing& mixing) {
 }
 
 std::vector<std::string> summary_of(const Group& group) {
-  double gain = 0, distance = 0, similarity = -1;
+  double gain = 0, distance = INFINITY, similarity = -1;
   for (const Record* run : group.runs) {
     if (run->mixing.empty()) continue;
     const Mixing& last = run->mixing.back().second;
     gain = std::max(gain, largest_gain(last));
-    distance = std::max(distance, largest_distance(last));
+    distance = std::min(distance, largest_distance(last));
     similarity = std::max(similarity, last_similarity(last));
   }
   std::string reading =
@@ -65,8 +65,8 @@ Section stream_mixing(const Study& study) {
        "When training is healthy both stay near 1, also for the product of H over depth. Each "
        "figure "
        "is a mean over the tokens of the first validation batch.",
-       "The table has the largest over seeds, at the last validation, which the charts by sublayer "
-       "show too."},
+       "The table and the charts by sublayer are of the last validation. The table has the worst "
+       "seed's figures."},
       {{"Runs", "Gain of the product", "Distance from the identity", "Likeness of the last streams",
         "Reading"}},
       {{"Row sum of each H", depth, gain},

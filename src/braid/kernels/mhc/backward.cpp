@@ -82,7 +82,7 @@ class Backward {
       read_columns(saved, tile, saved.columns, mappings_.saved.data());
       read_columns(d_out_.pre, tile, N, &d_maps_[0]);
       read_columns(d_out_.post, tile, N, &d_maps_[Maps::kPost]);
-      read_columns(d_out_.res, tile, int64_t{N} * N, &d_maps_[Maps::kRes]);
+      read_columns(d_out_.res, tile, sizes_.maps - Maps::kRes, &d_maps_[Maps::kRes]);
       mappings_.map_pre();
     }
     std::fill(row(d_in_.pre, tile.begin), row(d_in_.pre, tile.end), 0.0F);

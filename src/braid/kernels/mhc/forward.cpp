@@ -56,7 +56,7 @@ class Forward {
 
   void run_tile(Range tile) {
     if (in_.phi) {
-      mappings_.saved.fill({});
+      std::fill_n(mappings_.saved.begin(), sizes_.maps + 1, TileRow{});
       squares_ = {};
     }
     for_blocks({0, sizes_.channels}, kChunk, [&](Range channels) HWY_ATTR {

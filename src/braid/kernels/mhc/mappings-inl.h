@@ -33,13 +33,13 @@ inline void write_columns(const TileRow* from, const View& to, Range tokens) {
   }
 }
 
-/// Rows 0 to N - 1 belong to `pre`, the next N to `post`, and the last N * N to `res`.
+/// Rows 0 to N - 1 belong to `pre`, the next N to `post`, and the rest to `res`.
 template <int N>
 class Mappings {
  public:
   static constexpr int kPost = N;
   static constexpr int kRes = 2 * N;
-  static constexpr int kMaps = N * (N + 2);
+  static constexpr int kMaps = kRes + most_logits(N);
 
   /// The normalised projection z, and after its last row the streams' inverse RMS.
   std::array<TileRow, kMaps + 1> saved{};
@@ -57,12 +57,16 @@ class Mappings {
   }
 
   void map_post_and_res() {
-    for (int64_t lane = 0; maps_ == kMaps && lane < kTile; lane += kLanes) {
+    for (int64_t lane = 0; maps_ > N && lane < kTile; lane += kLanes) {
       for (int m = kPost; m < kRes; ++m) {
         store(hn::Mul(splat(2), sigmoid(logit(m, lane))), &values[m][lane]);
       }
+      if (!options_.constrained) {
+        for (int m = kRes; m < maps_; ++m) store(res_logit(m, lane), &values[m][lane]);
+        continue;
+      }
       Matrix res = res_logits(lane);
-      if (options_.constrained) Sinkhorn<N>::forward(options_, res, nullptr);
+      Sinkhorn<N>::forward(options_, res, nullptr);
       for (int i = 0; i < N * N; ++i) store(res[i], &values[kRes + i][lane]);
     }
   }
@@ -76,7 +80,7 @@ class Mappings {
         const Vec slope = hn::Mul(hn::NegMulAdd(s, s, s), splat(m < kPost ? 1 : 2));
         store(hn::Mul(load(&d[m][lane]), slope), &d[m][lane]);
       }
-      if (maps_ == kMaps) res_backward(d, lane, history);
+      if (maps_ > N) res_backward(d, lane, history);
 
       const Vec r = load(&saved[maps_][lane]);
       Vec dot = zero();
@@ -117,22 +121,26 @@ class Mappings {
     return hn::IfThenElse(hn::Lt(v, low), low, hn::IfThenElse(hn::Gt(v, high), high, v));
   }
 
+  HWY_INLINE Vec res_logit(int m, int64_t lane) const {
+    return clamps() ? clamp(logit(m, lane)) : logit(m, lane);
+  }
+
   HWY_INLINE Matrix res_logits(int64_t lane) const {
     Matrix logits;
-    for (int i = 0; i < N * N; ++i) {
-      logits[i] = clamps() ? clamp(logit(kRes + i, lane)) : logit(kRes + i, lane);
-    }
+    for (int i = 0; i < N * N; ++i) logits[i] = res_logit(kRes + i, lane);
     return logits;
   }
 
   void res_backward(std::array<TileRow, kMaps>& d, int64_t lane, float* history) const {
-    const Matrix logits = res_logits(lane);
-    Matrix gradient;
-    for (int i = 0; i < N * N; ++i) gradient[i] = load(&d[kRes + i][lane]);
-    if (options_.constrained) Sinkhorn<N>::backward(options_, logits, gradient, history);
-    for (int i = 0; i < N * N; ++i) {
-      const auto was_clamped = hn::Ne(logits[i], logit(kRes + i, lane));
-      store(hn::IfThenZeroElse(was_clamped, gradient[i]), &d[kRes + i][lane]);
+    if (options_.constrained) {
+      Matrix gradient;
+      for (int i = 0; i < N * N; ++i) gradient[i] = load(&d[kRes + i][lane]);
+      Sinkhorn<N>::backward(options_, res_logits(lane), gradient, history);
+      for (int i = 0; i < N * N; ++i) store(gradient[i], &d[kRes + i][lane]);
+    }
+    for (int m = kRes; m < maps_; ++m) {
+      const auto was_clamped = hn::Ne(res_logit(m, lane), logit(m, lane));
+      store(hn::IfThenZeroElse(was_clamped, load(&d[m][lane])), &d[m][lane]);
     }
   }
 

@@ -14,11 +14,18 @@
 // previous boundary's `pre`. With T tokens, N streams and D channels: x, y [T, N*D] and out,
 // block_in [T, D] are f32 or bf16. The rest is f32: pre, post [T, N]; res [T, N*N]; phi [M, N*D];
 // bias [M]; alpha [3]; gain [D]. M is N * (N + 2), or N to map `pre` alone, with one alpha.
+// Without Sinkhorn, `res` is the last M - 2N logits themselves, and a mixing rule of the caller's
+// may ask for any number of them, up to `most_logits`.
 
 namespace braid::kernels {
 
 constexpr int kMinStreams = 2;
 constexpr int kMaxStreams = 8;
+
+/// Enough for one for each entry of the matrix, and with up to five streams, for each permutation.
+constexpr int most_logits(int streams) {
+  return streams == 4 ? 24 : streams == 5 ? 120 : streams * streams;
+}
 
 struct MhcOptions {
   int streams = 4;

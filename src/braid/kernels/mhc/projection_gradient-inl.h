@@ -36,7 +36,7 @@ class ProjectionGradient {
 
  private:
   static constexpr int64_t kPanel = kProductWidth * kLanes;
-  static constexpr int64_t kMostMaps = int64_t{kMaxStreams} * (kMaxStreams + 2);
+  static constexpr int64_t kMostMaps = std::max(Mappings<5>::kMaps, Mappings<kMaxStreams>::kMaps);
 
   static int64_t place(int64_t m, int64_t rows, int64_t column) {
     return (column / kPanel * rows + m) * kPanel + column % kPanel;

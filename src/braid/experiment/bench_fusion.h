@@ -1,0 +1,20 @@
+#pragma once
+
+#include <array>
+
+#include "braid/base/dtype.h"
+
+namespace braid::experiment {
+
+/// The seconds of one pass of SwiGLU.
+struct FusionTiming {
+  double by_hand = 0;
+  double fused = 0;
+  double unfused = 0;  ///< With a kernel for each primitive.
+};
+
+/// Forward, then backward. It checks that the three agree.
+std::array<FusionTiming, 2> bench_fusion(int64_t tokens, int64_t channels, DType dtype, int threads,
+                                         double least_seconds);
+
+}  // namespace braid::experiment

@@ -1,0 +1,26 @@
+/* How libbraid's functions report a failure. None of them prints, aborts or throws. */
+
+#ifndef BRAID_STATUS_H
+#define BRAID_STATUS_H
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef enum braid_status {
+  BRAID_OK = 0,
+  BRAID_BAD_ARGUMENT = 1, /* Nothing has been written. */
+  BRAID_WRONG_PLAN = 2,   /* From braid_plan_validate. */
+  BRAID_NO_MEMORY = 3,
+  BRAID_INTERNAL_ERROR = 4
+} braid_status;
+
+/* Why this thread's last call failed; empty if it did not. It lasts until the thread's next call.
+ */
+const char* braid_last_error(void);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "braid/graph/graph.h"
+#include "braid/model/config.h"
+
+namespace braid::model {
+
+/// The MLP's f(gate) * up.
+graph::Tensor activate(Activation activation, graph::Tensor gate, graph::Tensor up);
+
+}  // namespace braid::model

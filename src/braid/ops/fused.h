@@ -1,0 +1,28 @@
+#pragma once
+
+#include "braid/ops/primitives.h"
+
+namespace braid::ops {
+
+/// The op that stands for some primitives, once their shapes are final.
+struct Fused final : Op {
+  kernels::fused::Program program;
+  std::string_view label;
+  std::vector<InPlace> overwritable;
+
+  std::string_view name() const override { return label; }
+  std::vector<InPlace> in_place() const override { return overwritable; }
+  int64_t workspace_bytes(Views /*in*/, Views /*out*/, int threads) const override {
+    return kernels::fused::workspace_bytes(program, threads);
+  }
+  void run(const Launch& launch) const override {
+    kernels::fused::run(program, launch.in, launch.out, launch.workspace);
+  }
+};
+
+/// One node that does the work of `primitives`, whose results have the same rows. It writes only
+/// those that are `stored`, at least one, and rounds each of them before it reuses it.
+graph::Node fuse(const graph::Graph& graph, std::span<const graph::Node> primitives,
+                 const std::function<bool(graph::ValueId)>& stored);
+
+}  // namespace braid::ops

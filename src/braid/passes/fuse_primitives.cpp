@@ -1,0 +1,166 @@
+#include <map>
+#include <set>
+
+#include "braid/ops/fused.h"
+#include "braid/passes/passes.h"
+#include "braid/passes/uses.h"
+
+namespace braid::passes {
+namespace {
+
+using graph::Graph;
+using graph::kAbsent;
+using graph::Node;
+using graph::op_as;
+using graph::Segment;
+using graph::ValueId;
+using ops::Primitive;
+
+/// The values that lie in another's memory, or another in theirs. More than one node may write
+/// them.
+std::set<ValueId> find_shared(const Graph& graph) {
+  std::set<ValueId> shared;
+  for (ValueId id = 0; id < std::ssize(graph.values); ++id) {
+    if (graph.values[id].base != kAbsent) shared.insert({id, graph.values[id].base});
+  }
+  return shared;
+}
+
+/// Whether only the nodes that name the value can tell that it has been written.
+bool is_private(const Graph& graph, const std::set<ValueId>& shared, ValueId id) {
+  return graph.values[id].storage == graph::Storage::Arena && !shared.contains(id);
+}
+
+/// Such as the gradient of a constant.
+void drop_unread(Graph& graph, const std::set<ValueId>& shared) {
+  std::vector<bool> is_read(graph.values.size());
+  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
+    const bool may_go = op_as<Primitive>(*node) != nullptr ||
+                        (node->segment == Segment::Backward && !node->op->communicates());
+    if (may_go && std::all_of(node->outputs.begin(), node->outputs.end(), [&](ValueId id) {
+          return id == kAbsent || (is_private(graph, shared, id) && !is_read[id]);
+        })) {
+      node->op.reset();
+      continue;
+    }
+    for (const ValueId id : node->inputs) {
+      if (id != kAbsent) is_read[id] = true;
+    }
+  }
+  erase_empty_nodes(graph);
+}
+
+/// For each node, the index of the first in its kernel. A kernel is a run of neighbouring
+/// primitives with the same rows, so no node moves.
+std::vector<size_t> find_kernels(const Graph& graph, Fusing fusing) {
+  std::vector<size_t> firsts(graph.nodes.size());
+  std::set<ValueId> written;
+  std::set<int64_t> widths;
+  const auto shape_of = [&](ValueId id) -> const Shape& { return graph.values[id].shape; };
+  const auto joins = [&](const Node& node, const Node& last) {
+    const auto* op = op_as<Primitive>(node);
+    if (fusing == Fusing::Apart || op == nullptr || op_as<Primitive>(last) == nullptr ||
+        node.segment != last.segment || node.sublayer != last.sublayer)
+      return false;
+    const Shape& own = shape_of(node.outputs[0]);
+    const Shape& other = shape_of(last.outputs[0]);
+    if (own.empty() || other.empty() || own[0].size != other[0].size ||
+        own[0].axis != other[0].axis)
+      return false;
+    // That one reads all rows of its operand, so the operand must be complete.
+    if (op->opcode == kernels::fused::Opcode::RepeatRow && written.contains(node.inputs[0]))
+      return false;
+    return widths.contains(columns_of(own)) ||
+           std::any_of(node.inputs.begin(), node.inputs.end(), [&](ValueId id) {
+             return id != kAbsent && widths.contains(columns_of(shape_of(id)));
+           });
+  };
+  for (size_t i = 0; i < firsts.size(); ++i) {
+    const Node& node = graph.nodes[i];
+    firsts[i] = i > 0 && joins(node, graph.nodes[i - 1]) ? firsts[i - 1] : i;
+    if (firsts[i] == i) written.clear(), widths.clear();
+    if (op_as<Primitive>(node) == nullptr) continue;
+    written.insert(node.outputs[0]);
+    widths.insert(columns_of(shape_of(node.outputs[0])));
+    for (const ValueId id : node.inputs) {
+      if (id != kAbsent) widths.insert(columns_of(shape_of(id)));
+    }
+  }
+  return firsts;
+}
+
+/// Has the backward primitives compute again what a forward kernel would store only for them.
+class Replayer {
+ public:
+  Replayer(Graph& graph, const std::set<ValueId>& shared)
+      : graph_(graph), nodes_(graph.nodes), uses_(find_uses(graph)), is_replayed_(uses_.size()) {
+    const std::vector<size_t> kernels = find_kernels(graph, Fusing::Together);
+    for (size_t i = 0; i < nodes_.size(); ++i) {
+      const Node& node = nodes_[i];
+      if (node.segment != Segment::Forward || op_as<Primitive>(node) == nullptr) continue;
+      const ValueId id = node.outputs[0];
+      const auto can_do_without = [&](size_t reader) {
+        return kernels[reader] == kernels[i] || (nodes_[reader].segment == Segment::Backward &&
+                                                 op_as<Primitive>(nodes_[reader]) != nullptr);
+      };
+      is_replayed_[id] =
+          is_private(graph, shared, id) &&
+          std::all_of(uses_[id].readers.begin(), uses_[id].readers.end(), can_do_without) &&
+          std::none_of(node.inputs.begin(), node.inputs.end(),
+                       [&](ValueId in) { return shared.contains(in); });
+    }
+  }
+
+  void run() {
+    graph_.rebuild([&](Node node, size_t) {
+      if (op_as<Primitive>(node) == nullptr) again_.clear();  // Each kernel makes its own.
+      if (node.segment == Segment::Backward) replay_inputs(node);
+      graph_.nodes.push_back(std::move(node));
+    });
+  }
+
+ private:
+  void replay_inputs(Node& node) {
+    for (ValueId& input : node.inputs) {
+      if (input == kAbsent || !is_replayed_[input]) continue;
+      if (!again_.contains(input)) {
+        Node copy = nodes_[uses_[input].writer.value()];
+        replay_inputs(copy);
+        const graph::Value value = graph_.values[input];
+        again_[input] = graph_.add({"replayed/" + value.name, value.dtype, value.shape}).id();
+        graph_.add(copy.op, graph_.tensors(copy.inputs), graph_.tensors({again_[input]}));
+      }
+      input = again_[input];
+    }
+  }
+
+  Graph& graph_;
+  std::vector<Node> nodes_;
+  std::vector<Uses> uses_;
+  std::vector<bool> is_replayed_;
+  std::map<ValueId, ValueId> again_;
+};
+
+}  // namespace
+
+void fuse_primitives(Graph& graph, Fusing fusing) {
+  const std::set<ValueId> shared = find_shared(graph);
+  drop_unread(graph, shared);
+  if (fusing == Fusing::Together) Replayer(graph, shared).run();
+
+  const std::vector<size_t> kernels = find_kernels(graph, fusing);
+  const std::vector<Uses> uses = find_uses(graph);
+  const std::vector<Node> nodes = std::exchange(graph.nodes, {});
+  for (size_t first = 0, end = 0; first < nodes.size(); first = end) {
+    while (end < nodes.size() && kernels[end] == first) ++end;
+    const auto is_stored = [&](ValueId id) {
+      return !is_private(graph, shared, id) || uses[id].readers.back() >= end;
+    };
+    graph.nodes.push_back(
+        op_as<Primitive>(nodes[first]) == nullptr
+            ? nodes[first]
+            : ops::fuse(graph, std::span(nodes).subspan(first, end - first), is_stored));
+  }
+}
+
+}  // namespace braid::passes
