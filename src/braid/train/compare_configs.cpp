@@ -20,7 +20,7 @@ void check_same_job(const Config& config, int rank, const std::string& first_ran
 }
 
 std::vector<std::string> check_resumable(const Config& config, const std::string& earlier) {
-  std::map<std::string, Setting> before;
+  Settings before;
   for (const Setting& setting : parse_ini(earlier, "the checkpoint's config")) {
     check_known(setting);
     before[setting.key] = setting;

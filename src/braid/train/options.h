@@ -34,6 +34,11 @@ struct Option {
 
 const std::vector<Option>& options();
 
+using Settings = std::map<std::string, Setting>;  ///< By key.
+
+/// Throws an InputError, which says where each was `given`, if keys contradict one another.
+void check_together(const Config& c, const Settings& given);
+
 int64_t default_micro_batch(const Config& config, int64_t ranks);
 
 /// The fewest steps that use up `train.tokens`.

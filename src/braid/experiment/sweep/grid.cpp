@@ -131,7 +131,7 @@ void resolve_run(Choice& choice, const SweepFile& sweep, const std::vector<Setti
 void fill_cells(SweepRun& run, const std::vector<std::string>& columns) {
   for (const std::string& key : columns) {
     if (is_for_slurm(key)) continue;
-    run.row.cells.emplace(key, run.config.spellings.at(key));
+    run.row.cells[key] = run.config.spellings.at(key);
     if (!ignores(run.config, key)) continue;
     run.row.cells.erase(key);
     run.row.listed.erase(key);
