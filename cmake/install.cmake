@@ -3,7 +3,7 @@
 
 set_target_properties(braid PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 install(TARGETS braid)
-install(DIRECTORY configs docs src apps DESTINATION ${CMAKE_INSTALL_DATADIR}/braid)
+install(DIRECTORY configs docs examples src apps DESTINATION ${CMAKE_INSTALL_DATADIR}/braid)
 install(FILES README.md DESTINATION ${CMAKE_INSTALL_DATADIR}/braid)
 install(PROGRAMS scripts/slurm/train.sbatch DESTINATION ${CMAKE_INSTALL_DATADIR}/braid/scripts/slurm)
 

@@ -24,9 +24,9 @@ if $install; then
   packages=(
     g++ cmake ninja-build openmpi-bin libopenmpi-dev libhdf5-openmpi-dev libdnnl-dev libhwy-dev
     libboost-program-options-dev libfmt-dev libspdlog-dev nlohmann-json3-dev libssl-dev
-    libprotozero-dev
+    libprotozero-dev pkg-config
   )
-  [[ $tests == OFF ]] || packages+=(libgtest-dev libgmock-dev pkg-config dpkg-dev file python3-numpy python3-h5py)
+  [[ $tests == OFF ]] || packages+=(libgtest-dev libgmock-dev dpkg-dev file python3-numpy python3-h5py)
   scripts/install-packages.sh "${packages[@]}"
 fi
 

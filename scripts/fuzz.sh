@@ -10,7 +10,7 @@ sources=(src/braid/base/{file,text}.cpp "tests/fuzz/$target.cpp")
 seeds=()
 case $target in
   config)
-    sources+=(src/braid/base/units.cpp src/braid/train/{config,ini,options,values}.cpp)
+    sources+=(src/braid/base/units.cpp src/braid/train/{check_config,config,event_file,ini,options,pretrained,values}.cpp)
     seeds=(configs)
     ;;
   csv) sources+=(src/braid/experiment/{buffer_lists,csv}.cpp src/braid/memory/validator.cpp) ;;

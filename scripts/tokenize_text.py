@@ -52,7 +52,10 @@ def main() -> None:
     if arguments.output.suffix != ".npy":
         parser.error("--output must end in .npy")
 
-    tokenizer = AutoTokenizer.from_pretrained(arguments.tokenizer)
+    try:
+        tokenizer = AutoTokenizer.from_pretrained(arguments.tokenizer)
+    except (OSError, ValueError) as error:
+        sys.exit(f"cannot load the tokenizer {arguments.tokenizer}: {error}")
     dtype = np.uint16 if len(tokenizer) <= 1 << 16 else np.uint32
     pieces = [np.zeros(0, dtype)]
     for path in arguments.files:

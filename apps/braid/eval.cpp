@@ -8,7 +8,6 @@
 namespace braid::app {
 
 int eval_command(const Arguments& words) {
-  if (is_later_rank()) return 0;
   Arguments arguments = words;
   po::options_description options(
       "Gives the loss of a checkpoint, or of a run's newest, on the files, or else on the run's "
@@ -27,7 +26,9 @@ int eval_command(const Arguments& words) {
     return std::any_of(given.flags.begin(), given.flags.end(),
                        [&](const train::Setting& flag) { return flag.key == key; });
   };
-  if (is_given("data.valid")) given.flags.insert(given.flags.begin(), {"data.valid_fraction", "0"});
+  if (is_given("data.valid"))
+    given.flags.insert(given.flags.begin(),
+                       {{"data.valid_fraction", "0"}, train::Setting{"train.eval_tokens", "0"}});
 
   inference::SavedModel saved(given.file, given.flags);
   // Any bytes can be read as text, so the run's word for its own files does not hold for others.

@@ -6,7 +6,6 @@
 namespace braid::app {
 
 int export_command(const Arguments& words) {
-  if (is_later_rank()) return 0;
   Arguments arguments = words;
   po::options_description options(
       "Writes a checkpoint's model, or that of a run's newest, for AutoModelForCausalLM");

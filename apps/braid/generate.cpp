@@ -58,7 +58,6 @@ std::vector<int64_t> bytes_in(const std::string& prompt, const train::Config& co
 }  // namespace
 
 int generate_command(const Arguments& words) {
-  if (is_later_rank()) return 0;
   Arguments arguments = words;
   const auto values =
       take_options(arguments, "generate CHECKPOINT [OPTIONS]", generate_options(), Json::No);

@@ -67,7 +67,6 @@ void print_text(const std::filesystem::path& path, const Inspection& inspection,
 }  // namespace
 
 int inspect_command(const Arguments& words) {
-  if (is_later_rank()) return 0;
   Arguments arguments = words;
   const auto values =
       take_options(arguments, "inspect CHECKPOINT [--json]",

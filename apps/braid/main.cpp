@@ -12,10 +12,11 @@ struct Command {
   std::string_view name;
   std::string_view summary;
   int (*run)(const Arguments&);
+  bool has_ranks = false;  ///< Otherwise, under a launcher, only rank 0 runs it.
 };
 
 constexpr std::array kCommands{
-    Command{"train", "Train, or resume, the run that a config file describes", train_command},
+    Command{"train", "Train, or resume, the run that a config file describes", train_command, true},
     Command{"plan", "Say what memory, traffic and time a run will need, without starting it",
             plan_command},
     Command{"sweep", "Run a grid of configs, here or under Slurm, and report on it", sweep_command},
@@ -27,7 +28,7 @@ constexpr std::array kCommands{
     Command{"pack", "Fit the buffers of a CSV file into a given number of bytes", pack_command},
     Command{"bench",
             "Measure this machine's speed at the mHC kernels, a whole step, or collectives",
-            bench_command},
+            bench_command, true},
 };
 
 void print_usage(std::FILE* to) {
@@ -42,7 +43,7 @@ void print_usage(std::FILE* to) {
 
 int run(const Arguments& words) {
   for (const Command& command : kCommands) {
-    if (!words.empty() && command.name == words[0])
+    if (!words.empty() && command.name == words[0] && (command.has_ranks || !is_later_rank()))
       return command.run({words.begin() + 1, words.end()});
   }
   if (is_later_rank()) return 0;

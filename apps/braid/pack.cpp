@@ -30,7 +30,6 @@ memory::Effort effort_for(const po::variables_map& values) {
 }  // namespace
 
 int pack_command(const Arguments& words) {
-  if (is_later_rank()) return 0;
   po::options_description options(
       "Gives offsets to the buffers of a CSV file with the columns id, lower, upper and size");
   auto add = options.add_options();

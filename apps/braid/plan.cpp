@@ -24,7 +24,6 @@ po::options_description plan_options() {
 }  // namespace
 
 int plan_command(const Arguments& words) {
-  if (is_later_rank()) return 0;
   Arguments arguments = words;
   const auto values =
       take_options(arguments, "plan CONFIG [--section.key=value ...] [OPTIONS]", plan_options());

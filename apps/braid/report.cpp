@@ -7,7 +7,6 @@ namespace braid::app {
 
 int report_command(const Arguments& words) {
   namespace fs = std::filesystem;
-  if (is_later_rank()) return 0;
   Arguments arguments = words;
   po::options_description options(
       "Writes one HTML page for runs or sweeps, which may still be going. For one sweep, it also "

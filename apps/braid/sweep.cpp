@@ -42,6 +42,13 @@ experiment::Command launcher(const po::variables_map& values) {
   return words;
 }
 
+/// A divergence is a result.
+bool has_come_to_nothing(const SweepRun& run) {
+  if (!run.runs()) return true;
+  const experiment::State state = experiment::read_state(run.config.run.dir);
+  return state.name == "failed" && !state.has_diverged();
+}
+
 void warn_about(const Grid& grid, Where where) {
   int64_t most_threads = 0;
   for (const SweepRun& run : grid.runs) {
@@ -59,7 +66,6 @@ void warn_about(const Grid& grid, Where where) {
 }  // namespace
 
 int sweep_command(const Arguments& words) {
-  if (is_later_rank()) return 0;
   Arguments arguments = words;
   const auto values = take_options(
       arguments, "sweep SWEEP.ini --dir DIR [OPTIONS] [--section.key=values ...]", sweep_options());
@@ -95,6 +101,9 @@ int sweep_command(const Arguments& words) {
       fmt::format("{}{}", experiment::write_results(dir), is_done ? "" : "; to go on, run again"));
   log_info(fmt::format("wrote {} and {}", (dir / "results.csv").string(),
                        (dir / "report.html").string()));
+  if (std::all_of(grid.runs.begin(), grid.runs.end(), has_come_to_nothing))
+    throw Error("no run could be carried out; each train.log in {} says why",
+                (dir / "runs").string());
   return 0;
 }
 

@@ -5,7 +5,7 @@
 #include "braid/base/text.h"
 #include "braid/base/units.h"
 #include "braid/experiment/forecast.h"
-#include "braid/experiment/report/records.h"
+#include "braid/experiment/run_state.h"
 #include "braid/train/fit.h"
 
 namespace braid::app {

@@ -11,6 +11,14 @@ from .operators import DEFAULTS, Options, mhc_post, mhc_pre
 DEVIATION = 0.02
 
 
+def _expect_streams(module: str, x: Tensor, sizes: tuple[int, int]) -> None:
+    if tuple(x.shape[-2:]) != sizes:
+        raise ValueError(
+            f"{module}: x has shape {list(x.shape)}, not [..., {sizes[0]} streams, {sizes[1]} hidden]; "
+            "Spread makes the streams"
+        )
+
+
 class Spread(nn.Module):
     """Copies [..., D] into every stream of [..., N, D]."""
 
@@ -40,7 +48,7 @@ class HyperConnection(nn.Module):
         init_bias: float = 3.0,
     ) -> None:
         super().__init__()
-        self.block, self.options = block, options
+        self.block, self.options, self.sizes = block, options, (streams, hidden)
         eye = torch.eye(streams)
         signs = init_bias * (2 * eye - 1)
         res = signs if options.constrained else eye
@@ -50,6 +58,7 @@ class HyperConnection(nn.Module):
         self.base = nn.Parameter(base)
 
     def forward(self, x: Tensor, *arguments: Any, **keywords: Any) -> Tensor:
+        _expect_streams("HyperConnection", x, self.sizes)
         x = x.contiguous()  # Once, for both operators.
         weights = self.fn.float(), self.scale.float(), self.base.float()
         block_in, post, res = mhc_pre(x, *weights, self.options)
@@ -66,12 +75,13 @@ class Collapse(nn.Module):
         self, hidden: int, streams: int = 4, options: Options = DEFAULTS, init_scale: float = 0.01
     ) -> None:
         super().__init__()
-        self.options = options
+        self.options, self.sizes = options, (streams, hidden)
         self.hc_fn = nn.Parameter(DEVIATION * torch.randn(streams, streams * hidden))
         self.hc_scale = nn.Parameter(torch.full((1,), float(init_scale)))
         self.hc_base = nn.Parameter(torch.zeros(streams))
 
     def forward(self, x: Tensor) -> Tensor:
+        _expect_streams("Collapse", x, self.sizes)
         # The operator's other mappings get rows of zeros.
         n = len(self.hc_base)
         phi = nn.functional.pad(self.hc_fn.float(), (0, 0, 0, n * (n + 1)))

@@ -7,7 +7,9 @@ and gain [D].
 
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
+from torch.autograd.forward_ad import unpack_dual
 
 from ._registration import POST, PRE, SHIFTED
 
@@ -31,20 +33,32 @@ def _spread_out(opt: Options) -> tuple[int, bool, float, float, float, float]:
     low, high = (0.0, 0.0) if opt.clamp is None else opt.clamp
     if opt.clamp is not None and not low < high:
         raise ValueError(f"clamp is {opt.clamp}, whose first bound is not below its second")
+    if not 1 <= opt.iters <= 1000:
+        raise ValueError(f"iters is {opt.iters}, not from 1 to 1000")
     return opt.iters, bool(opt.constrained), opt.hc_eps, opt.norm_eps, low, high
+
+
+def _checked(**operands: Tensor) -> tuple[Tensor, ...]:
+    """Refuses what would never reach the operator's own checks: PyTorch drops tangents unasked."""
+    for name, tensor in operands.items():
+        if not isinstance(tensor, Tensor):
+            raise TypeError(f"{name} is a {type(tensor).__name__}, not a tensor")
+        if not torch.compiler.is_compiling() and unpack_dual(tensor).tangent is not None:
+            raise NotImplementedError(f"{name} has a tangent, and braid_mhc has no forward mode")
+    return tuple(operands.values())
 
 
 def mhc_pre(
     x: Tensor, phi: Tensor, alpha: Tensor, bias: Tensor, opt: Options = DEFAULTS
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Before a block: returns its input, and the post and res that mhc_post needs."""
-    block_in, post, res, _ = PRE(x, phi, alpha, bias, *_spread_out(opt))
+    block_in, post, res, _ = PRE(*_checked(x=x, phi=phi, alpha=alpha, bias=bias), *_spread_out(opt))
     return block_in, post, res
 
 
 def mhc_post(x: Tensor, res: Tensor, out: Tensor, post: Tensor) -> Tensor:
     """After it: y[i] = sum_j res[j, i] * x[j] + post[i] * out, for each token."""
-    return POST(x, res, out, post)
+    return POST(*_checked(x=x, res=res, out=out, post=post))
 
 
 def mhc_shifted(
@@ -63,7 +77,7 @@ def mhc_shifted(
 
     Returns the new streams, their pre, post and res, and the next block's normalised input.
     """
-    y, pre, post, res, block_in, _ = SHIFTED(
-        x, out, pre, post, res, phi, alpha, bias, gain, *_spread_out(opt)
-    )
+    by_token = _checked(x=x, out=out, pre=pre, post=post, res=res)
+    weights = _checked(phi=phi, alpha=alpha, bias=bias, gain=gain)
+    y, pre, post, res, block_in, _ = SHIFTED(*by_token, *weights, *_spread_out(opt))
     return y, pre, post, res, block_in

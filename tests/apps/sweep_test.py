@@ -50,7 +50,7 @@ def rows(tmp):
     assert [run["state"] for run in planned] == ["pending"] * 3 + ["impossible"]
     assert not out.exists() and planned[0]["seconds"] > 0
 
-    assert "cannot run no-such-launcher" in braid(*sweep, "--mpirun=no-such-launcher")
+    assert "cannot run no-such-launcher" in braid(*sweep, "--mpirun=no-such-launcher", status=1)
     assert [row["state"] for row in rows_in(out)] == ["failed"] * 3 + ["impossible"]
     assert "2 finished, 1 failed, 1 impossible" in braid(*sweep)
     one, two, hot, odd = rows_in(out)
@@ -70,6 +70,20 @@ def rows(tmp):
         )
     assert "training in" not in braid(*sweep) and rows_in(out) == [one, two, hot, odd]
     assert "no run of the sweep is possible" in braid(*sweep, "--memory.limit=1", status=2)
+
+
+def pairs(tmp):
+    """The report compares only what is comparable, and hides no divergence."""
+    braid(*sweep_of(tmp, "train.steps = 2\nmodel.residual = plain, hc\ntrain.seed = 1, 2"))
+    status = next(tmp.glob("out/runs/hc-seed=2-*/status.json"))
+    fields = json.loads(status.read_text())
+    for change, shown in (
+        ({"state": "failed", "error": "training diverged at step 3"}, "hc DIVERGED in 1"),
+        ({"data_fingerprint": "other"}, "One seed cannot tell"),
+    ):
+        status.write_text(json.dumps(fields | change))
+        braid("report", tmp)
+        assert shown in (tmp / "report.html").read_text()
 
 
 def kills(tmp):

@@ -97,6 +97,15 @@ TEST_F(Sweep, AFolderFollowsWhatItsRunComputes) {
   EXPECT_EQ(folder_of("train.seed = 1, 2\nranks = 1, 2\ntrain.max_minutes = 3\n[point new]"),
             first);
   EXPECT_NE(folder_of("optim.lr = 0.5"), first);
+  dir_.write(fs::path("out") / first / "launch.ini", "[train]\nthreads = 999");
+  EXPECT_EQ(folder_of(""), first);
+  EXPECT_NE(folder_of("ranks = 1, 2"), first);
+  for (const std::string key : {"data.valid", "train.init"}) {
+    dir_.write("file", "some earlier text");
+    const std::string earlier = folder_of(key + " = file");
+    dir_.write("file", "some changed text");
+    EXPECT_NE(folder_of(key + " = file"), earlier);
+  }
   EXPECT_THAT(folder_of("optim.lr = 0.5\n[point ../$(a) '%j]"),
               testing::MatchesRegex("runs/a-j-[0-9a-f]+"));
 }

@@ -176,6 +176,14 @@ def test_a_wrong_tensor_is_named(index, spoil, message):
         apply("shifted", inputs)
 
 
+def test_what_pytorch_would_let_pass_is_refused():
+    layer, x = braid_mhc.HyperConnection(torch.sin, 8), torch.ones(2, 4, 8)
+    with pytest.raises(NotImplementedError, match="no forward mode"):
+        torch.func.jvp(layer, (x,), (x,))
+    with pytest.raises(ValueError, match="Spread makes the streams"):
+        layer(torch.ones(2, 5, 8))
+
+
 @pytest.mark.parametrize("change", [{"iters": 0}, {"clamp": (1, 1)}, {"hc_eps": -1.0}])
 def test_a_wrong_option_is_named(change):
     with pytest.raises(ValueError, match=f"{next(iter(change))} is"):

@@ -87,7 +87,7 @@ def test_it_works_offline_and_shows_names_as_text(browser, sweep):
         losses = [float(row["valid_loss"]) for row in csv.DictReader(file) if row["ranks"] == "1"]
     mean = (losses[2] + losses[3] - losses[0] - losses[1]) / 2
     first = browser.find_elements(By.CSS_SELECTOR, "#section-1 tr")[1].text
-    assert f"{mean:+.4f}" in first and "noise" in first
+    assert f"{mean:+.3g}" in first and "noise" in first
 
 
 def test_a_chart_gives_its_values(browser, sweep, tmp_path):

@@ -5,7 +5,9 @@
 #include "braid/graph/autodiff.h"
 #include "braid/model/activation.h"
 #include "braid/ops/fused.h"
+#include "braid/ops/linear.h"
 #include "braid/ops/sums.h"
+#include "braid/parallel/shard.h"
 #include "braid/passes/passes.h"
 #include "support/checks.h"
 #include "support/graphs.h"
@@ -137,6 +139,46 @@ TEST(Primitives, RefuseWhatALayoutWouldMakeWrong) {
               HasSubstr("every layout"));
   EXPECT_THAT(error_of<Error>([&] { x + sum(x, 1); }), HasSubstr("add: an operand has shape [4]"));
   EXPECT_THAT(error_of<Error>([&] { x* cast(x, DType::BF16); }), HasSubstr("all be f32"));
+  EXPECT_THAT(error_of<Error>([&] { constant(graph, {x.dim(1)}, Floats(6)); }),
+              HasSubstr("may split"));
+  const Tensor unsplit = broadcast(constant(graph, {{6}}, Floats(6)), 0, x.dim(0));
+  EXPECT_THAT(error_of<Error>([&] { x* unsplit; }), HasSubstr("of one operand"));
+  EXPECT_THAT(error_of<Error>([&] { sum(sum(x, 0), 0); }), HasSubstr("sum: a layout may split"));
+}
+
+TEST(Primitives, ABroadcastAlongASplitAxisGetsAllTokens) {
+  graph::Graph graph;
+  const Tensor x = graph.add(DType::F32, {{4, Axis::Token}, {6, Axis::Ffn}});
+  const Tensor y = broadcast(sum(x, 1), 1, x.dim(1));
+  parallel::split_tensors(graph, {.size = 2});
+  std::vector<std::string_view> names;
+  for (const graph::Node& node : graph.nodes) names.push_back(node.op->name());
+  EXPECT_THAT(names, ElementsAre("sum", "reduce_scatter_v", "all_gather_v", "repeat"));
+  EXPECT_THAT(sizes_of(y.shape()), ElementsAre(4, 3));
+}
+
+TEST(Fusion, FindsAMaximumAgainThatWasStoredRounded) {
+  const Expression expression{{{{1}, {2}}}, [](In in) {
+                                const Tensor x = cast(in[0], DType::BF16);
+                                const Tensor peak = max(x * 1.003, 1);
+                                ++x.graph().sublayer;
+                                return Tensors{cast(peak, DType::F32)};
+                              }};
+  EXPECT_THAT(run(expression, {{1, 3}}).gradients[0],
+              ElementsAre(0, AllOf(Not(0), Not(testing::IsNan()))));
+}
+
+TEST(Fusion, ReplaysNothingFromMemoryThatASumHasTakenOver) {
+  const Expression expression{{{{7, Axis::Token}, {3}}, {{3}, {3}}}, [](In in) {
+                                const Tensor a = linear(in[0], in[1]);
+                                const Tensor s = sigmoid(a);
+                                const Tensor y = s * (a + linear(in[0], in[1]));
+                                a.graph().sublayer = 4;
+                                return Tensors{linear(y, in[1])};
+                              }};
+  const Values inputs = draw_inputs(expression, 1);
+  EXPECT_EQ(run(expression, inputs, Passes::ReplayingLayers).gradients,
+            run(expression, inputs).gradients);
 }
 
 /// Every value is [rows, a, b], and stays of moderate size.

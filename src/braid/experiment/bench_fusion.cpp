@@ -8,7 +8,7 @@
 #include "braid/experiment/timing.h"
 #include "braid/graph/autodiff.h"
 #include "braid/kernels/elementwise.h"
-#include "braid/kernels/roofline.h"
+#include "braid/kernels/swiglu_by_hand.h"
 #include "braid/model/activation.h"
 #include "braid/ops/sums.h"
 #include "braid/passes/passes.h"

@@ -23,8 +23,9 @@ constexpr std::string_view kModelling =
 
 /// Any of the first three makes a tokenizer.
 constexpr std::array kTokenizerFiles{
-    "tokenizer.json",        "tokenizer.model",         "vocab.json",        "merges.txt",
-    "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "chat_template.jinja"};
+    "tokenizer.json",    "tokenizer.model",       "vocab.json",
+    "merges.txt",        "tokenizer_config.json", "special_tokens_map.json",
+    "added_tokens.json", "chat_template.jinja",   "generation_config.json"};
 
 bool has_tokenizer(const fs::path& folder) {
   std::error_code unreadable;
@@ -32,16 +33,36 @@ bool has_tokenizer(const fs::path& folder) {
                      [&](const char* name) { return fs::exists(folder / name, unreadable); });
 }
 
-/// Also takes the special tokens' ids, by which generation knows where to stop.
-void copy_tokenizer(const fs::path& from, const fs::path& to, json& config) {
+/// Null if the file is absent.
+json json_in(const fs::path& file) {
+  return fs::exists(file) ? json::parse(read_file(file), nullptr, false) : json();
+}
+
+void check_tokenizer(const fs::path& folder, int64_t vocab) {
+  if (!has_tokenizer(folder)) {
+    throw InputError("--tokenizer {}: expected a folder with a {}, {} or {}", folder.string(),
+                     kTokenizerFiles[0], kTokenizerFiles[1], kTokenizerFiles[2]);
+  }
+  const json tokenizer = json_in(folder / kTokenizerFiles[0]);
+  const json::json_pointer words("/model/vocab");
+  if (tokenizer.contains(words) && static_cast<int64_t>(tokenizer[words].size()) > vocab) {
+    throw InputError("the tokenizer of {} has {} tokens, and the model only {}", folder.string(),
+                     tokenizer[words].size(), vocab);
+  }
+}
+
+/// Also takes the special tokens' ids, by which generation knows where to stop; and from the
+/// model's `ancestor`, the length that it has learnt.
+void copy_tokenizer(const fs::path& from, bool is_ancestor, const fs::path& to, json& config) {
   for (const char* name : kTokenizerFiles) {
     if (fs::exists(from / name)) replace_file(to / name, read_file(from / name));
   }
-  if (!fs::exists(from / "config.json")) return;
-  const json theirs = json::parse(read_file(from / "config.json"), nullptr, false);
+  const json theirs = json_in(from / "config.json");
   for (const char* id : {"bos_token_id", "eos_token_id", "pad_token_id"}) {
     if (theirs.contains(id)) config[id] = theirs[id];
   }
+  if (const char* length = "max_position_embeddings"; is_ancestor && theirs.contains(length))
+    config[length] = std::max<json>(config[length], theirs[length]);
 }
 
 void write_weights(const SavedModel& saved, const fs::path& file, DType dtype) {
@@ -66,10 +87,7 @@ void export_model(const SavedModel& saved, const fs::path& folder, DType dtype,
                   const fs::path& tokenizer) {
   if (fs::exists(folder) && !(fs::is_directory(folder) && fs::is_empty(folder)))
     throw InputError("{} exists, and is no empty folder; give another --output", folder.string());
-  if (!tokenizer.empty() && !has_tokenizer(tokenizer)) {
-    throw InputError("--tokenizer {}: expected a folder with a {}, {} or {}", tokenizer.string(),
-                     kTokenizerFiles[0], kTokenizerFiles[1], kTokenizerFiles[2]);
-  }
+  if (!tokenizer.empty()) check_tokenizer(tokenizer, saved.config.model.vocab);
   const fs::path target = (fs::weakly_canonical(fs::absolute(folder)) / "").parent_path();
   const fs::path partial = fmt::format("{}-{}", temporary_name(target).string(), ::getpid());
   std::error_code error;
@@ -82,7 +100,8 @@ void export_model(const SavedModel& saved, const fs::path& folder, DType dtype,
                                                   : "bfloat16";
     write_weights(saved, partial / "model.safetensors", dtype);
     if (config.contains("auto_map")) replace_file(partial / "modeling_braid.py", kModelling);
-    if (!tokenizer.empty()) copy_tokenizer(tokenizer, partial, config);
+    if (!tokenizer.empty())
+      copy_tokenizer(tokenizer, tokenizer == inherited_tokenizer(saved), partial, config);
     replace_file(partial / "config.json", config.dump(2) + "\n");
     fs::rename(partial, target);
   } catch (const std::exception&) {

@@ -16,9 +16,4 @@ void copy_bytes(Address from, Address to, int64_t bytes, CopyMethod method);
 /// many.
 double multiply_and_add(double flops);
 
-/// y = silu(gate) * up and its gradient, written by hand: the yardstick for fused kernels.
-void swiglu_forward(const View& gate, const View& up, const View& y);
-void swiglu_backward(const View& gate, const View& up, const View& dy, const View& d_gate,
-                     const View& d_up);
-
 }  // namespace braid::kernels

@@ -58,6 +58,8 @@ memory::Buffer buffer_of(const braid_buffer& given, const braid_problem& problem
   if (!given.is_view) return buffer;
   if (given.view_of >= static_cast<size_t>(&given - problem.buffers))
     throw InputError("view_of is {}, which is no earlier buffer", given.view_of);
+  if (given.bytes > problem.buffers[given.view_of].bytes)
+    throw InputError("it is a view of buffer {}, which is smaller", given.view_of);
   buffer.view_of = given.view_of;
   buffer.view_offset = within(given.view_offset, 0,
                               problem.buffers[given.view_of].bytes - given.bytes, "view_offset");

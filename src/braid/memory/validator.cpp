@@ -57,6 +57,11 @@ class Validator {
 
   void run() {
     expect(plan_.offsets.size() == buffers_.size(), "it lacks offsets");
+    for (const Copy& copy : plan_.copies) {
+      expect(copy.group < problem_.groups.size() &&
+                 copy.position < problem_.groups[copy.group].members.size(),
+             "a copy is of no member of a group");
+    }
     check_views();
     for (size_t group = 0; group < problem_.groups.size(); ++group) check_group(group);
     for (const Ring& ring : problem_.rings) check_ring(ring);

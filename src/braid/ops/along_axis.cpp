@@ -44,8 +44,6 @@ struct Constant final : Op {
   Tensors gradient(const Derivation& /*node*/) const override { return {}; }
 };
 
-bool may_be_split(const Dim& dim) { return dim.axis != Axis::Other && dim.axis != Axis::Stream; }
-
 void expect_axis(std::string_view op, const Shape& shape, size_t axis, bool needs_whole) {
   if (axis >= shape.size())
     throw Error("{}: {} has no axis {}", op, describe(sizes_of(shape)), axis);
@@ -63,7 +61,6 @@ Tensor along(Opcode opcode, Tensor x, size_t axis, Shape shape, int64_t offset =
 
 Tensor reduce(Opcode opcode, Tensor x, size_t axis) {
   Shape shape = x.shape();
-  expect_axis(name_of(opcode), shape, axis, opcode == Opcode::Max);
   shape.erase(shape.begin() + static_cast<ptrdiff_t>(axis));
   if (axis > 0) return along(opcode, x, axis, shape);
   return apply(ReduceRows(opcode), {x}, {x.graph().add(x.dtype(), shape)})[0];
@@ -85,8 +82,16 @@ Tensor broadcast(Tensor x, size_t axis, Dim dim) {
   return along(axis == 0 ? Opcode::RepeatRow : Opcode::Repeat, x, axis, shape);
 }
 
-Tensor sum(Tensor x, size_t axis) { return reduce(Opcode::Sum, x, axis); }
-Tensor max(Tensor x, size_t axis) { return reduce(Opcode::Max, x, axis); }
+// A layout adds up the ranks' parts only of what has a row for each token.
+Tensor sum(Tensor x, size_t axis) {
+  expect_axis("sum", x.shape(), axis, x.shape().empty() || !counts_tokens(x.dim(0).axis));
+  return reduce(Opcode::Sum, x, axis);
+}
+
+Tensor max(Tensor x, size_t axis) {
+  expect_axis("max", x.shape(), axis, true);
+  return reduce(Opcode::Max, x, axis);
+}
 
 Tensor slice(Tensor x, size_t axis, Range kept) {
   Shape shape = x.shape();
@@ -118,6 +123,7 @@ Tensor reshape(Tensor x, Shape shape) {
 }
 
 Tensor constant(graph::Graph& graph, Shape shape, std::vector<float> values) {
+  for (size_t axis = 0; axis < shape.size(); ++axis) expect_axis("constant", shape, axis, true);
   if (size_of(shape) != std::ssize(values))
     throw Error("constant: {} numbers do not fill {}", values.size(), describe(sizes_of(shape)));
   return apply(Constant(std::move(values)), {}, {graph.add(DType::F32, std::move(shape))})[0];
@@ -126,12 +132,14 @@ Tensor constant(graph::Graph& graph, Shape shape, std::vector<float> values) {
 Tensor gradient_along(Opcode opcode, size_t axis, int64_t offset, const Derivation& node) {
   const Tensor x = node.in[0];
   const Tensor d = node.d_out[0];
-  if (opcode == Opcode::Repeat || opcode == Opcode::RepeatRow) return sum(d, axis);
+  if (opcode == Opcode::Repeat || opcode == Opcode::RepeatRow) return reduce(Opcode::Sum, d, axis);
   const Dim dim = x.dim(axis);
   if (opcode == Opcode::Window) return window(d, axis, dim, -offset);
   if (opcode == Opcode::Sum) return broadcast(d, axis, dim);
-  const Tensor is_peak = equal(x, broadcast(node.out[0], axis, dim));
-  return is_peak * broadcast(d / sum(is_peak, axis), axis, dim);
+  // The maximum is found again, since the forward one may have been rounded, and x not.
+  const Tensor wide = cast(x, DType::F32);
+  const Tensor is_peak = equal(wide, broadcast(max(wide, axis), axis, dim));
+  return cast(is_peak * broadcast(cast(d, DType::F32) / sum(is_peak, axis), axis, dim), x.dtype());
 }
 
 }  // namespace braid::ops

@@ -21,6 +21,12 @@ Tensor elementwise(Opcode opcode, const std::vector<Operand>& operands, bool has
     if (!input) continue;
     if (!like) like = input;
     expect_shape(op.name(), "an operand", input, sizes_of(like.shape()));
+    for (size_t axis = 0; axis < like.shape().size(); ++axis) {
+      const Dim a = like.dim(axis), b = input.dim(axis);
+      if (a.axis != b.axis && (may_be_split(a) || may_be_split(b)))
+        throw Error("{}: a layout may split axis {} of one operand, and not of another", op.name(),
+                    axis);
+    }
     if (input.dtype() != like.dtype() ||
         (input.dtype() != DType::F32 && input.dtype() != DType::BF16))
       throw Error("{}: its operands must all be f32, or all bf16", op.name());

@@ -11,9 +11,10 @@ namespace braid::ops {
 
 /// A tensor, or one number for all elements. Each op needs at least one tensor.
 struct Operand {
-  Operand(Tensor given) : tensor(given) {}  // NOLINT(google-explicit-constructor): as in x * 2.
-  Operand(double given)
-      : number(static_cast<float>(given)) {}  // NOLINT(google-explicit-constructor)
+  // NOLINTBEGIN(google-explicit-constructor): so that x * 2 can be written.
+  Operand(Tensor given) : tensor(given) {}
+  Operand(double given) : number(static_cast<float>(given)) {}
+  // NOLINTEND(google-explicit-constructor)
 
   Tensor tensor;
   float number = 0;

@@ -96,7 +96,8 @@ void split_tensors(Graph& graph, Channel channel) {
 
   std::map<ValueId, Tensor> wholes;
   graph.rebuild([&](Node node, size_t) {
-    if (std::none_of(node.inputs.begin(), node.inputs.end(), touches_split))
+    if (std::none_of(node.inputs.begin(), node.inputs.end(), touches_split) &&
+        std::none_of(node.outputs.begin(), node.outputs.end(), touches_split))
       return graph.nodes.push_back(std::move(node));
     for (ValueId& input : node.inputs) {
       if (!is_share(input)) continue;

@@ -147,6 +147,7 @@ void fuse_primitives(Graph& graph, Fusing fusing) {
   const std::set<ValueId> shared = find_shared(graph);
   drop_unread(graph, shared);
   if (fusing == Fusing::Together) Replayer(graph, shared).run();
+  drop_unread(graph, shared);
 
   const std::vector<size_t> kernels = find_kernels(graph, fusing);
   const std::vector<Uses> uses = find_uses(graph);

@@ -36,6 +36,15 @@ class Replayer {
       if (base != kAbsent) dropped_[id] = dropped_[base] = false;
       if (graph_.values[id].storage != Storage::Arena) dropped_[id] = false;
     }
+    // So what has been computed from such a value cannot be computed again.
+    for (const graph::Value& value : graph_.values) {
+      if (value.base == kAbsent || value.storage != Storage::Arena) continue;
+      for (const size_t reader : uses_[value.base].readers) {
+        for (const ValueId id : graph_.nodes[reader].outputs) {
+          if (id != kAbsent) dropped_[id] = false;
+        }
+      }
+    }
     for (const Node& node : graph_.nodes)
       nodes_.push_back(node.segment == Segment::Backward ? with_inputs(node) : node);
     graph_.nodes = std::move(nodes_);

@@ -1,6 +1,7 @@
 // What is wrong, or doubtful, in several keys together.
 
 #include "braid/base/error.h"
+#include "braid/model/permutations.h"
 #include "braid/train/event_file.h"
 #include "braid/train/options.h"
 
@@ -32,8 +33,9 @@ void check_together(const Config& c, const Settings& given) {
                      shown("run.tensorboard"));
   }
   if (!c.data.valid.empty() && c.data.valid_fraction > 0) {
-    throw InputError("{} and {} both give validation data; keep one", shown("data.valid"),
-                     shown("data.valid_fraction"));
+    throw InputError(
+        "{} and {} both give validation data; keep one, as with --data.valid_fraction=0",
+        shown("data.valid"), shown("data.valid_fraction"));
   }
   if (!c.comm.rank_table.empty() && !c.comm.interface.empty()) {
     throw InputError("{} and {} both give addresses; keep one", shown("comm.rank_table"),
@@ -83,6 +85,13 @@ std::vector<std::string> doubts_about(const Config& config) {
       doubts.push_back(
           fmt::format("{} lists step {}, which this run never reaches", key, steps.begin));
     }
+  }
+  const model::MhcConfig& mhc = config.model.mhc;
+  if (config.model.residual == model::ResidualForm::MhcLite && mhc.clamp_min < mhc.clamp_max &&
+      mhc.clamp_min > model::permutation_bias(1)) {
+    doubts.push_back(fmt::format(
+        "mhc-lite starts most logits at {}, below mhc.clamp, where they get no gradient",
+        model::permutation_bias(1)));
   }
   if (config.run.dump.empty() && !config.run.dump_steps.empty())
     doubts.emplace_back("run.dump_steps is set, but run.dump names no tensor");

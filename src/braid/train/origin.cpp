@@ -29,6 +29,17 @@ checkpoint::Position position_of(const Header& header) {
   return {tokens, tokens};
 }
 
+fs::path find_init(const fs::path& init) {
+  if (!fs::exists(init) || init.extension() == ".safetensors" || fs::exists(init / "snapshots")) {
+    throw InputError(
+        "train.init: {} is not a file of HDF5, a run, or a folder with a config.json; for a model "
+        "of "
+        "Hugging Face's, give the folder that 'hf download NAME --local-dir FOLDER' makes",
+        init.string());
+  }
+  return checkpoint::find_checkpoint(init);
+}
+
 class Restorer {
  public:
   Restorer(const Config& config, uint64_t fingerprint, checkpoint::Store& store, Replica& replica,
@@ -67,7 +78,7 @@ class Restorer {
     if (config_.train.init.empty()) {
       replica_.initialize();
     } else {
-      store_.load(from_first_rank([&] { return checkpoint::find_checkpoint(config_.train.init); }),
+      store_.load(from_first_rank([&] { return find_init(config_.train.init); }),
                   replica_.weights());
     }
     return {.story = "writing to " + config_.run.dir.string()};

@@ -151,6 +151,9 @@ json pretrained_config(const Config& config) {
     if (twin.key == config.spellings.at("model.activation"))
       saved.emplace("hidden_act", twin.field);
   }
+  if (!saved.contains("hidden_act"))
+    throw InputError("transformers has no name for model.activation = {}",
+                     config.spellings.at("model.activation"));
   saved.update({{"model_type", "llama"},
                 {"architectures", {"LlamaForCausalLM"}},
                 {"max_position_embeddings", config.data.seq_len},

@@ -29,22 +29,18 @@ Points curve(const std::vector<double>& xs, const std::vector<double>& ys) {
   return means;
 }
 
-/// The validation loss, if all finished runs have one; else the last step's.
-struct FinalLoss {
-  explicit FinalLoss(const Study& study) {
-    for (const Record& record : study.records()) {
-      if (record.is_finished() && !record.last(metric)) metric = "loss";
-    }
-  }
-  std::string name() const {
-    return metric == "loss" ? "training loss of the last step" : "final validation loss";
-  }
-  std::optional<double> of(const Record& record) const {
-    return record.is_finished() ? record.last(metric) : std::nullopt;
-  }
+/// Of a finished run: its validation loss if it has one, and else its last step's loss.
+std::optional<double> final_loss(const Record& run) {
+  if (!run.is_finished()) return std::nullopt;
+  return run.last("valid_loss") ? run.last("valid_loss") : run.last("loss");
+}
 
-  std::string metric = "valid_loss";
-};
+std::string_view caveat_for(const Group& group) {
+  const bool is_validated =
+      std::any_of(group.runs.begin(), group.runs.end(),
+                  [](const Record* run) { return run->last("valid_loss").has_value(); });
+  return is_validated ? "" : " For want of validation data, this is the last step's training loss.";
+}
 
 /// Whether `other` is `run` with the residual `form`. A key that one ignores does not count.
 bool is_partner(const Record& run, const Record& other, const std::string& form) {
@@ -63,6 +59,39 @@ std::string verdict(const Estimate& difference, const std::string& form, const s
   return fmt::format("{} has the lower loss, by more than noise.",
                      difference.mean < 0 ? form : base);
 }
+
+/// A group's runs beside their partners, by seed.
+struct Pairs {
+  Pairs(const Study& study, const Group& group, const std::string& base) {
+    for (const Record* run : group.runs) {
+      for (const Record& other : study.records()) {
+        if (!is_partner(*run, other, base)) continue;
+        const std::string& seed = run->settings.at("train.seed");
+        seeds.insert(seed);
+        for (const Record* one : {run, &other}) {
+          if (one->state.has_diverged()) diverged[one->settings.at("model.residual")].insert(seed);
+        }
+        if (final_loss(*run) && final_loss(other))
+          differences.emplace(seed, final_loss(*run).value_or(0) - final_loss(other).value_or(0));
+      }
+    }
+  }
+
+  std::string left_out() const {
+    if (differences.size() == seeds.size()) return "";
+    std::string text =
+        fmt::format(" Left out, since a run has not finished: {} of {}.",
+                    seeds.size() - differences.size(), counted(std::ssize(seeds), "seed"));
+    for (const auto& [form, some] : diverged)
+      text +=
+          fmt::format(" {} DIVERGED in {}, which the difference does not show.", form, some.size());
+    return text;
+  }
+
+  std::set<std::string> seeds;
+  std::map<std::string, double> differences;
+  std::map<std::string, std::set<std::string>> diverged;  ///< By form.
+};
 
 bool is_shape(const std::string& key) {
   return key == "model.layers" || key == "model.hidden" || key == "model.ffn";
@@ -85,14 +114,15 @@ std::set<std::string> keys_of_size(const Study& study) {
   if (keys.contains("train.tokens") &&
       values["train.tokens"].begin()->second != std::set<std::string>{"0"})
     keys.insert("train.steps");
-  keys.erase("model.residual");
+  std::erase_if(keys, [](const std::string& key) {
+    return key == "model.residual" || key == "model.vocab" || key.starts_with("data.");
+  });
   return keys;
 }
 
 }  // namespace
 
 Section residual_forms(const Study& study) {
-  const FinalLoss loss(study);
   std::string base;
   for (const Record& record : study.records()) {
     if (record.has_steps() && (base.empty() || record.settings.at("model.residual") == "plain"))
@@ -100,10 +130,11 @@ Section residual_forms(const Study& study) {
   }
   Section section{
       "Residual forms",
-      {fmt::format("Each run's {0}, less that of the {1} run with the same seed and "
-                   "settings. Below zero is better than {1}. The interval is Student's, "
-                   "at 95%, for one comparison; among many, some will exclude zero by chance.",
-                   loss.name(), base)},
+      {fmt::format(
+          "Each run's final validation loss, less that of the {0} run with the same seed and "
+          "settings. Below zero is better than {0}. The interval is Student's, at 95%, for one "
+          "comparison; among many, some will exclude zero by chance.",
+          base)},
       {{"Runs", "Seeds", "Difference", "95% interval", "Verdict"}}};
   Chart chart{"Paired difference from " + base, {"Difference in loss (nats)", false, {0}}};
   chart.marks = {{0, ""}};
@@ -111,16 +142,14 @@ Section residual_forms(const Study& study) {
        study.groups([](const std::string& key) { return key == "train.seed"; })) {
     const std::string& form = group.runs.front()->settings.at("model.residual");
     const auto row = static_cast<double>(chart.y.rows.size());
-    std::map<std::string, double> by_seed;
-    for (const Record* run : group.runs) {
-      for (const Record& other : study.records()) {
-        if (form != base && is_partner(*run, other, base) && loss.of(*run) && loss.of(other))
-          by_seed.emplace(run->settings.at("train.seed"), *loss.of(*run) - *loss.of(other));
-      }
+    const Pairs pairs(study, group, base);
+    if (form == base || pairs.seeds.empty()) continue;
+    if (pairs.differences.empty()) {
+      section.table.push_back({group.name, "0", "", "", pairs.left_out()});
+      continue;
     }
-    if (by_seed.empty()) continue;
     std::vector<double> differences;
-    for (const auto& [seed, difference] : by_seed) {
+    for (const auto& [seed, difference] : pairs.differences) {
       differences.push_back(difference);
       chart.series.push_back({"One seed", 0, "ring", {{difference, row}}, "Seed " + seed});
     }
@@ -130,16 +159,12 @@ Section residual_forms(const Study& study) {
     chart.series.push_back({"95% interval", kBlack, "line", {{low, row}, {high, row}}});
     chart.series.push_back({"Mean", 1, "dots", {{mean.mean, row}}});
     chart.y.rows.push_back(group.name);
-    const size_t unpaired = group.runs.size() - by_seed.size();
     section.table.push_back(
-        {group.name, std::to_string(by_seed.size()), fmt::format("{:+.4f}", mean.mean),
-         mean.half_width ? fmt::format("{:+.4f} to {:+.4f}", low, high) : "",
-         verdict(mean, form, base) +
-             (unpaired > 0 ? fmt::format(" Left out, since one of the pair has not finished: {}.",
-                                         counted(static_cast<int64_t>(unpaired), "seed"))
-                           : "")});
+        {group.name, std::to_string(differences.size()), fmt::format("{:+.3g}", mean.mean),
+         mean.half_width ? fmt::format("{:+.3g} to {:+.3g}", low, high) : "",
+         fmt::format("{}{}{}", verdict(mean, form, base), caveat_for(group), pairs.left_out())});
   }
-  if (chart.series.empty()) return {};
+  if (section.table.size() == 1) return {};
   section.charts = {chart};
   return section;
 }
@@ -177,15 +202,14 @@ Section loss_curves(const Study& study) {
 }
 
 Section loss_and_size(const Study& study) {
-  const FinalLoss loss(study);
   const std::set<std::string> of_size = keys_of_size(study);
-  Section section{
-      "Loss and size",
-      {fmt::format("The {} against N, the parameters outside the embedding and the head. "
-                   "The law is a straight line through the logarithms, with no floor, "
-                   "so it holds only near these sizes and budgets.",
-                   loss.name())},
-      {{"Runs", "Sizes", "Fitted law", "R²"}}};
+  Section section{"Loss and size",
+                  {"The final validation loss against N, the parameters outside the embedding and "
+                   "the head. Keys that "
+                   "change with the size, such as a budget or a learning rate, are part of it. The "
+                   "law is a straight "
+                   "line through the logarithms, with no floor, so it holds only near these runs."},
+                  {{"Runs", "Sizes", "Fitted law", "R²"}}};
   Chart chart{"Loss against size",
               {"Non-embedding parameters (log scale)", true},
               {"Loss (nats, log scale)", true}};
@@ -196,9 +220,9 @@ Section loss_and_size(const Study& study) {
     std::set<double> sizes;
     std::vector<Series> dots;
     for (const Record* run : group.runs) {
-      if (!loss.of(*run)) continue;
-      points.push_back(
-          {static_cast<double>(study.plan(*run).run.non_embedding_parameters), *loss.of(*run)});
+      const std::optional<double> loss = final_loss(*run);
+      if (!loss) continue;
+      points.push_back({static_cast<double>(study.plan(*run).run.non_embedding_parameters), *loss});
       sizes.insert(points.back()[0]);
       dots.push_back({group.name, colour, "dots", {points.back()}, run->name});
     }
@@ -212,7 +236,8 @@ Section loss_and_size(const Study& study) {
     section.table.push_back({group.name, std::to_string(sizes.size()),
                              fmt::format("L = {:.4g} × N^{:.4f}", law->scale, law->exponent),
                              sizes.size() > 2 ? fmt::format("{:.3f}", law->r_squared)
-                                              : "Any two sizes fit a law; add a third."});
+                                              : "Any two sizes fit a law; add a third.",
+                             std::string(caveat_for(group))});
   }
   if (chart.series.empty()) return {};
   section.charts = {chart};

@@ -55,7 +55,7 @@ std::vector<std::string> summary_of(const Group& group) {
 Section stream_mixing(const Study& study) {
   const Scale gain{"Gain", false, {0.95, 1.05}};
   const Scale distance{"Distance from the identity", false, {0}};
-  const Scale cosine{"Mean cosine between streams", false, {1}};
+  const Scale cosine{"Mean cosine between streams", false, {0.99, 1}};
   const Scale steps{"Steps", false, {0}};
   const Scale depth{"Sublayer"};
   Section section{

@@ -5,7 +5,6 @@
 #include <set>
 
 #include "braid/base/error.h"
-#include "braid/base/file.h"
 #include "braid/experiment/timing.h"
 #include "braid/train/time_spent.h"
 
@@ -16,17 +15,6 @@ namespace fs = std::filesystem;
 using nlohmann::json;
 
 double number_in(const json& value) { return value.is_number() ? value.get<double>() : NAN; }
-
-std::string error_in_log(const fs::path& log) {
-  constexpr std::string_view kError = "braid: ";
-  std::ifstream lines(log);
-  std::string error;
-  for (std::string line; std::getline(lines, line);) {
-    if (line.starts_with(Manifest::kAttempt)) error.clear();
-    if (line.starts_with(kError) && error.empty()) error = line.substr(kError.size());
-  }
-  return error;
-}
 
 void read_metrics(const fs::path& file, Record& record) {
   std::vector<const char*> names{"step",  "loss",         "valid_loss",   "tokens",
@@ -61,11 +49,28 @@ void read_config(const fs::path& file, Record& record) {
            key.starts_with("checkpoint.") || key == "train.stop_after" ||
            key == "train.max_minutes";
   });
+  // A path may have held other data for another run.
+  std::string& data = record.settings["data.train"];
+  data =
+      fmt::format("{} ({:.6})", fs::path(data).filename().string(), record.state.data_fingerprint);
   record.settings["ranks"] = std::to_string(record.row.ranks);
 }
 
 bool is_run(const fs::path& dir) {
   return fs::exists(dir / "config.ini") && fs::exists(dir / "status.json");
+}
+
+bool is_sweep(const fs::path& dir) { return fs::exists(dir / Manifest::kFile); }
+
+/// The folder itself, if it is one; else those within it.
+std::set<fs::path> runs_and_sweeps_in(const fs::path& given) {
+  if (!fs::is_directory(given)) throw InputError("{} is no folder", given.string());
+  const fs::path dir = fs::canonical(given);
+  if (is_run(dir) || is_sweep(dir)) return {dir};
+  std::set<fs::path> found{fs::directory_iterator(dir), {}};
+  std::erase_if(found, [](const fs::path& child) { return !is_run(child) && !is_sweep(child); });
+  if (found.empty()) throw InputError("{} holds no run and no sweep", given.string());
+  return found;
 }
 
 /// Runs outside a sweep are told apart by the keys in which they differ.
@@ -84,24 +89,6 @@ void list_differences(std::vector<Record>& records) {
 }
 
 }  // namespace
-
-State read_state(const fs::path& dir) {
-  State state{"pending"};
-  if (const fs::path file = dir / "status.json"; fs::exists(file)) {
-    try {
-      const json status = json::parse(read_file(file));
-      state = {status.at("state"), status.value("error", ""), status.at("layout").at("ranks"),
-               status.at("peak_bytes")};
-    } catch (const json::exception&) {
-      return {"failed", file.string() + " is damaged"};
-    }
-  }
-  if (state.name != "finished" && state.name != "failed") {
-    state.error = error_in_log(dir / Manifest::kLog);
-    if (!state.error.empty()) state.name = "failed";
-  }
-  return state;
-}
 
 std::optional<double> Record::last(const std::string& metric) const {
   if (!has_steps()) return std::nullopt;
@@ -129,7 +116,12 @@ Record read_record(const fs::path& dir, Row row) {
   if (record.state.ranks > 0) record.row.ranks = record.state.ranks;
   const fs::path config = dir / (is_run(dir) ? "config.ini" : Manifest::kLaunched);
   if (!fs::exists(config)) return record;
-  read_config(config, record);
+  try {
+    read_config(config, record);
+  } catch (const InputError& error) {
+    record.state = {"failed", error.what()};
+    return record;
+  }
   read_metrics(dir / "metrics.jsonl", record);
   return record;
 }
@@ -146,30 +138,25 @@ std::vector<Record> read_sweep(const fs::path& dir, const Manifest& manifest) {
 
 std::vector<Record> read_records(const std::vector<fs::path>& dirs) {
   std::vector<Record> records;
-  std::set<fs::path> seen;
-  std::set<std::string> names;
+  std::vector<fs::path> folders;
   for (const fs::path& given : dirs) {
-    if (!fs::is_directory(given)) throw InputError("{} is no folder", given.string());
-    const fs::path dir = fs::canonical(given);
-    if (fs::exists(dir / Manifest::kFile)) {
-      if (!seen.insert(dir).second) continue;
-      for (Record& record : read_sweep(dir, read_manifest(dir))) {
-        if (dirs.size() > 1) {
-          record.row.point = fmt::format("{} {}", dir.filename().string(), record.row.point);
-          record.name = record.row.name();
-        }
-        records.push_back(std::move(record));
-      }
+    for (const fs::path& folder : runs_and_sweeps_in(given)) {
+      if (std::count(folders.begin(), folders.end(), folder) == 0) folders.push_back(folder);
+    }
+  }
+  std::set<std::string> names;
+  for (const fs::path& folder : folders) {
+    const std::string name = names.insert(folder.filename()).second ? folder.filename() : folder;
+    if (!is_sweep(folder)) {
+      records.emplace_back(read_record(folder, {})).name = name;
       continue;
     }
-    std::set<fs::path> runs{dir};
-    if (!is_run(dir)) runs = {fs::directory_iterator(dir), {}};
-    std::erase_if(runs, std::not_fn(is_run));
-    if (runs.empty()) throw InputError("{} holds no run and no sweep", given.string());
-    for (const fs::path& run : runs) {
-      if (!seen.insert(run).second) continue;
-      const bool is_new = names.insert(run.filename()).second;
-      records.emplace_back(read_record(run, {})).name = is_new ? run.filename() : run;
+    for (Record& record : read_sweep(folder, read_manifest(folder))) {
+      if (folders.size() > 1) {
+        record.row.point = record.row.point.empty() ? name : name + ", " + record.row.point;
+        record.name = record.row.name();
+      }
+      records.push_back(std::move(record));
     }
   }
   list_differences(records);

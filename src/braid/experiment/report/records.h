@@ -3,22 +3,13 @@
 #include <optional>
 
 #include "braid/experiment/manifest.h"
+#include "braid/experiment/run_state.h"
 #include "braid/train/config.h"
 #include "braid/train/mixing.h"
 
 // What runs have left in their folders, or have written so far.
 
 namespace braid::experiment {
-
-struct State {
-  std::string name;  ///< That of status.json, or pending, or impossible.
-  std::string error;
-  int ranks = 0;
-  int64_t peak_bytes = 0;
-};
-
-/// A job that a sweep started, and that ended before it could say so, counts as failed.
-State read_state(const std::filesystem::path& dir);
 
 struct Record {
   Row row;

@@ -49,14 +49,7 @@ Section table_of_runs(const Study& study) {
   return section;
 }
 
-}  // namespace
-
-std::string report_html(const Study& study, const std::string& title) {
-  return render_page(title, {table_of_runs(study), residual_forms(study), loss_curves(study),
-                             loss_and_size(study), speed_and_ranks(study), stream_mixing(study),
-                             time_in_a_step(study), memory_in_a_step(study)});
-}
-
+/// With a column for each of the swept keys.
 std::string results_csv(const Study& study, const Cells& swept) {
   std::string csv;
   const auto add = [&](Cells cells, const Cells& middle, const Cells& rest) {
@@ -85,6 +78,14 @@ std::string results_csv(const Study& study, const Cells& swept) {
          planned(&DryRun::non_embedding_parameters), run.row.folder, run.state.error});
   }
   return csv;
+}
+
+}  // namespace
+
+std::string report_html(const Study& study, const std::string& title) {
+  return render_page(title, {table_of_runs(study), residual_forms(study), loss_curves(study),
+                             loss_and_size(study), speed_and_ranks(study), stream_mixing(study),
+                             time_in_a_step(study), memory_in_a_step(study)});
 }
 
 std::string write_results(const std::filesystem::path& dir) {

@@ -6,9 +6,6 @@ namespace braid::experiment {
 
 std::string report_html(const Study& study, const std::string& title);
 
-/// A row for each run, with a column for each of the swept keys.
-std::string results_csv(const Study& study, const std::vector<std::string>& swept);
-
 /// Writes results.csv and report.html in a sweep's folder. Returns such as "5 finished, 1 failed".
 std::string write_results(const std::filesystem::path& dir);
 

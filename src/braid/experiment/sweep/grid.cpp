@@ -4,11 +4,13 @@
 
 #include "braid/base/error.h"
 #include "braid/base/text.h"
+#include "braid/checkpoint/pretrained.h"
 #include "braid/experiment/sweep/identity.h"
+#include "braid/model/residual.h"
 #include "braid/train/cpus.h"
-#include "braid/train/datasets.h"
 #include "braid/train/dump.h"
 #include "braid/train/fit.h"
+#include "braid/train/pretrained.h"
 
 namespace braid::experiment {
 namespace {
@@ -70,13 +72,33 @@ std::vector<std::string> columns_of(const SweepFile& sweep) {
   return columns;
 }
 
+/// Compares the weights' names and shapes. Shards without boxes read nothing more.
+void check_pretrained(const train::Config& config, const train::StepProgram& step) {
+  std::vector<checkpoint::Shard> shards;
+  for (const train::OwnedParameter& parameter : step.parameters) {
+    if (!config.model.is_widened || !model::is_mixing_weight(parameter.name))
+      shards.push_back({"params/" + parameter.name, parameter.shape});
+  }
+  Device device;
+  checkpoint::load_pretrained(config.train.init, shards, device);
+}
+
+/// Whether an earlier sweep has started the run in that folder with other threads.
+bool had_other_threads(const fs::path& folder, const train::Config& config) {
+  if (!fs::exists(folder / Manifest::kLaunched)) return false;
+  const std::vector<Setting> earlier = train::read_settings(folder / Manifest::kLaunched);
+  return std::any_of(earlier.begin(), earlier.end(), [&](const Setting& setting) {
+    return setting.key == "train.threads" && setting.value != config.spellings.at(setting.key);
+  });
+}
+
 /// Does to each run all that starting it would, short of taking memory. Runs that differ in their
 /// seeds share the work.
 class Checker {
  public:
   explicit Checker(fs::path dir) : dir_(std::move(dir)) {}
 
-  /// Returns the fingerprint of its data.
+  /// Returns a fingerprint of its data, and of the weights that it starts from.
   uint64_t check(SweepRun& run) {
     Values settings = run.config.spellings;
     settings.erase("train.seed");
@@ -109,7 +131,8 @@ class Checker {
     const passes::Recompute recompute = fit_recompute(blueprint);
     check_dumped(blueprint, recompute);
     const train::StepProgram step = fullest_step_program(blueprint, recompute);
-    return {step.parameter_count(), step.program.peak_bytes(), open_datasets(config).fingerprint};
+    if (train::is_pretrained(config.train.init)) check_pretrained(config, step);
+    return {step.parameter_count(), step.program.peak_bytes(), fingerprint_inputs(config)};
   }
 
   fs::path dir_;
@@ -152,7 +175,11 @@ Grid make_grid(const SweepFile& sweep, const fs::path& dir, Where where) {
   std::vector<Choice> choices = multiply_out(sweep);
   // A rank has the same threads in every run, or more ranks would not be more machine.
   int most_ranks = 1;
-  for (const Choice& choice : choices) most_ranks = std::max(most_ranks, choice.run.row.ranks);
+  int least_ranks = INT32_MAX;
+  for (const Choice& choice : choices) {
+    most_ranks = std::max(most_ranks, choice.run.row.ranks);
+    least_ranks = std::min(least_ranks, choice.run.row.ranks);
+  }
 
   Grid grid{fs::weakly_canonical(fs::absolute(dir)), sweep.path.stem().string(), columns_of(sweep)};
   Checker checker(grid.dir);
@@ -175,7 +202,7 @@ Grid make_grid(const SweepFile& sweep, const fs::path& dir, Where where) {
       std::vector<Setting> given = base;
       given.insert(given.end(), choice.settings.begin(), choice.settings.end());
       identity = identify(run, given, checker.check(run));
-    } catch (const InputError& error) {
+    } catch (const Error& error) {
       run.row.error = error.what();
     }
   }
@@ -190,6 +217,10 @@ Grid make_grid(const SweepFile& sweep, const fs::path& dir, Where where) {
     if (!shown.emplace(run.row.point, is_possible ? tags[i] : run.row.name()).second) continue;
     if (is_possible) {
       run.row.folder = names.folder(run.row.name(), tags[i]);
+      // Speeds on different numbers of ranks compare only at the same threads.
+      if (least_ranks < most_ranks && had_other_threads(grid.dir / run.row.folder, run.config))
+        run.row.folder =
+            names.folder(run.row.name(), fmt::format("{}t{}", tags[i], run.config.train.threads));
       run.is_repeat = !taken.insert(tags[i]).second;
       run.config.run.dir = grid.dir / run.row.folder;
       run.config.spellings["run.dir"] = train::quote(run.config.run.dir.string());

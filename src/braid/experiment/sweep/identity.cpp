@@ -1,11 +1,17 @@
 #include "braid/experiment/sweep/identity.h"
 
+#include <fcntl.h>
 #include <fmt/format.h>
 
+#include <numeric>
 #include <set>
 
+#include "braid/base/file.h"
 #include "braid/base/random.h"
+#include "braid/checkpoint/folder.h"
+#include "braid/train/datasets.h"
 #include "braid/train/options.h"
+#include "braid/train/pretrained.h"
 
 namespace braid::experiment {
 namespace {
@@ -18,18 +24,37 @@ bool is_circumstance(const std::string& key) {
   return key.starts_with("checkpoint.") || key.starts_with("run.") || keys.contains(key);
 }
 
-/// The last two parts of each path, so that a project may move.
-std::string ends_of(const std::string& paths) {
-  std::string ends;
-  for (const fs::path path : train::split_list(paths))
-    ends += (path.parent_path().filename() / path.filename()).string() + "\n";
-  return ends;
+/// Adds the file's size, and some bytes at each eighth of it, to `sum`.
+uint64_t sample(uint64_t sum, const fs::path& path) {
+  const File file(path, O_RDONLY);
+  const auto size = static_cast<int64_t>(fs::file_size(path));
+  for (int64_t eighth = 0; eighth < 8; ++eighth)
+    sum = hash(sum, file.read_at(size / 8 * eighth, 4096));
+  return hash(sum, size);
 }
 
 }  // namespace
 
-Identity identify(const SweepRun& run, const std::vector<train::Setting>& given,
-                  uint64_t data_fingerprint) {
+uint64_t fingerprint_inputs(const train::Config& config) {
+  const train::Datasets data = open_datasets(config);
+  uint64_t sum = data.fingerprint;
+  if (data.valid) {
+    data::Batch batch;
+    for (const int64_t at : {int64_t{0}, data.valid->count() / 2, data.valid->count() - 1})
+      data.valid->read({at, at + 1}, batch);
+    sum = std::accumulate(batch.tokens.begin(), batch.tokens.end(), hash(sum, data.valid->count()),
+                          [](uint64_t before, int32_t token) { return hash(before, token); });
+  }
+  const fs::path& start = config.train.branch.empty() ? config.train.init : config.train.branch;
+  if (start.empty()) return sum;
+  if (!train::is_pretrained(start)) return sample(sum, checkpoint::find_checkpoint(start));
+  for (const fs::path& file : std::set<fs::path>{fs::directory_iterator(start), {}}) {
+    if (file.extension() == ".safetensors") sum = sample(sum, file);
+  }
+  return sum;
+}
+
+Identity identify(const SweepRun& run, const std::vector<train::Setting>& given, uint64_t inputs) {
   std::set<std::string> keys{"train.global_batch"};  // Weak scaling gives it.
   for (const train::Setting& setting : given) keys.insert(setting.key);
   keys.erase(run.config.train.tokens > 0 ? "train.steps" : "train.tokens");
@@ -38,8 +63,9 @@ Identity identify(const SweepRun& run, const std::vector<train::Setting>& given,
     const std::string& key = option.key;
     std::string value = run.config.spellings.at(key);
     if (!keys.contains(key) || value == option.fallback || ignores(run.config, key)) continue;
-    if (key == "data.train") value = std::to_string(data_fingerprint);
-    if (key == "data.valid" || option.on_resume == train::OnResume::Movable) value = ends_of(value);
+    // Files count by what they hold, so that a project may move.
+    if (key == "data.train" || key == "data.valid" || option.on_resume == train::OnResume::Movable)
+      value = std::to_string(inputs);
     (is_circumstance(key) ? identity.circumstances : identity.essence)[key] = value;
   }
   for (const auto& [option, value] : run.slurm) identity.circumstances["slurm." + option] = value;

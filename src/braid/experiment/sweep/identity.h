@@ -11,10 +11,13 @@ struct Identity {
   Values circumstances;  ///< These may change between two starts, such as a time limit.
 };
 
+/// Of samples of the run's data, its validation data, and the files that it starts from. It opens
+/// them.
+uint64_t fingerprint_inputs(const train::Config& config);
+
 /// Only the `given` keys count, and only where they are not at their defaults: so neither a new key
 /// of Braid's nor a default that follows the machine makes it another run.
-Identity identify(const SweepRun& run, const std::vector<train::Setting>& given,
-                  uint64_t data_fingerprint);
+Identity identify(const SweepRun& run, const std::vector<train::Setting>& given, uint64_t inputs);
 
 /// A short hash of each. Where runs differ in nothing but circumstances, those count too.
 std::vector<std::string> tags_of(const std::vector<Identity>& identities);

@@ -10,7 +10,6 @@
 #include "braid/base/log.h"
 #include "braid/base/units.h"
 #include "braid/experiment/report/records.h"
-#include "braid/train/run_folder.h"
 #include "braid/train/stop_requests.h"
 
 namespace braid::experiment {
@@ -67,7 +66,7 @@ std::string outcome_of(const SweepRun& run) {
 
 bool is_settled(const SweepRun& run) {
   const State state = read_state(run.config.run.dir);
-  return state.name == "finished" || state.error.starts_with(train::kDiverged);
+  return state.name == "finished" || state.has_diverged();
 }
 
 void note_attempt(const SweepRun& run, const File& log) {
@@ -80,7 +79,8 @@ bool run_here(const Grid& grid, const Command& mpirun) {
   for (size_t i = 0; i < grid.runs.size() && !is_told_to_stop(); ++i) {
     const SweepRun& run = grid.runs[i];
     if (!run.runs()) continue;
-    const std::string name = fmt::format("[{}/{}] {}", i + 1, grid.runs.size(), run.row.name());
+    const std::string name = fmt::format("[{}/{}] {}", i + 1, grid.runs.size(),
+                                         run.row.name().empty() ? grid.title : run.row.name());
     const fs::path& dir = run.config.run.dir;
     fs::create_directories(dir);
     const File log(dir / Manifest::kLog, O_WRONLY | O_CREAT | O_APPEND);
