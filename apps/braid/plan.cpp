@@ -45,21 +45,20 @@ int plan_command(const Arguments& words) {
   const std::vector<experiment::Proposal> layouts =
       ranks > 1 ? experiment::best_layouts(config, ranks, machine)
                 : std::vector<experiment::Proposal>{};
-  passes::Recompute recompute{};
+  train::StepProgram step;
   try {
-    recompute = train::fit_recompute(blueprint);
+    step = train::fit_fullest_program(blueprint);
   } catch (const InputError& error) {
     if (layouts.empty()) throw;
     throw InputError("{}. The fastest layout that fits is {}", error.what(),
                      flags_for(layouts.front(), config));
   }
-  train::check_dumped(blueprint, recompute);  // A wrong name should not wait in the queue.
-  const train::StepProgram step = train::fullest_step_program(blueprint, recompute);
+  train::check_dumped(blueprint, step.recompute);  // A wrong name should not wait in the queue.
   if (values->count("buffers") > 0)
     replace_file((*values)["buffers"].as<std::string>(), experiment::arena_csv(step.program));
   (values->count("json") > 0 ? print_json : print_table)(
       {blueprint, step, experiment::describe(blueprint, step), machine,
-       experiment::forecast(blueprint, recompute, machine), layouts});
+       experiment::forecast(blueprint, step.recompute, machine), layouts});
   return 0;
 }
 

@@ -1,5 +1,7 @@
 #include <unistd.h>
 
+#include <set>
+
 #include "braid/base/log.h"
 #include "braid/base/text.h"
 #include "braid/experiment/report/report.h"
@@ -51,9 +53,13 @@ bool has_come_to_nothing(const SweepRun& run) {
 
 void warn_about(const Grid& grid, Where where) {
   int64_t most_threads = 0;
+  std::set<std::string> said;
   for (const SweepRun& run : grid.runs) {
+    for (const std::string& doubt : run.doubts) {
+      if (said.insert(doubt).second) log_warning(fmt::format("{}: {}", grid.name_of(run), doubt));
+    }
     if (!run.row.error.empty())
-      log_warning(fmt::format("{} is impossible: {}", run.row.name(), run.row.error));
+      log_warning(fmt::format("{} is impossible: {}", grid.name_of(run), run.row.error));
     most_threads = std::max(most_threads, run.row.ranks * run.config.train.threads);
   }
   if (const int cpus = train::threads_when_shared(1); where == Where::Here && most_threads > cpus) {

@@ -6,7 +6,6 @@
 #include "braid/base/units.h"
 #include "braid/experiment/forecast.h"
 #include "braid/experiment/run_state.h"
-#include "braid/train/fit.h"
 
 namespace braid::app {
 namespace {
@@ -30,8 +29,7 @@ class Forecaster {
     if (!known_.contains(key)) {
       const train::Blueprint blueprint(run.config, run.row.ranks);
       known_[key] =
-          forecast(blueprint, fit_recompute(blueprint), describe_machine(facts, blueprint))
-              .step_seconds;
+          forecast(blueprint, run.recompute, describe_machine(facts, blueprint)).step_seconds;
     }
     return known_[key];
   }

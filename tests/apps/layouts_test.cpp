@@ -6,10 +6,6 @@ namespace {
 
 using nlohmann::json;
 
-Trajectory trajectory(const Training& run) {
-  return {run.metric("loss"), run.metric("grad_norm"), read_arrays(run.checkpoint(8), "params")};
-}
-
 Outcome plan(const fs::path& config, int ranks, Words flags) {
   flags.insert(flags.begin(),
                {"plan", config, "--json", "--train.threads=1", "--ranks", std::to_string(ranks)});

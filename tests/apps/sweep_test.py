@@ -1,6 +1,7 @@
 """Runs sweeps, and uses their checkpoints. Usage: sweep_test.py BRAID TEST"""
 
 import csv
+import fcntl
 import json
 import math
 import os
@@ -70,6 +71,12 @@ def rows(tmp):
         )
     assert "training in" not in braid(*sweep) and rows_in(out) == [one, two, hot, odd]
     assert "no run of the sweep is possible" in braid(*sweep, "--memory.limit=1", status=2)
+    assert "write a list without them" in braid(*sweep, '--ranks="1, 2"', status=2)
+    for key in ("init", "branch"):
+        start = f"--train.{key}='{out / one['folder']}'"
+        assert "has shape" in braid(*sweep, start, "--model.hidden=32", status=2)
+        assert "pending" in braid(*sweep, start, "--dry-run", "--json")
+    assert "ranks=2: there is no sequence for" in braid(*sweep, "--train.global_batch=1")
 
 
 def pairs(tmp):
@@ -80,10 +87,15 @@ def pairs(tmp):
     for change, shown in (
         ({"state": "failed", "error": "training diverged at step 3"}, "hc DIVERGED in 1"),
         ({"data_fingerprint": "other"}, "One seed cannot tell"),
+        ({"state": "running"}, "no job holds its folder"),
     ):
         status.write_text(json.dumps(fields | change))
         braid("report", tmp)
         assert shown in (tmp / "report.html").read_text()
+    with status.with_name(".lock").open("a") as lock:
+        fcntl.lockf(lock, fcntl.LOCK_EX)
+        braid("report", tmp)
+        assert "no job holds" not in (tmp / "report.html").read_text()
 
 
 def kills(tmp):

@@ -7,10 +7,6 @@
 namespace braid::test {
 namespace {
 
-Trajectory trajectory(const Training& run) {
-  return {run.metric("loss"), run.metric("grad_norm"), read_arrays(run.checkpoint(8), "params")};
-}
-
 using Layout = std::tuple<std::string, int, int>;
 
 class GoldenRun : public testing::TestWithParam<Layout> {};

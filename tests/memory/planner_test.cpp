@@ -118,6 +118,8 @@ TEST(Planner, RefusesAProblemThatContradictsItself) {
       {{{{64, {2, 2}}}}, "needs a size, a lifetime"},
       {{{one, {.bytes = 64, .lifetime = {0, 1}, .view_of = 0, .view_offset = 1}}}, "is a view"},
       {{{one, {.lifetime = {0, 1}, .kind = 1}}, {{{0, 1}}}}, "another kind"},
+      {{{one, {.bytes = 64, .lifetime = {0, 1}, .is_external = true}}, {}, {{{0, 1}, 2}}},
+       "buffer 1 lies in external memory"},
       {{{one, one, one}, {}, {{{0, 1, 2}, 2}}}, "cannot take turns in 2 slots"}};
   for (const auto& some : cases)
     EXPECT_THAT(error_of([&] { memory::make_plan(some.first); }), HasSubstr(some.second));

@@ -2,6 +2,7 @@
 
 #include "support/checks.h"
 #include "support/files.h"
+#include "support/program.h"
 
 namespace braid::test {
 
@@ -24,6 +25,11 @@ inline Trajectory golden_trajectory(const std::string& residual) {
   const std::vector<float>& loss = all.at("loss").values;
   const std::vector<float>& norm = all.at("grad_norm").values;
   return {{loss.begin(), loss.end()}, {norm.begin(), norm.end()}, read_arrays(file, "params")};
+}
+
+/// Of a run of eight steps.
+inline Trajectory trajectory(const Training& run) {
+  return {run.metric("loss"), run.metric("grad_norm"), read_arrays(run.checkpoint(8), "params")};
 }
 
 /// Within the tolerances of the golden runs.

@@ -105,7 +105,6 @@ train::Blueprint draw_layout(Draws& draws, const Flags& model) {
 }
 
 void expect_planned_costs(const ThreadJob& job, const train::Blueprint& blueprint) {
-  const passes::Recompute recompute = fit_recompute(blueprint);
   for (int rank = 0; rank < blueprint.mesh().ranks(); ++rank) {
     const experiment::DryRun plan =
         experiment::describe(blueprint, fit_step_program(blueprint, rank));
@@ -113,7 +112,7 @@ void expect_planned_costs(const ThreadJob& job, const train::Blueprint& blueprin
     EXPECT_EQ(job.sent_bytes[rank], plan.sent_bytes_per_step) << "rank " << rank;
   }
   EXPECT_EQ(
-      fullest_step_program(blueprint, recompute).rank,
+      fit_fullest_program(blueprint).rank,
       std::max_element(job.peak_bytes.begin(), job.peak_bytes.end()) - job.peak_bytes.begin());
 }
 

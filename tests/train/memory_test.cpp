@@ -50,7 +50,7 @@ TEST(MemoryLimit, AutoPicksTheCheapestModeThatFits) {
   train::Config config = synthetic_config();
   for (const Recompute mode : {Recompute::None, Recompute::Mhc, Recompute::Full}) {
     config.memory.limit = build_step_program({config, 3}, 0, mode).program.peak_bytes();
-    EXPECT_EQ(train::fit_recompute({config, 3}), mode);
+    EXPECT_EQ(train::fit_fullest_program({config, 3}).recompute, mode);
   }
 }
 
@@ -61,7 +61,7 @@ TEST(MemoryLimit, ARefusalGivesSettingsThatFit) {
   };
   const auto advice = [](int64_t limit, const std::string& mode, int ranks = 1) {
     return error_of([&] {
-      train::fit_recompute(
+      train::fit_fullest_program(
           {synthetic_config({fmt::format("memory.limit={}", limit), "memory.recompute=" + mode}),
            ranks});
     });

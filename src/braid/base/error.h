@@ -24,6 +24,16 @@ class InputError : public Error {
   using Error::Error;
 };
 
+/// Runs `work`. Its failure becomes an InputError that names `culprit` first.
+template <class Work>
+auto blaming(std::string_view culprit, const Work& work) {
+  try {
+    return work();
+  } catch (const std::runtime_error& error) {
+    throw InputError("{}: {}", culprit, error.what());
+  }
+}
+
 /// The exit status that reports `error`.
 inline int exit_status(const std::exception& error) {
   return dynamic_cast<const InputError*>(&error) != nullptr ? 2 : 1;

@@ -2,6 +2,8 @@
 
 #include <fcntl.h>
 
+#include <set>
+
 #include "braid/base/error.h"
 #include "braid/base/file.h"
 
@@ -35,6 +37,30 @@ Header header_of(hid_t file) {
   if (hdf5::has_attribute(file, "tokens"))
     header.position = {number("data_position"), number("tokens")};
   return header;
+}
+
+void check_tensors(hid_t file, std::span<const Shard> shards) {
+  const auto group_of = [](const std::string& path) { return path.substr(0, path.find('/')); };
+  const std::vector<std::string> listed = hdf5::list_datasets(file);
+  std::set<std::string> others(listed.begin(), listed.end());
+  std::set<std::string> groups;
+  for (const Shard& shard : shards) {
+    if (others.erase(shard.path) == 0)
+      throw Error("it has no {}; the [model] section must describe its model", shard.path);
+    groups.insert(group_of(shard.path));
+  }
+  for (const std::string& other : others) {
+    if (!groups.contains(group_of(other))) continue;
+    throw Error("this model has no use for its {}; the [model] section must describe its model",
+                other);
+  }
+  for (const Shard& shard : shards) {
+    const std::vector<int64_t> sizes = hdf5::sizes_of(
+        hdf5::Handle(H5Dopen2(file, shard.path.c_str(), H5P_DEFAULT), "open " + shard.path));
+    if (sizes == sizes_of(shard.shape)) continue;
+    throw Error("its {} has shape {}, and this model's has {}; check the [model] section",
+                shard.path, describe(sizes), describe(sizes_of(shard.shape)));
+  }
 }
 
 std::optional<uint64_t> stored_checksum(hid_t dataset) {

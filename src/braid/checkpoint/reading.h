@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <optional>
+#include <span>
 
 #include "braid/checkpoint/format.h"
 #include "braid/checkpoint/hdf5.h"
@@ -15,6 +16,9 @@ namespace braid::checkpoint {
 hdf5::Handle open_checkpoint(const std::filesystem::path& path);
 
 Header header_of(hid_t file);
+
+/// The groups that the shards lie in, such as "params", must hold exactly their tensors.
+void check_tensors(hid_t file, std::span<const Shard> shards);
 
 std::optional<uint64_t> stored_checksum(hid_t dataset);
 

@@ -35,4 +35,9 @@ void Weights::with_file(const std::function<void(hid_t)>& work) const {
   }
 }
 
+void check_weights(const std::filesystem::path& path, std::span<const Shard> shards) {
+  hdf5::silence();
+  blaming(path.string(), [&] { check_tensors(open_checkpoint(path), shards); });
+}
+
 }  // namespace braid::checkpoint

@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <functional>
+#include <span>
 
 #include "braid/checkpoint/format.h"
 
@@ -25,5 +26,8 @@ class Weights {
   std::filesystem::path path_;
   Header header_;
 };
+
+/// Compares the names and shapes in any file that a run can start from with those of `shards`.
+void check_weights(const std::filesystem::path& path, std::span<const Shard> shards);
 
 }  // namespace braid::checkpoint

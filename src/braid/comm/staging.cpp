@@ -95,15 +95,10 @@ std::optional<int64_t> from_conf(const std::vector<int>& group, const std::strin
 int64_t staging_bytes(std::vector<int> group, const std::string& buffsize,
                       const std::string& conf) {
   std::sort(group.begin(), group.end());
-  const char* reading = "HCCL_BUFFSIZE";
-  try {
-    const int64_t bytes =
-        buffsize.empty() ? Communicator::kDefaultStagingBytes : megabytes(buffsize);
-    reading = "MS_DEV_HCCL_CONF";
-    return from_conf(group, conf).value_or(bytes);
-  } catch (const InputError& error) {
-    throw InputError("{}: {}", reading, error.what());
-  }
+  const int64_t bytes = blaming("HCCL_BUFFSIZE", [&] {
+    return buffsize.empty() ? Communicator::kDefaultStagingBytes : megabytes(buffsize);
+  });
+  return blaming("MS_DEV_HCCL_CONF", [&] { return from_conf(group, conf).value_or(bytes); });
 }
 
 int64_t staging_bytes(std::vector<int> group) {

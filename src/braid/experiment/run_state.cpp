@@ -6,6 +6,7 @@
 #include "braid/base/file.h"
 #include "braid/experiment/manifest.h"
 #include "braid/train/run_folder.h"
+#include "braid/train/run_lock.h"
 
 namespace braid::experiment {
 namespace {
@@ -43,6 +44,7 @@ State read_state(const fs::path& dir) {
     state.error = error_in_log(dir / Manifest::kLog);
     if (!state.error.empty()) state.name = "failed";
   }
+  state.is_abandoned = state.name == "running" && !train::RunLock::is_taken(dir).value_or(true);
   return state;
 }
 

@@ -11,6 +11,7 @@ struct State {
   int ranks = 0;
   int64_t peak_bytes = 0;
   std::string data_fingerprint;
+  bool is_abandoned = false;  ///< It is running by status.json, but no job holds its folder.
 
   bool has_diverged() const;
 };

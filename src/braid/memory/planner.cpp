@@ -121,13 +121,17 @@ class Planner {
     }
     std::vector<Blocks::Place> places;
     for (size_t i = 0; ring.slots > 0 && i < ring.members.size(); ++i) {
-      if (!owner(ring.members[i]).is_external) {
-        places.push_back(place(ring.members[i], static_cast<int64_t>(i % ring.slots) *
-                                                    round_up(slot_bytes, alignment)));
-      }
+      const size_t member = ring.members[i];
+      if (owner(member).is_external)
+        throw InputError("buffer {} lies in external memory, so a ring cannot move it", member);
+      places.push_back(
+          place(member, static_cast<int64_t>(i % ring.slots) * round_up(slot_bytes, alignment)));
     }
     if (places.size() < ring.members.size() || !blocks_.can_tie(places)) {
-      throw InputError("the members of a ring cannot take turns in {} slots", ring.slots);
+      throw InputError(
+          "the members of a ring cannot take turns in {} slots: two of one slot live at once, or a "
+          "view or a group has fixed their places otherwise",
+          ring.slots);
     }
     blocks_.tie(places);
   }

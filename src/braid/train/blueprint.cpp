@@ -16,6 +16,9 @@ using graph::Segment;
 using graph::Tensor;
 using parallel::Deal;
 
+/// Attention and MLP in each layer, and the head.
+int64_t sublayers_of(const Config& config) { return 2 * config.model.layers + 1; }
+
 parallel::Mesh checked_mesh(const Config& config, int ranks) {
   parallel::check_possible(config.parallel, ranks, sublayers_of(config));
   return {config.parallel, ranks};

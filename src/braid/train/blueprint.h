@@ -56,7 +56,4 @@ class Blueprint {
   double flops_per_token_ = 0;
 };
 
-/// Attention and MLP in each layer, and the head.
-inline int64_t sublayers_of(const Config& config) { return 2 * config.model.layers + 1; }
-
 }  // namespace braid::train

@@ -58,8 +58,7 @@ std::string read_option(const Option& option, const Setting& setting, Config& co
   try {
     return option.read(setting, config);
   } catch (const InputError& error) {
-    throw InputError("{}: {} = {}: {}{}", setting.origin, setting.key, setting.value, error.what(),
-                     hint_about(setting.value));
+    throw InputError("{}: {}{}", setting.quoted(), error.what(), hint_about(setting.value));
   }
 }
 

@@ -4,6 +4,7 @@
 
 #include "braid/base/random.h"
 #include "braid/data/find_files.h"
+#include "braid/train/pretrained.h"
 #include "braid/train/values.h"
 
 namespace braid::train {
@@ -11,16 +12,6 @@ namespace {
 
 constexpr int64_t kSyntheticTrainWindows = 16384;
 constexpr int64_t kSyntheticValidWindows = 64;
-
-/// Runs `open`, and blames `culprit` for its failure.
-template <class Open>
-auto blaming(std::string_view culprit, const Open& open) {
-  try {
-    return open();
-  } catch (const std::runtime_error& error) {
-    throw InputError("{}: {}", culprit, error.what());
-  }
-}
 
 std::shared_ptr<data::Corpus> open_corpus(const Config& config,
                                           const std::vector<std::string>& sources,
@@ -51,8 +42,12 @@ Datasets open_datasets(const Config& config) {
   if (config.data.shuffle) shuffle_key = hash(config.train.seed, "shuffle");
   Datasets datasets{windows_of(config, "data.train", corpus, {0, cut}, shuffle_key),
                     {},
-                    blaming("data.train", [&] { return data::fingerprint(*corpus); }),
-                    corpus->is_text()};
+                    blaming("data.train", [&] { return data::fingerprint(*corpus); })};
+  if (corpus->is_text() && is_pretrained(config.train.init) && config.model.vocab > 256) {
+    datasets.doubts.emplace_back(
+        "data.train is text, which Braid reads as bytes, and train.init has learnt a tokenizer's "
+        "tokens; scripts/tokenize_text.py makes those");
+  }
   datasets.valid = config.data.valid_fraction > 0
                        ? windows_of(config, "data.valid_fraction", corpus, {cut, corpus->size()})
                        : open_validation(config);

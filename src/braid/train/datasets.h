@@ -11,7 +11,7 @@ struct Datasets {
   data::Windows train;
   std::optional<data::Windows> valid;
   uint64_t fingerprint = 0;  ///< Of the tokens that data.train names.
-  bool is_text = false;      ///< Whether those are bytes of text.
+  std::vector<std::string> doubts;
 };
 
 /// Opens what the [data] section names. Anything wrong with it is an InputError.

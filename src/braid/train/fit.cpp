@@ -12,12 +12,29 @@ using passes::Recompute;
 /// Cheapest first.
 constexpr std::array kModes{Recompute::None, Recompute::Mhc, Recompute::Full};
 
+int64_t limit_of(const Config& config) {
+  return config.memory.limit == 0 ? INT64_MAX : config.memory.limit;
+}
+
+/// Gives up at the first rank that needs more than `most` bytes.
+std::optional<StepProgram> fullest_within(const Blueprint& blueprint, Recompute mode,
+                                          int64_t most) {
+  StepProgram fullest, with_snapshot;
+  for (const int rank : blueprint.fullest_candidates()) {
+    StepProgram step = build_step_program(blueprint, rank, mode);
+    if (step.program.peak_bytes() > most) return std::nullopt;
+    if (step.program.peak_bytes() > fullest.program.peak_bytes()) fullest = step;
+    step.add_snapshot();
+    if (step.program.peak_bytes() > with_snapshot.program.peak_bytes())
+      with_snapshot = std::move(step);
+  }
+  const Config& config = blueprint.config();
+  const bool has_room = with_snapshot.program.peak_bytes() <= limit_of(config);
+  return config.checkpoint.saves() && has_room ? with_snapshot : fullest;
+}
+
 bool fits(const Blueprint& blueprint, Recompute mode) {
-  const std::vector<int> ranks = blueprint.fullest_candidates();
-  return std::all_of(ranks.begin(), ranks.end(), [&](int rank) {
-    return build_step_program(blueprint, rank, mode).program.peak_bytes() <=
-           blueprint.config().memory.limit;
-  });
+  return fullest_within(blueprint, mode, limit_of(blueprint.config())).has_value();
 }
 
 /// The largest micro-batch below the blueprint's that fits, or 0.
@@ -87,25 +104,15 @@ std::string advise(const Blueprint& refused, Recompute tried) {
 }  // namespace
 
 StepProgram fullest_step_program(const Blueprint& blueprint, Recompute recompute) {
-  const Config& config = blueprint.config();
-  StepProgram fullest, with_snapshot;
-  for (const int rank : blueprint.fullest_candidates()) {
-    StepProgram step = build_step_program(blueprint, rank, recompute);
-    if (step.program.peak_bytes() > fullest.program.peak_bytes()) fullest = step;
-    step.add_snapshot();
-    if (step.program.peak_bytes() > with_snapshot.program.peak_bytes())
-      with_snapshot = std::move(step);
-  }
-  const bool has_room =
-      config.memory.limit == 0 || with_snapshot.program.peak_bytes() <= config.memory.limit;
-  return config.checkpoint.saves() && has_room ? with_snapshot : fullest;
+  return fullest_within(blueprint, recompute, INT64_MAX).value();
 }
 
-Recompute fit_recompute(const Blueprint& blueprint) {
+StepProgram fit_fullest_program(const Blueprint& blueprint) {
   const Config::Memory& memory = blueprint.config().memory;
-  if (memory.limit == 0) return memory.recompute.value_or(Recompute::None);
   for (const Recompute mode : kModes) {
-    if (memory.recompute.value_or(mode) == mode && fits(blueprint, mode)) return mode;
+    if (memory.recompute.value_or(mode) != mode) continue;
+    if (auto step = fullest_within(blueprint, mode, limit_of(blueprint.config())))
+      return std::move(*step);
   }
   const Recompute tried = memory.recompute.value_or(Recompute::Full);
   const int64_t needed = fullest_step_program(blueprint, tried).program.peak_bytes();
@@ -117,11 +124,15 @@ Recompute fit_recompute(const Blueprint& blueprint) {
 
 StepProgram fit_step_program(const Blueprint& blueprint, int rank) {
   const Config& config = blueprint.config();
-  StepProgram step = build_step_program(blueprint, rank, fit_recompute(blueprint));
-  if (config.checkpoint.saves() &&
-      (config.memory.limit == 0 || fullest_step_program(blueprint, step.recompute).has_snapshot)) {
-    step.add_snapshot();
+  Recompute mode = config.memory.recompute.value_or(Recompute::None);
+  bool has_snapshot = config.checkpoint.saves();
+  if (config.memory.limit > 0) {  // Only then do other ranks' needs matter.
+    const StepProgram fullest = fit_fullest_program(blueprint);
+    mode = fullest.recompute;
+    has_snapshot = fullest.has_snapshot;
   }
+  StepProgram step = build_step_program(blueprint, rank, mode);
+  if (has_snapshot) step.add_snapshot();
   return step;
 }
 

@@ -8,9 +8,9 @@ namespace braid::train {
 /// saves, and memory.limit leaves every rank room for one.
 StepProgram fullest_step_program(const Blueprint& blueprint, passes::Recompute recompute);
 
-/// memory.recompute, with auto resolved. If the fullest rank cannot keep memory.limit, it throws an
-/// InputError with the settings that would.
-passes::Recompute fit_recompute(const Blueprint& blueprint);
+/// The same under memory.recompute, with auto resolved. If that rank cannot keep memory.limit, it
+/// throws an InputError with the settings that would.
+StepProgram fit_fullest_program(const Blueprint& blueprint);
 
 /// One rank's program, with both of those decided.
 StepProgram fit_step_program(const Blueprint& blueprint, int rank);

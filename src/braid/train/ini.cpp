@@ -78,19 +78,14 @@ std::vector<Section> parse_sections(std::string_view text, const std::filesystem
 
     Setting setting{.origin = fmt::format("{}:{}", file.string(), number),
                     .folder = std::filesystem::absolute(file).parent_path()};
-    try {
-      if (line.starts_with('[')) {
-        sections.push_back({parse_heading(line), setting.origin});
-        continue;
-      }
+    blaming(setting.origin, [&] {
+      if (line.starts_with('[')) return sections.push_back({parse_heading(line), setting.origin});
       parse_setting(line, setting);
       const std::string key = whole_key(sections.back(), setting);
       if (const auto [first, is_new] = origins.emplace(key, setting.origin); !is_new)
         throw InputError("{} is already set at {}; keep one of the two", key, first->second);
-    } catch (const InputError& error) {
-      throw InputError("{}: {}", setting.origin, error.what());
-    }
-    sections.back().settings.push_back(std::move(setting));
+      sections.back().settings.push_back(setting);
+    });
   }
   return sections;
 }

@@ -13,6 +13,9 @@ struct Setting {
   std::string value;             ///< With its quotes, without its comment.
   std::string origin;            ///< For messages, such as "small.ini:3".
   std::filesystem::path folder;  ///< Where its relative paths start.
+
+  /// How a message about it begins.
+  std::string quoted() const { return origin + ": " + key + " = " + value; }
 };
 
 /// Reads INI text that came from `file`. Names are not case-sensitive. `#` and `;` start a comment

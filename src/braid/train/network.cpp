@@ -28,12 +28,10 @@ Member own_member(const Config::Comm& config, int rank, int ranks) {
     return {members[rank].primary, members[rank].backup, std::to_string(rank)};
   }
   const auto address = [](const char* key, const std::string& name) {
-    try {
+    return blaming(fmt::format("{} on {}", key, comm::host_name()), [&] {
       return comm::NetAddress{
           name.empty() ? "" : comm::address_of_interface(comm::host_interfaces(), name)};
-    } catch (const InputError& error) {
-      throw InputError("{}: on {}, {}", key, comm::host_name(), error.what());
-    }
+    });
   };
   return {address("comm.interface", config.interface),
           address("comm.backup_interface", config.backup_interface), comm::host_name()};

@@ -16,9 +16,12 @@ class RunLock {
   /// Some file systems have no locks.
   bool is_held() const { return is_held_; }
 
+  /// Asks without taking it. There is no answer if the folder has no lock, or cannot have one.
+  static std::optional<bool> is_taken(const std::filesystem::path& dir);
+
  private:
   File file_;
-  bool is_held_;
+  bool is_held_ = false;
 };
 
 }  // namespace braid::train

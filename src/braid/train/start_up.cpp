@@ -4,7 +4,6 @@
 #include "braid/base/text.h"
 #include "braid/base/units.h"
 #include "braid/train/cpus.h"
-#include "braid/train/pretrained.h"
 #include "braid/train/trainer.h"
 
 namespace braid::train {
@@ -48,13 +47,8 @@ void Trainer::configure(const fs::path& config_file, const std::vector<Setting>&
 
   for (const std::vector<std::string>& more :
        {network_->warnings(), doubts_about_cpus(affinities, replica_->program().program.threads),
-        doubts_about(config_), blueprint->doubts()}) {
+        doubts_about(config_), blueprint->doubts(), data_->doubts}) {
     warnings_.insert(warnings_.end(), more.begin(), more.end());
-  }
-  if (data_->is_text && is_pretrained(config_.train.init) && config_.model.vocab > 256) {
-    warnings_.emplace_back(
-        "data.train is text, which Braid reads as bytes, and train.init has learnt a tokenizer's "
-        "tokens; scripts/tokenize_text.py makes those");
   }
   std::vector<uint64_t> peaks(ranks);
   peaks[rank] = replica_->pool().peak().allocated;

@@ -35,6 +35,11 @@ Section table_of_runs(const Study& study) {
                     "Validation loss", "Tokens/s", "Memory per rank"}}};
   for (const Record& run : study.records()) {
     if (!run.state.error.empty()) section.notes.push_back(run.name + ": " + run.state.error);
+    if (run.state.is_abandoned) {
+      section.notes.push_back(
+          run.name +
+          ": no job holds its folder, so it was probably killed. Its command resumes it.");
+    }
     Cells& cells = section.table.emplace_back(Cells{run.name, run.state.name});
     if (!run.config) continue;
     const DryRun& plan = study.plan(run).run;

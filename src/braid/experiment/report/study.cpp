@@ -80,7 +80,7 @@ const Study::Plan& Study::plan(const Record& record) const {
   key["saves"] = record.config->checkpoint.saves() ? "yes" : "no";
   if (!plans_.contains(key)) {
     const train::Blueprint blueprint(*record.config, record.row.ranks);
-    const train::StepProgram step = fullest_step_program(blueprint, fit_recompute(blueprint));
+    const train::StepProgram step = fit_fullest_program(blueprint);
     plans_[key] = {describe(blueprint, step), arena_over_step(step.program)};
   }
   return plans_[key];

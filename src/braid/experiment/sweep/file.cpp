@@ -12,16 +12,6 @@ using train::Setting;
 
 constexpr int64_t kMostRanks = int64_t{1} << 20;
 
-/// Runs `read`, and names the setting in its error.
-template <class Read>
-void blaming(const Setting& setting, const Read& read) {
-  try {
-    read();
-  } catch (const InputError& error) {
-    throw InputError("{}: {} = {}: {}", setting.origin, setting.key, setting.value, error.what());
-  }
-}
-
 void check_slurm(const Setting& setting) {
   const std::string option = setting.key.substr(setting.key.find('.') + 1);
   const std::set<std::string> own{"array", "chdir",  "dependency", "error",  "job-name",
@@ -54,9 +44,24 @@ void refuse_commas_in_numbers(const std::vector<std::string_view>& items) {
   }
 }
 
+void check_value(Setting& value) {
+  int64_t ranks = 0;
+  if (value.key == "ranks") {
+    blaming(value.quoted(), [&] { value.value = read_integer(value, 1, kMostRanks, ranks); });
+  } else if (is_for_slurm(value.key)) {
+    blaming(value.quoted(), [&] { check_slurm(value); });
+  } else if (value.key == "run.dir") {
+    throw InputError("{}: a sweep chooses each run.dir, within its --dir", value.origin);
+  } else if (value.value.empty()) {
+    check_known(value);
+  } else {
+    spelling_of(value);
+  }
+}
+
 List read_list(const Setting& setting) {
   List list;
-  blaming(setting, [&] {
+  blaming(setting.quoted(), [&] {
     const std::vector<std::string_view> items = train::split_at_commas(setting.value);
     if (items.empty()) return list.push_back(setting);
     refuse_commas_in_numbers(items);
@@ -66,17 +71,11 @@ List read_list(const Setting& setting) {
     }
   });
   for (Setting& value : list) {
-    int64_t ranks = 0;
-    if (value.key == "ranks") {
-      blaming(value, [&] { value.value = read_integer(value, 1, kMostRanks, ranks); });
-    } else if (is_for_slurm(value.key)) {
-      blaming(value, [&] { check_slurm(value); });
-    } else if (value.key == "run.dir") {
-      throw InputError("{}: a sweep chooses each run.dir, within its --dir", value.origin);
-    } else if (value.value.empty()) {
-      check_known(value);
-    } else {
-      spelling_of(value);
+    try {
+      check_value(value);
+    } catch (const InputError& error) {
+      if (value.value.find(',') == std::string::npos) throw;
+      throw InputError("{}. Quotes make one value; write a list without them", error.what());
     }
   }
   return list;
@@ -85,9 +84,9 @@ List read_list(const Setting& setting) {
 void read_grid(const train::Section& section, SweepFile& sweep) {
   for (const Setting& setting : section.settings) {
     if (setting.key == "base") {
-      blaming(setting, [&] { read_path(setting, sweep.base); });
+      blaming(setting.quoted(), [&] { read_path(setting, sweep.base); });
     } else if (setting.key == "scaling") {
-      blaming(setting, [&] {
+      blaming(setting.quoted(), [&] {
         read_choice(setting, train::Choices<bool>{{"strong", false}, {"weak", true}},
                     sweep.is_weak);
       });
@@ -110,7 +109,7 @@ void read_point(const train::Section& section, std::string_view name, SweepFile&
 void read_slurm(const train::Section& section, SweepFile& sweep) {
   for (Setting setting : section.settings) {
     setting.key.insert(0, "slurm.");
-    blaming(setting, [&] {
+    blaming(setting.quoted(), [&] {
       check_slurm(setting);
       sweep.slurm.emplace_back(setting).value = train::unquote(setting.value);
     });

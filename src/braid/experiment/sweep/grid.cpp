@@ -4,7 +4,9 @@
 
 #include "braid/base/error.h"
 #include "braid/base/text.h"
+#include "braid/checkpoint/folder.h"
 #include "braid/checkpoint/pretrained.h"
+#include "braid/checkpoint/weights.h"
 #include "braid/experiment/sweep/identity.h"
 #include "braid/model/residual.h"
 #include "braid/train/cpus.h"
@@ -73,14 +75,18 @@ std::vector<std::string> columns_of(const SweepFile& sweep) {
 }
 
 /// Compares the weights' names and shapes. Shards without boxes read nothing more.
-void check_pretrained(const train::Config& config, const train::StepProgram& step) {
+void check_first_weights(const train::Config& config, const train::StepProgram& step) {
+  const fs::path& start = first_weights(config);
+  if (start.empty()) return;
   std::vector<checkpoint::Shard> shards;
   for (const train::OwnedParameter& parameter : step.parameters) {
     if (!config.model.is_widened || !model::is_mixing_weight(parameter.name))
       shards.push_back({"params/" + parameter.name, parameter.shape});
   }
+  if (!train::is_pretrained(start))
+    return checkpoint::check_weights(checkpoint::find_checkpoint(start), shards);
   Device device;
-  checkpoint::load_pretrained(config.train.init, shards, device);
+  checkpoint::load_pretrained(start, shards, device);
 }
 
 /// Whether an earlier sweep has started the run in that folder with other threads.
@@ -107,12 +113,16 @@ class Checker {
     const Facts& facts = known_[key];
     run.parameters = facts.parameters;
     run.peak_bytes = facts.peak_bytes;
+    run.recompute = facts.recompute;
+    run.doubts = facts.doubts;
     return facts.fingerprint;
   }
 
  private:
   struct Facts {
     int64_t parameters = 0, peak_bytes = 0;
+    passes::Recompute recompute{};
+    std::vector<std::string> doubts;
     uint64_t fingerprint = 0;
   };
 
@@ -128,11 +138,14 @@ class Checker {
       }
     }
     const train::Blueprint blueprint(config, ranks);
-    const passes::Recompute recompute = fit_recompute(blueprint);
-    check_dumped(blueprint, recompute);
-    const train::StepProgram step = fullest_step_program(blueprint, recompute);
-    if (train::is_pretrained(config.train.init)) check_pretrained(config, step);
-    return {step.parameter_count(), step.program.peak_bytes(), fingerprint_inputs(config)};
+    const train::StepProgram step = fit_fullest_program(blueprint);
+    check_dumped(blueprint, step.recompute);
+    check_first_weights(config, step);
+    const train::Datasets data = open_datasets(config);
+    std::vector<std::string> doubts = blueprint.doubts();
+    doubts.insert(doubts.end(), data.doubts.begin(), data.doubts.end());
+    return {step.parameter_count(), step.program.peak_bytes(), step.recompute, doubts,
+            fingerprint_inputs(config, data)};
   }
 
   fs::path dir_;

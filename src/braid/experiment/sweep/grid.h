@@ -12,7 +12,9 @@ struct SweepRun {
   Values slurm;          ///< By sbatch's option.
   int64_t parameters = 0;
   int64_t peak_bytes = 0;
-  bool is_repeat = false;  ///< An earlier point has the same run, and runs it.
+  passes::Recompute recompute{};
+  std::vector<std::string> doubts;  ///< What its log will warn of.
+  bool is_repeat = false;           ///< An earlier point has the same run, and runs it.
 
   bool runs() const { return row.error.empty() && !is_repeat; }
 };
@@ -24,6 +26,9 @@ struct Grid {
   std::vector<SweepRun> runs;
 
   Manifest manifest() const;
+  std::string name_of(const SweepRun& run) const {
+    return run.row.name().empty() ? title : run.row.name();
+  }
 };
 
 enum class Where : bool { Here, Slurm };

@@ -9,7 +9,6 @@
 #include "braid/base/file.h"
 #include "braid/base/random.h"
 #include "braid/checkpoint/folder.h"
-#include "braid/train/datasets.h"
 #include "braid/train/options.h"
 #include "braid/train/pretrained.h"
 
@@ -35,8 +34,11 @@ uint64_t sample(uint64_t sum, const fs::path& path) {
 
 }  // namespace
 
-uint64_t fingerprint_inputs(const train::Config& config) {
-  const train::Datasets data = open_datasets(config);
+const fs::path& first_weights(const train::Config& config) {
+  return config.train.branch.empty() ? config.train.init : config.train.branch;
+}
+
+uint64_t fingerprint_inputs(const train::Config& config, const train::Datasets& data) {
   uint64_t sum = data.fingerprint;
   if (data.valid) {
     data::Batch batch;
@@ -45,7 +47,7 @@ uint64_t fingerprint_inputs(const train::Config& config) {
     sum = std::accumulate(batch.tokens.begin(), batch.tokens.end(), hash(sum, data.valid->count()),
                           [](uint64_t before, int32_t token) { return hash(before, token); });
   }
-  const fs::path& start = config.train.branch.empty() ? config.train.init : config.train.branch;
+  const fs::path& start = first_weights(config);
   if (start.empty()) return sum;
   if (!train::is_pretrained(start)) return sample(sum, checkpoint::find_checkpoint(start));
   for (const fs::path& file : std::set<fs::path>{fs::directory_iterator(start), {}}) {

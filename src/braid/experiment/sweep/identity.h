@@ -1,6 +1,7 @@
 #pragma once
 
 #include "braid/experiment/sweep/grid.h"
+#include "braid/train/datasets.h"
 
 // Which runs of a sweep are the same, now and when it runs again.
 
@@ -13,7 +14,10 @@ struct Identity {
 
 /// Of samples of the run's data, its validation data, and the files that it starts from. It opens
 /// them.
-uint64_t fingerprint_inputs(const train::Config& config);
+uint64_t fingerprint_inputs(const train::Config& config, const train::Datasets& data);
+
+/// Where the run's first weights lie. It is empty if they are drawn.
+const std::filesystem::path& first_weights(const train::Config& config);
 
 /// Only the `given` keys count, and only where they are not at their defaults: so neither a new key
 /// of Braid's nor a default that follows the machine makes it another run.

@@ -10,6 +10,7 @@
 #include "braid/base/log.h"
 #include "braid/base/units.h"
 #include "braid/experiment/report/records.h"
+#include "braid/train/run_lock.h"
 #include "braid/train/stop_requests.h"
 
 namespace braid::experiment {
@@ -22,10 +23,10 @@ bool is_told_to_stop() { return train::stop_request(0) != train::Stop::None; }
 /// A sweep that was killed leaves its run to save and end. That holds the log, as its launcher's
 /// output, and the run's own lock. Returns false if a signal comes first.
 bool await_earlier_job(const fs::path& dir, const File& log) {
-  const auto is_held = [](const File& file) {
-    return ::flock(file.descriptor(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+  const auto is_log_held = [&] {
+    return ::flock(log.descriptor(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
   };
-  for (bool has_said = false; is_held(log) || is_held({dir / ".lock", O_RDWR | O_CREAT});) {
+  for (bool has_said = false; is_log_held() || train::RunLock::is_taken(dir).value_or(false);) {
     if (!std::exchange(has_said, true))
       log_info(fmt::format("waiting for the job that is still in {}", dir.string()));
     if (is_told_to_stop()) return false;
@@ -79,8 +80,7 @@ bool run_here(const Grid& grid, const Command& mpirun) {
   for (size_t i = 0; i < grid.runs.size() && !is_told_to_stop(); ++i) {
     const SweepRun& run = grid.runs[i];
     if (!run.runs()) continue;
-    const std::string name = fmt::format("[{}/{}] {}", i + 1, grid.runs.size(),
-                                         run.row.name().empty() ? grid.title : run.row.name());
+    const std::string name = fmt::format("[{}/{}] {}", i + 1, grid.runs.size(), grid.name_of(run));
     const fs::path& dir = run.config.run.dir;
     fs::create_directories(dir);
     const File log(dir / Manifest::kLog, O_WRONLY | O_CREAT | O_APPEND);
