@@ -4,6 +4,9 @@ project(braid VERSION 0.1.0 LANGUAGES C CXX)
 option(BRAID_LIBRARY_ONLY "Build only libbraid, which needs neither MPI nor HDF5" OFF)
 option(BRAID_TESTS "Build the tests" ON)
 option(BRAID_WERROR "Treat warnings as errors" OFF)
+# Most of a file's time goes to the templates of fmt, JSON, Asio and GoogleTest.
+option(CMAKE_UNITY_BUILD "Compile a folder's files in batches, which halves a whole build" ON)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 16)
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
@@ -20,8 +23,11 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -Wno-missing-field-initializers
                     -ffp-contract=off -fno-math-errno $<$<BOOL:${BRAID_WERROR}>:-Werror>)
 
-if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
-  add_compile_options(-Wno-restrict)  # GCC 12 sees overlaps in plain std::string additions.
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  add_compile_options(-Wno-subobject-linkage)  # It takes the files of a batch for headers.
+  if(CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
+    add_compile_options(-Wno-restrict)  # GCC 12 sees overlaps in plain std::string additions.
+  endif()
 endif()
 
 set(CMAKE_INSTALL_LIBDIR lib CACHE STRING "Where libraries go, below the prefix")

@@ -3,7 +3,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-scripts/install-packages.sh clang-format-14 clang-tidy-14 libomp-14-dev shellcheck git python3-venv
+scripts/install-packages.sh clang-format-14 clang-tidy-22 libomp-22-dev shellcheck git python3-venv
 tools=build/lint-tools
 if [[ ! -x $tools/bin/mypy ]]; then
   /usr/bin/python3 -m venv $tools
@@ -18,4 +18,4 @@ files '*.py' | xargs -0 $tools/bin/ruff format --check --quiet
 files 'scripts/*.py' 'examples/*.py' 'src/*.py' | xargs -0 $tools/bin/mypy
 $tools/bin/python scripts/tidy.py build
 read -ra mpi <<<"$(mpicc --showme:compile)"
-clang-tidy-14 --quiet examples/hccl/*.c -- -Isrc/braid/capi/include "${mpi[@]}"
+clang-tidy-22 --quiet examples/hccl/*.c -- -Isrc/braid/capi/include "${mpi[@]}"

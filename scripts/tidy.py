@@ -14,7 +14,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 PASSED = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "braid-tidy"
-TIDY = "clang-tidy-14"
+TIDY = "clang-tidy-22"
 # One SIMD target is enough: all are compiled from the same source. The build's warning flags are
 # for its own compiler, and clang does not know them all.
 ARGUMENTS = ["--quiet", "--extra-arg=-DHWY_COMPILE_ONLY_STATIC", "--extra-arg=-Wno-error"]

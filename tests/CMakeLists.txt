@@ -95,4 +95,5 @@ set_tests_properties(Installed.tree Installed.deb Hccl.ExamplesRunAgainstTheInst
 # scripts/fuzz.sh links these with libFuzzer. Here they only compile, and are linted.
 file(GLOB sources CONFIGURE_DEPENDS fuzz/*.cpp)
 add_library(fuzz_targets OBJECT ${sources})
+set_target_properties(fuzz_targets PROPERTIES UNITY_BUILD OFF)  # Each has the same entry point.
 target_link_libraries(fuzz_targets PRIVATE braid_comm)

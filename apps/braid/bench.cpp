@@ -109,7 +109,8 @@ void bench_kernels(const Arguments& arguments) {
                         {"flops", t.work.flops},
                         {"copy_bytes_per_s", t.copy_bytes_per_s},
                         {"peak_flops_per_s", t.peak_flops_per_s}}
-                << std::endl;
+                << '\n'
+                << std::flush;
       return;
     }
     fmt::print("{:18}{:10.3f}{:10.3f}{:9.2f}  {:12}{:10.1f}{:14.1f}\n", t.op, 1e3 * t.seconds,

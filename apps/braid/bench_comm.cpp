@@ -90,7 +90,7 @@ void print_line(const experiment::CommTiming& t, bool json) {
         gigabytes_per_s, gigabytes_per_s * t.bus_factor, t.wrong, 1e6 * t.mpi_seconds,
         t.mpi_seconds / t.seconds);
   }
-  std::cout << std::endl;
+  std::cout << '\n' << std::flush;
 }
 
 void run_request(Job& job, const Request& request) {

@@ -15,7 +15,7 @@ int export_command(const Arguments& words) {
       "A folder whose tokenizer to include. By default, the run's train.init.");
   add("dtype", text()->default_value("f32"), "Of the weights: f32, bf16 or f16.");
   const auto values =
-      take_options(arguments, "export CHECKPOINT --output FOLDER [OPTIONS]", options, Json::No);
+      take_options(arguments, "export CHECKPOINT --output FOLDER [OPTIONS]", options, JsonFlag::No);
   if (!values) return 0;
   refuse_flags(arguments);
   const std::string output = text_of(*values, "output");

@@ -10,8 +10,8 @@
 namespace braid::app {
 
 std::optional<po::variables_map> take_options(Arguments& arguments, std::string_view usage,
-                                              po::options_description options, Json json) {
-  if (json == Json::Yes) options.add_options()("json", "Print one JSON object a line.");
+                                              po::options_description options, JsonFlag json) {
+  if (json == JsonFlag::Yes) options.add_options()("json", "Print one JSON object a line.");
   if (asks_for_help(arguments)) {
     std::cout << "Usage: braid " << usage << "\n\n" << options;
     return std::nullopt;

@@ -11,13 +11,13 @@ namespace braid::app {
 
 namespace po = boost::program_options;
 
-enum class Json : bool { No, Yes };
+enum class JsonFlag : bool { No, Yes };
 
 /// Takes `options`, and perhaps --json, out of `arguments`. Returns nothing if it has printed the
 /// help instead.
 std::optional<po::variables_map> take_options(Arguments& arguments, std::string_view usage,
                                               po::options_description options,
-                                              Json json = Json::Yes);
+                                              JsonFlag json = JsonFlag::Yes);
 
 /// For a command without config keys: a word that is left and looks like a flag is an InputError.
 void refuse_flags(const Arguments& left);

@@ -60,7 +60,7 @@ std::vector<int64_t> bytes_in(const std::string& prompt, const train::Config& co
 int generate_command(const Arguments& words) {
   Arguments arguments = words;
   const auto values =
-      take_options(arguments, "generate CHECKPOINT [OPTIONS]", generate_options(), Json::No);
+      take_options(arguments, "generate CHECKPOINT [OPTIONS]", generate_options(), JsonFlag::No);
   if (!values) return 0;
   const bool has_ids = values->count("prompt-ids") > 0;
   if (has_ids && values->count("prompt") > 0)

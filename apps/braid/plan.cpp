@@ -56,7 +56,7 @@ int plan_command(const Arguments& words) {
   train::check_dumped(blueprint, step.recompute);  // A wrong name should not wait in the queue.
   if (values->count("buffers") > 0)
     replace_file((*values)["buffers"].as<std::string>(), experiment::arena_csv(step.program));
-  (values->count("json") > 0 ? print_json : print_table)(
+  (values->count("json") > 0 ? print_plan_json : print_plan_table)(
       {blueprint, step, experiment::describe(blueprint, step), machine,
        experiment::forecast(blueprint, step.recompute, machine), layouts});
   return 0;

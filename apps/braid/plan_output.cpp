@@ -73,7 +73,7 @@ void print_time(const PlanOutput& plan) {
 
 }  // namespace
 
-void print_json(const PlanOutput& plan) {
+void print_plan_json(const PlanOutput& plan) {
   const experiment::DryRun& run = plan.run;
   const train::Config& config = plan.blueprint.config();
   const int ranks = plan.blueprint.mesh().ranks();
@@ -134,7 +134,7 @@ void print_kernels(const executor::Program& program) {
   }
 }
 
-void print_table(const PlanOutput& plan) {
+void print_plan_table(const PlanOutput& plan) {
   const experiment::DryRun& run = plan.run;
   const train::Config& config = plan.blueprint.config();
   const int ranks = plan.blueprint.mesh().ranks();

@@ -15,8 +15,8 @@ struct PlanOutput {
   std::vector<experiment::Proposal> layouts;
 };
 
-void print_json(const PlanOutput& plan);
-void print_table(const PlanOutput& plan);
+void print_plan_json(const PlanOutput& plan);
+void print_plan_table(const PlanOutput& plan);
 
 /// Each different fused program once, with the tensors of its first use.
 void print_kernels(const executor::Program& program);

@@ -13,7 +13,8 @@ int report_command(const Arguments& words) {
       "renews results.csv");
   options.add_options()("output", text(),
                         "The page. By default report.html, in DIR if there is just one.");
-  const auto values = take_options(arguments, "report DIR ... [--output FILE]", options, Json::No);
+  const auto values =
+      take_options(arguments, "report DIR ... [--output FILE]", options, JsonFlag::No);
   if (!values) return 0;
   refuse_flags(arguments);
   if (arguments.empty())

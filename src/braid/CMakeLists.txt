@@ -33,6 +33,8 @@ endfunction()
 braid_library(base PUBLIC fmt::fmt PRIVATE Boost::headers spdlog::spdlog)
 braid_library(device PUBLIC braid_base Threads::Threads)
 braid_library(kernels PUBLIC braid_device braid_mhc_kernels PRIVATE DNNL::dnnl OpenMP::OpenMP_CXX)
+# Highway compiles a file once for each target, by including it again.
+set_target_properties(braid_kernels PROPERTIES UNITY_BUILD OFF)
 braid_library(memory PUBLIC braid_device braid_planner)
 braid_library(data PUBLIC braid_base)
 braid_library(comm PUBLIC braid_device

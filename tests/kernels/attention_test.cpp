@@ -10,7 +10,7 @@ namespace {
 using Floats = std::vector<float>;
 using Doubles = std::vector<double>;
 
-struct Problem {
+struct Attended {
   int64_t sequences, seq_len, heads, kv_heads, width;
 };
 
@@ -19,7 +19,7 @@ struct Results {
 };
 
 /// One query at a time, from the definition.
-Results slow_attention(const Problem& p, const Floats& q, const Floats& k, const Floats& v,
+Results slow_attention(const Attended& p, const Floats& q, const Floats& k, const Floats& v,
                        const Floats& dy) {
   Results r{Doubles(q.size()), Doubles(q.size()), Doubles(k.size()), Doubles(k.size())};
   const double scale = 1 / std::sqrt(p.width);
@@ -56,7 +56,7 @@ Results slow_attention(const Problem& p, const Floats& q, const Floats& k, const
   return r;
 }
 
-void check_attention(const Problem& p, DType dtype, double tolerance) {
+void check_attention(const Attended& p, DType dtype, double tolerance) {
   Draws draws(p.seq_len);
   const int64_t tokens = p.sequences * p.seq_len;
   const auto draw = [&](int64_t heads) {
@@ -89,9 +89,9 @@ void check_attention(const Problem& p, DType dtype, double tolerance) {
 
 TEST(Attention, MatchesTheDefinition) {
   // The third and fourth have fewer heads than threads.
-  for (const Problem& p :
-       {Problem{2, 1, 2, 2, 2}, Problem{3, 13, 6, 3, 4}, Problem{1, 200, 2, 1, 22},
-        Problem{1, 65, 2, 2, 80}, Problem{2, 128, 2, 2, 64}}) {
+  for (const Attended& p :
+       {Attended{2, 1, 2, 2, 2}, Attended{3, 13, 6, 3, 4}, Attended{1, 200, 2, 1, 22},
+        Attended{1, 65, 2, 2, 80}, Attended{2, 128, 2, 2, 64}}) {
     SCOPED_TRACE(fmt::format("seq_len {}", p.seq_len));
     check_attention(p, DType::F32, 1e-5);
     check_attention(p, DType::BF16, 1e-2);

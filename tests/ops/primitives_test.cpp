@@ -152,6 +152,7 @@ TEST(Primitives, ABroadcastAlongASplitAxisGetsAllTokens) {
   const Tensor y = broadcast(sum(x, 1), 1, x.dim(1));
   parallel::split_tensors(graph, {.size = 2});
   std::vector<std::string_view> names;
+  names.reserve(graph.nodes.size());
   for (const graph::Node& node : graph.nodes) names.push_back(node.op->name());
   EXPECT_THAT(names, ElementsAre("sum", "reduce_scatter_v", "all_gather_v", "repeat"));
   EXPECT_THAT(sizes_of(y.shape()), ElementsAre(4, 3));

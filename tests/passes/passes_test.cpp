@@ -15,7 +15,7 @@ namespace {
 using graph::Tensor;
 using graph::Tensors;
 
-constexpr Dim kT{7, Axis::Token};
+constexpr Dim kTokens{7, Axis::Token};
 
 /// Ops on values drawn from all so far, so many are used twice, late or not at all.
 Tensors random_graph(const Tensors& x, uint64_t seed) {
@@ -53,7 +53,7 @@ TEST(Passes, KeepTheResultsOfRandomGraphs) {
     int64_t saved_bytes = 0;
     std::map<Passes, int64_t> replays;
     for (uint64_t seed = 0; seed < 100; ++seed) {
-      const Expression expression{{{kT, {6}}, {{6}, {6}}, {{6}}, {{8}, {12}}, {{3}}, {{8}}},
+      const Expression expression{{{kTokens, {6}}, {{6}, {6}}, {{6}}, {{8}, {12}}, {{3}}, {{8}}},
                                   [&](const Tensors& x) { return random_graph(x, seed); }};
       const Values inputs = draw_inputs(expression, seed + communicator.rank());
       const Evaluation plain = evaluate(expression, inputs, Passes::None, communicator);

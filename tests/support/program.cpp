@@ -24,7 +24,8 @@ Outcome run_command(const Words& command, const fs::path& folder) {
   for (const std::string& word : command) line += " " + quoted(word);
   line += fmt::format(" </dev/null >{} 2>{}", quoted((logs / "out").string()),
                       quoted((logs / "err").string()));
-  const int status = std::system(line.c_str());
+  const int status =
+      std::system(line.c_str());  // NOLINT(bugprone-command-processor): all is quoted.
   return {WEXITSTATUS(status), read_file(logs / "out"), read_file(logs / "err")};
 }
 

@@ -23,12 +23,12 @@ TEST_P(GoldenReplica, MatchesPyTorchOnEveryTarget) {
 
 INSTANTIATE_TEST_SUITE_P(All, GoldenReplica, testing::ValuesIn(kGoldenRuns));
 
-const std::vector<std::string> kSmall{"model.layers=1",      "model.hidden=16",
-                                      "data.seq_len=8",      "train.global_batch=7",
-                                      "train.micro_batch=2", "data.valid=synthetic"};
+const std::vector<std::string> kOneLayer{"model.layers=1",      "model.hidden=16",
+                                         "data.seq_len=8",      "train.global_batch=7",
+                                         "train.micro_batch=2", "data.valid=synthetic"};
 
 TEST(Replica, ThePoolAllocatesNothingAfterTheFirstStep) {
-  const train::Blueprint blueprint(synthetic_config(kSmall), 1);
+  const train::Blueprint blueprint(synthetic_config(kOneLayer), 1);
   on_thread_ranks(1, [&](comm::Communicator& communicator) {
     const train::Datasets data = open_datasets(blueprint.config());
     Device device;

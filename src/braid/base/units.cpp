@@ -32,7 +32,8 @@ std::optional<int64_t> parse_bytes(std::string_view text) {
   } else if (value != std::floor(value)) {
     return std::nullopt;
   }
-  if (error != std::errc{} || !(value >= 0 && value < 0x1p62)) return std::nullopt;
+  if (error != std::errc{} || std::isnan(value) || value < 0 || value >= 0x1p62)
+    return std::nullopt;
   return std::llround(value);
 }
 

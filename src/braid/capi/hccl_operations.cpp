@@ -26,7 +26,7 @@ HcclResult submit(const char* function, HcclComm comm, aclrtStream stream, const
 
 /// A method of the communicator, with copies of its arguments.
 template <class Method, class... Arguments>
-Group::Operation later(Method method, Arguments... arguments) {
+Group::Operation later(Method method, const Arguments&... arguments) {
   return [=](Communicator& communicator) { (communicator.*method)(arguments...); };
 }
 

@@ -29,7 +29,8 @@ int64_t fullest_moment(const Program& program, bool of_slot) {
   int64_t most = 0;
   int64_t moment = 0;
   for (const auto& [time, change] : changes) {
-    if ((alive += change) <= most) continue;
+    alive += change;
+    if (alive <= most) continue;
     most = alive;
     moment = time;
   }

@@ -35,7 +35,7 @@ int64_t bytes_of(Operands operands) {
   return bytes;
 }
 
-double largest(const Numbers& numbers) {
+double magnitude_of(const Numbers& numbers) {
   double magnitude = 0;
   for (const double number : numbers) magnitude = std::max(magnitude, std::abs(number));
   return magnitude;
@@ -139,7 +139,7 @@ void MhcProblem::check() {
   // As for the golden files, an error counts against the largest magnitude in the token's row.
   const auto expect_row = [&](const std::string& name, const View& result, int64_t token,
                               const Numbers& wanted) {
-    expect(name, row_of(result, token), wanted, largest(wanted));
+    expect(name, row_of(result, token), wanted, magnitude_of(wanted));
     if (token == 0 && !tensors_.repeats(result))
       throw Error("the kernel's {} differs between equal tokens", name);
   };
@@ -163,7 +163,7 @@ void MhcProblem::check() {
       const Numbers& term = *fields(twin.d_in)[i];
       fields(sums)[i]->resize(term.size());
       for (size_t j = 0; j < term.size(); ++j) (*fields(sums)[i])[j] += copies * term[j];
-      scales[i] += copies * largest(term);
+      scales[i] += copies * magnitude_of(term);
     }
   }
   for (size_t i = kFirstWeight; i < kInputNames.size(); ++i) {

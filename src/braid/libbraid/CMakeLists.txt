@@ -12,6 +12,7 @@ endfunction()
 file(GLOB sources CONFIGURE_DEPENDS ../kernels/mhc/*.cpp ../kernels/sums.cpp ../kernels/threads.cpp)
 shared_part(braid_mhc_kernels ${sources})
 target_link_libraries(braid_mhc_kernels PUBLIC hwy::hwy PRIVATE OpenMP::OpenMP_CXX)
+set_target_properties(braid_mhc_kernels PROPERTIES UNITY_BUILD OFF)  # Highway includes a file again.
 # The kernels are compiled for these targets, and choose among them at run time. They keep vectors
 # in arrays, which rules out SVE; every further target adds to the build time.
 target_compile_definitions(braid_mhc_kernels PUBLIC

@@ -159,7 +159,8 @@ std::vector<Descent::Open> Descent::split(const Open& open, Range moments) {
   }
   std::vector<int64_t> cuts;
   for (int64_t at = moments.begin + 1, crossing = 0; at < moments.end; ++at) {
-    if ((crossing += counts_[at]) == 0 && load_[at - 1] > 0) cuts.push_back(at);
+    crossing += counts_[at];
+    if (crossing == 0 && load_[at - 1] > 0) cuts.push_back(at);
   }
   if (cuts.empty()) return {};
   std::vector<Open> parts(cuts.size() + 1);
@@ -191,7 +192,8 @@ int Descent::choose(const Open& open, Range moments, int64_t level, int64_t capa
   }
   std::pair<double, int64_t> hardest{INFINITY, 0};
   for (int64_t at = moments.begin, count = 0; at < moments.end; ++at) {
-    if ((count += counts_[at]) == 0) continue;
+    count += counts_[at];
+    if (count == 0) continue;
     const bool may_stay_empty = level + load_[at] < capacity;
     hardest = std::min(hardest, {static_cast<double>(count + may_stay_empty) / trouble_[at], at});
   }

@@ -90,9 +90,9 @@ std::vector<size_t> find_kernels(const Graph& graph, Fusing fusing) {
 }
 
 /// Has the backward primitives compute again what a forward kernel would store only for them.
-class Replayer {
+class Repeater {
  public:
-  Replayer(Graph& graph, const std::set<ValueId>& shared)
+  Repeater(Graph& graph, const std::set<ValueId>& shared)
       : graph_(graph), nodes_(graph.nodes), uses_(find_uses(graph)), is_replayed_(uses_.size()) {
     const std::vector<size_t> kernels = find_kernels(graph, Fusing::Together);
     for (size_t i = 0; i < nodes_.size(); ++i) {
@@ -146,7 +146,7 @@ class Replayer {
 void fuse_primitives(Graph& graph, Fusing fusing) {
   const std::set<ValueId> shared = find_shared(graph);
   drop_unread(graph, shared);
-  if (fusing == Fusing::Together) Replayer(graph, shared).run();
+  if (fusing == Fusing::Together) Repeater(graph, shared).run();
   drop_unread(graph, shared);
 
   const std::vector<size_t> kernels = find_kernels(graph, fusing);

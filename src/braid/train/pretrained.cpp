@@ -36,14 +36,14 @@ const std::vector<Twin> kMixing{{"hc_streams", "model.streams"},
                                 {"hc_eps", "mhc.eps"}};
 
 /// The hidden_act of each model.activation. An export takes the first.
-const std::vector<Twin> kActivations{{"silu", "swiglu"},
-                                     {"swish", "swiglu"},
-                                     {"gelu_pytorch_tanh", "geglu"},
-                                     {"gelu_new", "geglu"},
-                                     {"relu", "reglu"}};
+const std::vector<Twin> kActivationTwins{{"silu", "swiglu"},
+                                         {"swish", "swiglu"},
+                                         {"gelu_pytorch_tanh", "geglu"},
+                                         {"gelu_new", "geglu"},
+                                         {"relu", "reglu"}};
 
 std::string activation_for(const std::string& hidden_act) {
-  for (const Twin& twin : kActivations) {
+  for (const Twin& twin : kActivationTwins) {
     if (twin.field == hidden_act) return twin.key;
   }
   throw Error(
@@ -147,7 +147,7 @@ json pretrained_config(const Config& config) {
     saved.erase(foreign);
   saved["attention_dropout"] = 0.0;
   saved.update(fields_of(config, kLlama));
-  for (const Twin& twin : kActivations) {
+  for (const Twin& twin : kActivationTwins) {
     if (twin.key == config.spellings.at("model.activation"))
       saved.emplace("hidden_act", twin.field);
   }

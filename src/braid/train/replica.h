@@ -77,7 +77,7 @@ class Replica {
   Dump dump_;
   memory::Pool pool_;
   executor::Executor executor_;
-  std::pair<const data::Windows*, int64_t> read_ahead_of_{};
+  std::pair<const data::Windows*, int64_t> read_ahead_of_;
   std::future<data::Batch> read_ahead_;
 };
 

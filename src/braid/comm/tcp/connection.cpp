@@ -117,7 +117,7 @@ void Connection::write_now(ConstBytes bytes) {
 void Connection::close() {
   is_closed_ = true;
   error_code ignored;
-  socket_.close(ignored);
+  socket_.close(ignored);  // NOLINT(bugprone-unused-return-value): newer Asio returns nothing.
 }
 
 std::string Connection::peer_ip() const {

@@ -10,9 +10,6 @@
 namespace braid::experiment {
 namespace {
 
-constexpr size_t kBlack = 6;
-constexpr size_t kGrey = 7;
-
 /// Whether a key is free to change along a line over ranks.
 bool follows_ranks(const Study& study, const std::string& key) {
   if (key == "ranks" || key == "train.seed") return true;

@@ -13,7 +13,6 @@ namespace {
 using Points = std::vector<std::array<double, 2>>;
 
 constexpr int64_t kMostPoints = 150;
-constexpr size_t kBlack = 6;
 
 /// The means of runs of neighbours, which leave at most kMostPoints.
 Points curve(const std::vector<double>& xs, const std::vector<double>& ys) {

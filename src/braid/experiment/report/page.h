@@ -8,6 +8,9 @@
 
 namespace braid::experiment {
 
+/// Of the colours in charts.js.
+constexpr size_t kBlack = 6, kGrey = 7;
+
 struct Series {
   std::string name;  ///< Series of one name share an entry in the legend.
   size_t colour = 0;

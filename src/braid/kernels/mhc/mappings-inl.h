@@ -105,7 +105,7 @@ class Mappings {
   }
 
  private:
-  using Matrix = typename Sinkhorn<N>::Matrix;
+  using Matrix = Sinkhorn<N>::Matrix;
 
   static int group(int m) { return std::min(m / N, 2); }
   bool clamps() const { return options_.clamp_min != options_.clamp_max; }
