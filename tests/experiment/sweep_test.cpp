@@ -1,5 +1,6 @@
 #include <set>
 
+#include "braid/base/file.h"
 #include "braid/experiment/report/statistics.h"
 #include "braid/experiment/sweep/grid.h"
 #include "support/checks.h"
@@ -100,12 +101,17 @@ TEST_F(Sweep, AFolderFollowsWhatItsRunComputes) {
   dir_.write(fs::path("out") / first / "launch.ini", "[train]\nthreads = 999");
   EXPECT_EQ(folder_of(""), first);
   EXPECT_NE(folder_of("ranks = 1, 2"), first);
-  for (const std::string key : {"data.valid", "train.init"}) {
-    dir_.write("file", "some earlier text");
-    const std::string earlier = folder_of(key + " = file");
-    dir_.write("file", "some changed text");
-    EXPECT_NE(folder_of(key + " = file"), earlier);
-  }
+  const auto folder_with = [&](const std::string& text, const std::string& content) {
+    dir_.write("file", content);
+    return folder_of(text + " = file");
+  };
+  EXPECT_NE(folder_with("data.valid", "some earlier text"),
+            folder_with("data.valid", "some changed text"));
+  const std::string golden =
+      "model.residual = plain\nmodel.vocab = 37\nmodel.layers = 3\nmodel.hidden = 24\n"
+      "model.heads = 6\nmodel.ffn = 29\ntrain.init";
+  EXPECT_NE(folder_with(golden, read_file(golden_dir() / "plain/init.h5")),
+            folder_with(golden, read_file(golden_dir() / "plain/expected.h5")));
   EXPECT_THAT(folder_of("optim.lr = 0.5\n[point ../$(a) '%j]"),
               testing::MatchesRegex("runs/a-j-[0-9a-f]+"));
 }

@@ -48,7 +48,7 @@ Group::Operation all_to_all_v(const void* input, const std::vector<Range>& to,
 /// An empty message needs no partner.
 Group::Operation send_receive(std::vector<comm::Message> messages) {
   std::erase_if(messages, [](const comm::Message& message) { return message.count == 0; });
-  return later(&Communicator::send_receive, std::move(messages));
+  return later(&Communicator::send_receive, messages);
 }
 
 HcclResult send_alone(const char* function, const HcclSendRecvItem& item, HcclComm comm,
