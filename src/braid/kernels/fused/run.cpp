@@ -30,17 +30,6 @@ struct Tiling {
   int64_t thread_floats;
 };
 
-/// Where a slot lies for the tile that begins at some unit.
-struct Cursor {
-  Address start{};
-  int64_t unit_bytes = 0;
-
-  template <class T = float>
-  T* at(int64_t unit) const {
-    return pointer<T>(start + unit * unit_bytes);
-  }
-};
-
 /// One thread's run of a program.
 class Machine {
  public:
@@ -50,6 +39,7 @@ class Machine {
       std::fill_n(room + i * tiling_.floats, tiling_.floats, program.constants[i]);
     for (const Step& step : program.steps) {
       steps_.push_back({&step,
+                        tiling_.is_flat ? 1 : step.width,
                         cursor(step.to),
                         {cursor(step.from[0]), cursor(step.from[1]), cursor(step.from[2])}});
     }
@@ -64,28 +54,12 @@ class Machine {
           repeat_row(in_[step.from[0].index], bound.to.at(tile.begin), tile.size());
           continue;
         }
-        const StepCall call{
-            bound.to.at(tile.begin),
-            bound.from[0].at(tile.begin),
-            bound.from[1].at(tile.begin),
-            bound.from[2].at(tile.begin),
-            tile.size() * (tiling_.is_flat ? 1 : step.width),
-            {bound.ahead[0].at<std::byte>(tile.end), bound.ahead[1].at<std::byte>(tile.end),
-             bound.ahead[2].at<std::byte>(tile.end)}};
-        is_elementwise(step.opcode) ? run_elementwise(step, call)
-                                    : run_along(step.opcode, step.along, call);
+        is_elementwise(step.opcode) ? run_elementwise(bound, tile) : run_along(bound, tile);
       }
     });
   }
 
  private:
-  struct Bound {
-    const Step* step;
-    Cursor to;
-    std::array<Cursor, 3> from;
-    std::array<Cursor, 3> ahead{};
-  };
-
   Cursor cursor(Slot slot) const {
     if (slot.kind == Slot::kInput || slot.kind == Slot::kOutput) {
       const View& view = (slot.kind == Slot::kInput ? in_ : out_)[slot.index];
@@ -95,7 +69,7 @@ class Machine {
                                    tiling_.floats)};
   }
 
-  /// Deals the operands' next tiles to the steps, first to those that compute longest.
+  /// Deals the operands' coming tiles to the steps, first to those that compute longest.
   void share_prefetching() {
     std::vector<Bound*> order;
     order.reserve(steps_.size());
@@ -106,7 +80,7 @@ class Machine {
     });
     std::vector<Cursor*> places;
     for (auto bound = order.begin(); bound != order.end(); ++bound) {
-      for (size_t i = 0; i < (bound < slow_end ? 3 : 1); ++i)
+      for (size_t i = 0; i < (bound < slow_end ? 2 : 1); ++i)
         places.push_back(&(*bound)->ahead.at(i));
     }
     for (size_t i = 0; i < std::min(places.size(), in_.size() + out_.size()); ++i)

@@ -16,26 +16,59 @@ namespace braid::kernels::HWY_NAMESPACE {
 using fused::Along;
 using fused::Opcode;
 
+/// Where a slot lies for the tile that begins at some unit.
+struct Cursor {
+  Address start{};
+  int64_t unit_bytes = 0;
+
+  template <class T = float>
+  T* at(int64_t unit) const {
+    return pointer<T>(start + unit * unit_bytes);
+  }
+};
+
 /// One step on one tile.
 struct StepCall {
   float* to;
   const float *a, *b, *c;
   int64_t count;  ///< Of the result's elements.
-  /// The step fetches as much of each of these as it writes, so that memory is busy while it
-  /// computes. The list ends at a null.
-  std::array<const std::byte*, 3> ahead;
+  std::array<const std::byte*, 2> ahead;
+};
+
+/// A step, with the places of its operands.
+struct Bound {
+  const fused::Step* step;
+  int64_t unit_elements;  ///< Of the result.
+  Cursor to;
+  std::array<Cursor, 3> from;
+  /// The step fetches a tile of each of these, so that memory is busy while it computes. It is the
+  /// tile after the next, since a last step's fetch would come too late for the next first step.
+  std::array<Cursor, 2> ahead{};
+
+  /// Call this where the loop is. A StepCall that is passed through memory makes the loop wait for
+  /// all the stores of the step before.
+  HWY_INLINE StepCall on(Range tile) const {
+    const int64_t later = tile.end + tile.size();
+    return {to.at(tile.begin),
+            from[0].at(tile.begin),
+            from[1].at(tile.begin),
+            from[2].at(tile.begin),
+            tile.size() * unit_elements,
+            {ahead[0].at<std::byte>(later), ahead[1].at<std::byte>(later)}};
+  }
 };
 
 template <class Body>
 HWY_API void for_batches(const StepCall& given, const Body& body) {
   const StepCall call = given;  // Vector stores may alias anything but a local.
   for_batches({0, call.count}, [&]<int kCount, class At>(Batch<kCount, At> batch) INLINED {
-    for (const std::byte* next : call.ahead) {
-      if (next == nullptr) break;
+    unroll<2>([&](int i) INLINED {
+      if (call.ahead[i] == nullptr) return;
       unroll<kCount * kLanes / kMaxLanes>([&](int line) INLINED {
-        __builtin_prefetch(next + (batch.first.index + line * kMaxLanes) * sizeof(float), 0, 2);
+        __builtin_prefetch(call.ahead[i] + (batch.first.index + line * kMaxLanes) * sizeof(float),
+                           0, 2);
       });
-    }
+    });
     body(call, batch);
   });
 }
@@ -90,7 +123,9 @@ HWY_API void with_arithmetic(Opcode opcode, const Body& body) {
 }
 
 template <class To>
-HWY_NOINLINE void run_arithmetic(const fused::Step& step, const StepCall& call) {
+HWY_NOINLINE void run_arithmetic(const Bound& bound, Range tile) {
+  const fused::Step& step = *bound.step;
+  const StepCall call = bound.on(tile);
   with_arithmetic(step.opcode, [&](auto first) INLINED {
     if (!step.then) return each<2, To>(call, first);
     with_arithmetic(*step.then, [&](auto second) INLINED {
@@ -99,9 +134,11 @@ HWY_NOINLINE void run_arithmetic(const fused::Step& step, const StepCall& call) 
   });
 }
 
-inline HWY_NOINLINE void run_elementwise(const fused::Step& step, const StepCall& call) {
+inline HWY_NOINLINE void run_elementwise(const Bound& bound, Range tile) {
+  const fused::Step& step = *bound.step;
   if (chains(step.opcode))
-    return step.narrows ? run_arithmetic<Bf16>(step, call) : run_arithmetic<float>(step, call);
+    return step.narrows ? run_arithmetic<Bf16>(bound, tile) : run_arithmetic<float>(bound, tile);
+  const StepCall call = bound.on(tile);
   switch (step.opcode) {
     case Opcode::Divide: return each<2>(call, [](Vec a, Vec b) INLINED { return hn::Div(a, b); });
     case Opcode::Minimum: return each<2>(call, [](Vec a, Vec b) INLINED { return smaller(a, b); });
@@ -159,7 +196,10 @@ HWY_API float reduced(Opcode opcode, const float* line, int64_t count) {
   return hn::AllFalse(Floats{}, hn::IsNaN(result)) ? max_lanes(result) : NAN;
 }
 
-inline HWY_NOINLINE void run_along(Opcode opcode, const Along& along, const StepCall& call) {
+inline HWY_NOINLINE void run_along(const Bound& bound, Range tile) {
+  const Opcode opcode = bound.step->opcode;
+  const Along& along = bound.step->along;
+  const StepCall call = bound.on(tile);
   const int64_t inner = along.inner;
   const float* from = call.a;
   for (float* to = call.to; to < call.to + call.count;
