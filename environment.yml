@@ -1,4 +1,4 @@
-# Everything that builds and tests Braid, from conda-forge, for those who are not root:
+# What builds and tests Braid, from conda-forge, for those who are not root:
 #
 #   micromamba create -f environment.yml && micromamba activate braid    # or conda env create
 #   scripts/test.sh --no-install
@@ -20,7 +20,6 @@ dependencies:
   - fmt
   - spdlog
   - nlohmann_json
-  - protozero
   # For the tests
   - gtest
   - gmock
