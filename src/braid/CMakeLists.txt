@@ -31,6 +31,8 @@ function(braid_embed target file)
 endfunction()
 
 braid_library(base PUBLIC fmt::fmt PRIVATE Boost::headers spdlog::spdlog)
+# spdlog may bring a copy of fmt of its own.
+set_source_files_properties(base/log.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 braid_library(device PUBLIC braid_base Threads::Threads)
 braid_library(kernels PUBLIC braid_device braid_mhc_kernels PRIVATE DNNL::dnnl OpenMP::OpenMP_CXX)
 # Highway compiles a file once for each target, by including it again.
