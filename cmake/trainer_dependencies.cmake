@@ -33,6 +33,10 @@ endif()
 need(DNNL_FOUND "oneDNN 2.6 or 3" libdnnl-dev)
 
 find_path(PROTOZERO_INCLUDE_DIR protozero/pbf_writer.hpp DOC "Optional: run.tensorboard needs it")
+if(PROTOZERO_INCLUDE_DIR)  # A compiler with a root of its own, as conda's, cannot use the system's.
+  try_compile(has_protozero SOURCE_FROM_CONTENT try.cpp "#include <protozero/version.hpp>\nint main() {}"
+              CMAKE_FLAGS -DINCLUDE_DIRECTORIES=${PROTOZERO_INCLUDE_DIR} NO_CACHE)
+endif()
 
 if(BRAID_TESTS)
   find_package(GTest QUIET)

@@ -55,7 +55,7 @@ braid_library(train
          braid_passes
   nlohmann_json::nlohmann_json
   PRIVATE Boost::headers)
-if(PROTOZERO_INCLUDE_DIR)
+if(has_protozero)
   set_source_files_properties(train/event_file.cpp PROPERTIES COMPILE_DEFINITIONS BRAID_HAS_PROTOZERO)
   target_include_directories(braid_train SYSTEM PRIVATE ${PROTOZERO_INCLUDE_DIR})
 endif()
