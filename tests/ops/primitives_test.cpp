@@ -74,7 +74,7 @@ TEST(Primitives, GiveWhatTheStandardLibraryDoesForAnyNumber) {
                   has_nan ? NAN : std::max(x, y),
                   truth(x < y),
                   truth(x >= y),
-                  truth(x != y),
+                  truth(has_nan || x < y || x > y),  // GCC 15 at -O1 gets x != y wrong here.
                   truth(std::isfinite(x)),
                   x != 0 ? y : 7,
                   1 / x};

@@ -236,7 +236,7 @@ Grid make_grid(const SweepFile& sweep, const fs::path& dir, Where where) {
             names.folder(run.row.name(), fmt::format("{}t{}", tags[i], run.config.train.threads));
       run.is_repeat = !taken.insert(tags[i]).second;
       run.config.run.dir = grid.dir / run.row.folder;
-      run.config.spellings["run.dir"] = train::quote(run.config.run.dir.string());
+      run.config.spellings["run.dir"] = train::quote(run.config.run.dir.native());
     }
     grid.runs.push_back(std::move(run));
   }
