@@ -69,7 +69,8 @@ foreach(isa AVX2 AVX512_CORE)
 endforeach()
 
 set(python ${BRAID_PYTHON} -B)
-foreach(name IN ITEMS damage disk flips freeze kills large lock signals surroundings validation)
+foreach(name IN ITEMS damage disk flips freeze kills large lock neighbours signals surroundings
+                      validation)
   add_script_test(Crashes.${name} ${python} apps/crashes_test.py $<TARGET_FILE:braid> ${name})
 endforeach()
 foreach(name IN ITEMS inference kills mixing pairs rows)

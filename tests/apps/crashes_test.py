@@ -131,6 +131,21 @@ def surroundings(tmp):
     assert "has shrunk" in run.finish(2).log() and run.saved()[-1] == len(run.metrics())
 
 
+def neighbours(tmp):
+    """Runs without a launcher share no temporary folder, which the first to end would remove."""
+    used = []
+    for name in "ab":
+        temporary = tmp / f"temporary-{name}"
+        temporary.mkdir()
+        os.environ["TMPDIR"] = str(temporary)
+        run = Run(BRAID, tmp / name, ENDLESS).start().reach(1)
+        leaves = [path for path in temporary.rglob("*/") if not any(path.iterdir())]
+        used.append({path.relative_to(temporary) for path in leaves})
+        run.job.terminate()
+        run.finish()
+    assert not used[0] & used[1], used
+
+
 def validation(tmp):
     """A stop interrupts it, and the next job makes up for it."""
     (tmp / "endless.u16").touch()

@@ -52,6 +52,8 @@ Session::Session() {
     suggest("OMPI_MCA_ess_singleton_isolated", "1");
     suggest("OMPI_MCA_pml", "ob1");
     suggest("OMPI_MCA_btl", "self");
+    // A user's lone ranks would share one temporary folder, which one removes as another starts.
+    suggest("OMPI_MCA_orte_create_session_dirs", "0");
   }
   int provided = 0;
   MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &provided);

@@ -235,8 +235,9 @@ Grid make_grid(const SweepFile& sweep, const fs::path& dir, Where where) {
         run.row.folder =
             names.folder(run.row.name(), fmt::format("{}t{}", tags[i], run.config.train.threads));
       run.is_repeat = !taken.insert(tags[i]).second;
-      run.config.run.dir = grid.dir / run.row.folder;
-      run.config.spellings["run.dir"] = train::quote(run.config.run.dir.native());
+      const fs::path run_dir = grid.dir / run.row.folder;
+      run.config.run.dir = run_dir;
+      run.config.spellings["run.dir"] = train::quote(run_dir.string());
     }
     grid.runs.push_back(std::move(run));
   }
