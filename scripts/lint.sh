@@ -18,4 +18,6 @@ files '*.py' | xargs -0 $tools/bin/ruff format --check --quiet
 files 'scripts/*.py' 'examples/*.py' 'src/*.py' | xargs -0 $tools/bin/mypy
 $tools/bin/python scripts/tidy.py build
 read -ra mpi <<<"$(mpicc --showme:compile)"
-clang-tidy-22 --quiet examples/hccl/*.c -- -Isrc/braid/capi/include "${mpi[@]}"
+# In C, Open MPI's own macros cast through void*.
+clang-tidy-22 --quiet --checks=-bugprone-casting-through-void examples/hccl/*.c -- \
+  -Isrc/braid/capi/include "${mpi[@]}"
