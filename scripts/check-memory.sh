@@ -11,4 +11,5 @@ cmake -S . -B $dir --log-level=WARNING -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS
 cmake --build $dir --parallel "$(nproc)"
 # Open MPI leaks. The tests that are left out load the libraries into programs that have no sanitizer.
 ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 setarch -R \
-  ctest --test-dir $dir --parallel "$(nproc)" --output-on-failure --exclude-regex '^Hccl\.(Examples|Dead)'
+  ctest --test-dir $dir --parallel "$(nproc)" --output-on-failure \
+  --exclude-regex '^(Hccl|Libbraid)\.(Examples|Dead)'
