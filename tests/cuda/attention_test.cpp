@@ -31,8 +31,8 @@ emulator::Counts count_attention(const AttentionSizes& sizes, int64_t sampled_bl
         const kernels::View y = matrix(sizes.heads);
         const kernels::View logsumexp = trial.untouched(DType::F32, tokens, sizes.heads);
         const int64_t bytes = trial.workspaces.attention_backward_workspace(shape, in, 1);
-        trial.kernels.attention_forward(shape, in, y, logsumexp, {});
-        trial.kernels.attention_backward(shape, in, y, logsumexp, matrix(sizes.heads), qkv(),
+        trial.kernels.attention_forward(shape, in, {}, y, logsumexp, {});
+        trial.kernels.attention_backward(shape, in, {}, y, logsumexp, matrix(sizes.heads), qkv(),
                                          trial.untouched(DType::U8, bytes, 1).address);
       },
       sampled_blocks);

@@ -62,8 +62,7 @@ TEST(CudaLayers, AppliesRopeInWholeVectors) {
   constexpr int64_t kTokens = 32, kBytes = kTokens * 1024 * 2;
   const emulator::Counts counts = on_gpu([](Trial& t) {
     const View x = t.normal(DType::BF16, kTokens, 1024);
-    t.kernels.apply_rope(x, t.normal(DType::F32, kTokens, 128), kernels::RopeDirection::Forward, x,
-                         {});
+    t.kernels.apply_rope({}, x, t.normal(DType::F32, kTokens, 128), {}, x);
   });
   // A warp has four heads, and asks twice for each sector of their one row of the table.
   expect_streamed(counts, "apply_rope", 2 * kBytes, kBytes);
@@ -74,7 +73,7 @@ TEST(CudaLayers, ReachTheEndsOfHugeTensors) {
     const View x = t.untouched(DType::BF16, kHugeRows, kHugeColumns);
     const View y = t.untouched(DType::BF16, kHugeRows, kHugeColumns);
     t.kernels.embedding_forward(repeated_token(t, kHugeRows, kHugeRows - 1), x, y, 0);
-    t.kernels.apply_rope(x, t.normal(DType::F32, 7, 128), kernels::RopeDirection::Forward, y, {});
+    t.kernels.apply_rope({}, x, t.normal(DType::F32, 7, 128), {}, y);
     t.kernels.stream_similarity(x, 4, t.untouched(DType::F64, kHugeRows, 1));
     // Narrow rows make many blocks, so that the two which run have little to do.
     run_rms_norm(t, {x.address, x.dtype, x.size() / 512, 512},

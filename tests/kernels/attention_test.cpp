@@ -77,10 +77,10 @@ void check_attention(const AttentionCase& p, DType dtype, double tolerance) {
     const Matrix dv = blank(p.kv_heads);
     const Matrix logsumexp(tokens, p.heads);
     cpu::attention_forward(
-        shape, {q, k, v}, y, logsumexp,
+        shape, {q, k, v}, {}, y, logsumexp,
         Matrix::workspace(cpu::attention_forward_workspace(shape, {q, k, v}, threads)).address());
     cpu::attention_backward(
-        shape, {q, k, v}, y, logsumexp, dy, {dq, dk, dv},
+        shape, {q, k, v}, {}, y, logsumexp, dy, {dq, dk, dv},
         Matrix::workspace(cpu::attention_backward_workspace(shape, {q, k, v}, threads)).address());
     EXPECT_TRUE(is_close(y.values(), expected.y, tolerance));
     EXPECT_TRUE(is_close(dq.values(), expected.dq, tolerance));

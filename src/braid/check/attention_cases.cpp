@@ -61,10 +61,10 @@ struct AttentionCase {
     const kernels::Qkv gradients{output(tokens, heads), output(all_tokens, kv_heads),
                                  output(all_tokens, kv_heads)};
     trial.kernels.attention_forward(
-        shape, in, y, logsumexp,
+        shape, in, {}, y, logsumexp,
         trial.workspace(trial.workspaces.attention_forward_workspace(shape, in, trial.threads)));
     trial.kernels.attention_backward(
-        shape, in, y, logsumexp, dy, gradients,
+        shape, in, {}, y, logsumexp, dy, gradients,
         trial.workspace(trial.workspaces.attention_backward_workspace(shape, in, trial.threads)));
 
     // Tensor cores take the weights in bf16, and the gradients depend on how y was rounded.

@@ -99,8 +99,15 @@ void add_rope_cases(KernelCases& cases, DType dtype) {
         {"rotate", fmt::format("{}, heads of {}", shape.describe(), head_size), [=](Trial& t) {
            const View table = t.normal(DType::F32, seq_len, head_size);
            const View x = shape.normal(t), y = shape.normal(t), own = shape.normal(t);
-           t.kernels.apply_rope(x, table, kernels::RopeDirection::Forward, y, part);
-           t.kernels.apply_rope(own, table, kernels::RopeDirection::Backward, own, part);
+           const View placed = shape.normal(t);
+           const View positions = t.given(DType::I32, x.rows, 1, [=](int64_t i) {
+             return static_cast<double>(i * i % seq_len);
+           });
+           t.kernels.apply_rope({kernels::RopeDirection::Forward, part}, x, table, {}, y);
+           t.kernels.apply_rope({kernels::RopeDirection::Backward, part}, own, table, {}, own);
+           t.kernels.apply_rope({kernels::RopeDirection::Forward, part}, x, table, positions,
+                                placed);
+           t.expect("y at given positions", placed);
            t.expect("y", y);
            t.expect("rotated back in place", own);
          }});

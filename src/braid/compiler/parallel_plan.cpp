@@ -37,7 +37,7 @@ executor::Program whole_model(const Config& config, int64_t tokens) {
   const Tensor ids = graph.add({"", DType::I32, {{tokens, Axis::Token}}, graph::Storage::Input});
   model::Parameters parameters(graph, 0);
   const Tensor losses =
-      model::token_losses(config.model, parameters, ids, ids, config.data.seq_len).as_output();
+      model::token_losses(config.model, parameters, {ids, config.data.seq_len}, ids).as_output();
   const auto differentiate = [&] {
     graph::differentiate(graph, {{losses.id(), losses.like().as_output()}},
                          {ops::add, [](Tensor, Tensor term) { term.as_output(); }});

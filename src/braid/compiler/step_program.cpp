@@ -76,7 +76,7 @@ StepProgram sketch_step_program(const ParallelPlan& plan, int rank, passes::Reco
   const Tensor targets = graph.add({"the targets", DType::I32, {micro_tokens}, Storage::Input});
   model::Parameters parameters(graph, config.train.seed);
   const Tensor losses =
-      model::token_losses(config.model, parameters, tokens, targets, config.data.seq_len);
+      model::token_losses(config.model, parameters, {tokens, config.data.seq_len}, targets);
   std::set<graph::ValueId> tied_weights;
   const auto parallelize = [&] {
     tied_weights = parallel::apply_pipeline_parallel(graph, plan.first_sublayers(), mesh, rank);

@@ -44,7 +44,7 @@ void write_weights(const model::ModelConfig& model, const checkpoint::Weights& w
                    const fs::path& file, const ExportOptions& options) {
   graph::Graph graph;
   model::Parameters parameters(graph, 0);
-  model::token_logits(model, parameters, graph.add(DType::I32, {{1}}), 1);
+  model::token_logits(model, parameters, {graph.add(DType::I32, {{1}}), 1});
   std::vector<safetensors::NewTensor> tensors;
   for (const model::Parameter& parameter : parameters.all()) {
     tensors.push_back({pretrained_name(parameter.name), sizes_of(parameter.shape),

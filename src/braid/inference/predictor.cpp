@@ -18,8 +18,8 @@ Predictor::Predictor(const SavedModel& saved, Output output, int64_t sequences, 
   const Tensor targets = graph.add({"the targets", DType::I32, {rows}, Storage::Input});
   model::Parameters parameters(graph, 0);
   const Tensor result = output == Output::Logits
-                            ? model::token_logits(model, parameters, tokens, seq_len)
-                            : model::token_losses(model, parameters, tokens, targets, seq_len);
+                            ? model::token_logits(model, parameters, {tokens, seq_len})
+                            : model::token_losses(model, parameters, {tokens, seq_len}, targets);
   result.as_output();
   passes::run_passes(graph);
   tokens_ = tokens.id();

@@ -29,4 +29,15 @@ using LogitStatisticsBackward = void(const LogitInputs& in, const View& logsumex
                                      const View& dx, const View& d_head, Write d_head_write,
                                      Address workspace);
 
+// The rest merge the logsumexps of shards, in f32: each has a column of `columns` [T, shards].
+
+/// Puts x [T] into one column, and zeros into the others.
+using PlaceColumn = void(const View& x, int64_t column, const View& columns);
+using TakeColumn = void(const View& columns, int64_t column, const View& x);
+
+/// y [T] is the logarithm of each row's summed exponentials.
+using LogsumexpForward = void(const View& columns, const View& y);
+using LogsumexpBackward = void(const View& columns, const View& y, const View& dy,
+                               const View& d_columns);
+
 }  // namespace braid::kernels

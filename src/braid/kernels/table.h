@@ -6,11 +6,9 @@
 #include "braid/kernels/embedding.h"
 #include "braid/kernels/fused.h"
 #include "braid/kernels/logits.h"
-#include "braid/kernels/logsumexp.h"
 #include "braid/kernels/matmul.h"
 #include "braid/kernels/mhc.h"
 #include "braid/kernels/rms_norm.h"
-#include "braid/kernels/rope.h"
 #include "braid/kernels/sums.h"
 
 // What a back end must compute. The headers above give each kernel's type and meaning.

@@ -16,25 +16,28 @@ using graph::Tensor;
 /// Builds GQA attention and the gated MLP. `at` is a layer's name prefix, such as "layers.0.".
 class SublayerBuilder {
  public:
-  SublayerBuilder(const ModelConfig& config, Parameters& parameters, graph::Graph& graph,
-                  int64_t seq_len, size_t sublayers)
+  SublayerBuilder(const ModelConfig& config, Parameters& parameters, const Tokens& tokens,
+                  size_t sublayers)
       : config_(config),
         parameters_(parameters),
         output_deviation_(Parameters::kDeviation / std::sqrt(static_cast<double>(sublayers))),
-        shape_{seq_len, config.hidden / config.heads},
-        rope_table_(ops::rope_table(graph, shape_, config.rope)) {}
+        shape_{tokens.seq_len, config.hidden / config.heads},
+        rope_table_(ops::rope_table(tokens.ids.graph(), shape_, config.rope)),
+        positions_(tokens.positions) {}
 
   Tensor attention(Tensor x, const std::string& at) const {
     const int64_t width = shape_.head_dim;
     const Dim queries{config_.heads * width, Axis::KvHead,
                       config_.heads / config_.kv_heads * width};
     const Dim keys{config_.kv_heads * width, Axis::KvHead, width};
-    const Tensor q = ops::apply_rope(project(x, at + "self_attn.q_proj", queries), rope_table_)
-                         .named(at + "self_attn.q");
-    const Tensor k = ops::apply_rope(project(x, at + "self_attn.k_proj", keys), rope_table_)
-                         .named(at + "self_attn.k");
+    const Tensor q =
+        ops::apply_rope(project(x, at + "self_attn.q_proj", queries), rope_table_, positions_)
+            .named(at + "self_attn.q");
+    const Tensor k =
+        ops::apply_rope(project(x, at + "self_attn.k_proj", keys), rope_table_, positions_)
+            .named(at + "self_attn.k");
     const Tensor v = project(x, at + "self_attn.v_proj", keys);
-    return project_back(ops::attention(q, k, v, shape_).named(at + "self_attn.heads"),
+    return project_back(ops::attention(q, k, v, shape_, positions_).named(at + "self_attn.heads"),
                         at + "self_attn.o_proj");
   }
 
@@ -62,22 +65,23 @@ class SublayerBuilder {
   double output_deviation_;  // Scaled down, since all the sublayers' outputs add up.
   kernels::AttentionShape shape_;
   Tensor rope_table_;
+  Tensor positions_;
 };
 
 /// Returns the operands of the logits' matmul: the final hidden states, and the head's weight.
-std::pair<Tensor, Tensor> decode(const ModelConfig& config, Parameters& parameters, Tensor tokens,
-                                 int64_t seq_len) {
-  graph::Graph& graph = tokens.graph();
+std::pair<Tensor, Tensor> decode(const ModelConfig& config, Parameters& parameters,
+                                 const Tokens& tokens) {
+  graph::Graph& graph = tokens.ids.graph();
   const Shape vocabulary{{config.vocab, Axis::Vocab}, {config.hidden}};
   const auto norm_weight = [&](const std::string& norm) {
     return parameters.constant(norm + ".weight", {{config.hidden}}, 1);
   };
 
   const std::vector<Sublayer> sublayers = sublayers_of(config);
-  const SublayerBuilder builder(config, parameters, graph, seq_len, sublayers.size());
+  const SublayerBuilder builder(config, parameters, tokens, sublayers.size());
   const Tensor table = parameters.normal("embed_tokens.weight", vocabulary);
   const auto path = start_residual(
-      config, parameters, ops::embedding(tokens, table, config.dtype).named("embed_tokens"));
+      config, parameters, ops::embedding(tokens.ids, table, config.dtype).named("embed_tokens"));
   for (const Sublayer& sublayer : sublayers) {
     graph.scope = sublayer.scope;
     const bool is_attention = sublayer.kind == Sublayer::Kind::Attention;
@@ -93,15 +97,14 @@ std::pair<Tensor, Tensor> decode(const ModelConfig& config, Parameters& paramete
 
 }  // namespace
 
-Tensor token_losses(const ModelConfig& config, Parameters& parameters, Tensor tokens,
-                    Tensor targets, int64_t seq_len) {
-  const auto [x, head] = decode(config, parameters, tokens, seq_len);
+Tensor token_losses(const ModelConfig& config, Parameters& parameters, const Tokens& tokens,
+                    Tensor targets) {
+  const auto [x, head] = decode(config, parameters, tokens);
   return ops::cross_entropy(ops::logit_statistics(x, head, targets)).named("losses");
 }
 
-Tensor token_logits(const ModelConfig& config, Parameters& parameters, Tensor tokens,
-                    int64_t seq_len) {
-  const auto [x, head] = decode(config, parameters, tokens, seq_len);
+Tensor token_logits(const ModelConfig& config, Parameters& parameters, const Tokens& tokens) {
+  const auto [x, head] = decode(config, parameters, tokens);
   return ops::linear(x, head).named("logits");
 }
 

@@ -5,13 +5,20 @@
 
 namespace braid::model {
 
-/// Adds the forward pass of a Llama decoder over `tokens`, which are whole sequences of `seq_len`.
-/// Returns each token's loss at predicting its entry of `targets`.
-graph::Tensor token_losses(const ModelConfig& config, Parameters& parameters, graph::Tensor tokens,
-                           graph::Tensor targets, int64_t seq_len);
+/// A model's input: whole sequences of `seq_len`, one after another.
+struct Tokens {
+  graph::Tensor ids;
+  int64_t seq_len = 0;
+  /// Each token's position in its document, in i32. If absent, each sequence is one document.
+  graph::Tensor positions{};
+};
+
+/// Adds the forward pass of a Llama decoder over `tokens`. Returns each token's loss at predicting
+/// its entry of `targets`.
+graph::Tensor token_losses(const ModelConfig& config, Parameters& parameters, const Tokens& tokens,
+                           graph::Tensor targets);
 
 /// Adds the forward pass of `token_losses` as far as the logits [tokens, vocab], and returns them.
-graph::Tensor token_logits(const ModelConfig& config, Parameters& parameters, graph::Tensor tokens,
-                           int64_t seq_len);
+graph::Tensor token_logits(const ModelConfig& config, Parameters& parameters, const Tokens& tokens);
 
 }  // namespace braid::model

@@ -8,6 +8,12 @@ using kernels::RopeDirection;
 
 kernels::Qkv qkv(Views views) { return {views[0], views[1], views[2]}; }
 
+void expect_positions(std::string_view op, Tensor positions, Tensor x) {
+  expect_shape(op, "positions", positions, {x.dim(0).size});
+  if (positions && positions.dtype() != DType::I32)
+    throw Error("{}: positions are in {}, not i32", op, name_of(positions.dtype()));
+}
+
 struct RopeTable final : Op {
   Rope rope;
 
@@ -25,17 +31,18 @@ struct ApplyRope final : Op {
   OpKind kind() const override { return OpKind::Attention; }
   std::vector<InPlace> in_place() const override { return {{0, 0}}; }
   void run(const Launch& launch) const override {
-    launch.kernels.apply_rope(launch.in[0], launch.in[1], direction, launch.out[0],
-                              launch.part.sequence);
+    launch.kernels.apply_rope({direction, launch.part.sequence}, launch.in[0], launch.in[1],
+                              launch.in[2], launch.out[0]);
   }
   Tensors gradient(const VjpContext& node) const override {
-    return {apply(ApplyRope(RopeDirection::Backward), {node.d_out[0], node.in[1]},
+    return {apply(ApplyRope(RopeDirection::Backward), {node.d_out[0], node.in[1], node.in[2]},
                   {node.in[0].like()})[0],
+            {},
             {}};
   }
 };
 
-/// What the forward and backward ops share. Their first three inputs are q, k and v.
+/// What the forward and backward ops share. Their first inputs are q, k, v and the positions.
 struct AttentionOp : Op {
   AttentionShape shape;
 
@@ -65,7 +72,7 @@ struct AttentionBackward final : AttentionOp {
   }
   void run(const Launch& launch) const override {
     launch.kernels.attention_backward(shard_shape(launch), qkv(launch.in), launch.in[3],
-                                      launch.in[4], launch.in[5], qkv(launch.out),
+                                      launch.in[4], launch.in[5], launch.in[6], qkv(launch.out),
                                       launch.workspace);
   }
 };
@@ -75,19 +82,21 @@ struct Attention final : AttentionOp {
   std::string_view name() const override { return "attention"; }
   int64_t flops(Views in) const override { return 2 * matmul_flops(in); }
   int64_t work(Views in, Views /*out*/) const override { return work_of(2, in); }
-  bool reads_whole_sequences(size_t input) const override { return input > 0; }
+  bool reads_whole_sequences(size_t input) const override { return input == 1 || input == 2; }
   int64_t workspace_bytes(Views in, Views /*out*/, const Target& target) const override {
     return target.workspaces->attention_forward_workspace(shape, qkv(in), target.threads);
   }
   void run(const Launch& launch) const override {
-    launch.kernels.attention_forward(shard_shape(launch), qkv(launch.in), launch.out[0],
-                                     launch.out[1], launch.workspace);
+    launch.kernels.attention_forward(shard_shape(launch), qkv(launch.in), launch.in[3],
+                                     launch.out[0], launch.out[1], launch.workspace);
   }
   Tensors gradient(const VjpContext& node) const override {
     const Tensors& in = node.in;
-    return apply(AttentionBackward(shape),
-                 {in[0], in[1], in[2], node.out[0], node.out[1], node.d_out[0]},
-                 {in[0].like(), in[1].like(), in[2].like()});
+    Tensors gradients = apply(AttentionBackward(shape),
+                              {in[0], in[1], in[2], in[3], node.out[0], node.out[1], node.d_out[0]},
+                              {in[0].like(), in[1].like(), in[2].like()});
+    gradients.emplace_back();
+    return gradients;
   }
 };
 
@@ -98,16 +107,18 @@ Tensor rope_table(graph::Graph& graph, const AttentionShape& shape, const Rope& 
   return apply(RopeTable(rope), {}, {table})[0];
 }
 
-Tensor apply_rope(Tensor x, Tensor table) {
+Tensor apply_rope(Tensor x, Tensor table, Tensor positions) {
+  expect_positions("rotate", positions, x);
   const int64_t head_dim = table.dim(1).size;
   if (head_dim % 2 != 0 || x.dim(1).size % head_dim != 0) {
     throw Error("rotate: {} channels are no whole heads of an even width {}", x.dim(1).size,
                 head_dim);
   }
-  return apply(ApplyRope(RopeDirection::Forward), {x, table}, {x.like()})[0];
+  return apply(ApplyRope(RopeDirection::Forward), {x, table, positions}, {x.like()})[0];
 }
 
-Tensor attention(Tensor q, Tensor k, Tensor v, const AttentionShape& shape) {
+Tensor attention(Tensor q, Tensor k, Tensor v, const AttentionShape& shape, Tensor positions) {
+  expect_positions("attention", positions, q);
   const int64_t kv_width = k.dim(1).size;
   expect_shape("attention", "k", k, {q.dim(0).size, kv_width});
   expect_shape("attention", "v", v, sizes_of(k.shape()));
@@ -117,7 +128,7 @@ Tensor attention(Tensor q, Tensor k, Tensor v, const AttentionShape& shape) {
   }
   const Dim heads{q.dim(1).size / shape.head_dim, Axis::KvHead, q.dim(1).size / kv_width};
   const Tensor logsumexp = q.graph().add(DType::F32, {q.dim(0), heads});
-  return apply(Attention(shape), {q, k, v}, {q.like(), logsumexp})[0];
+  return apply(Attention(shape), {q, k, v, positions}, {q.like(), logsumexp})[0];
 }
 
 }  // namespace braid::ops

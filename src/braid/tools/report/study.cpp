@@ -214,7 +214,7 @@ const Study::Size& Study::size(const RunRecord& record) const {
   graph::Graph graph;
   const graph::Tensor ids = graph.add({"", DType::I32, {{1, Axis::Token}}, graph::Storage::Input});
   model::Parameters parameters(graph, 0);
-  model::token_losses(record.config->model, parameters, ids, ids, 1);
+  model::token_losses(record.config->model, parameters, {ids, 1}, ids);
   for (const model::Parameter& parameter : parameters.all()) {
     counts.parameters += size_of(parameter.shape);
     if (parameter.shape.front().axis != Axis::Vocab)

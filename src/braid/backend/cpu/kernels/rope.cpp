@@ -9,14 +9,15 @@
 HWY_BEFORE_NAMESPACE();
 namespace braid::cpu::HWY_NAMESPACE {
 
-void apply_rope(const View& x, const View& table, RopeDirection direction, const View& y,
-                ContextShard shard) {
+void apply_rope(const Rotation& rotation, const View& x, const View& table, const View& positions,
+                const View& y) {
   with_type(x.dtype, [&]<class T>(T) HWY_ATTR {
     parallel_for(x.rows, [&](Range share, int) HWY_ATTR {
       const int64_t half = table.columns / 2;
-      const Vec sign = splat(direction == RopeDirection::Forward ? 1 : -1);
+      const Vec sign = splat(rotation.direction == RopeDirection::Forward ? 1 : -1);
       for (int64_t t = share.begin; t < share.end; ++t) {
-        const float* angles = row(table, shard.position(table.rows, t));
+        const float* angles = row(
+            table, positions ? *row<int32_t>(positions, t) : rotation.part.position(table.rows, t));
         for (int64_t head = 0; head < x.columns; head += 2 * half) {
           const T* in = row<T>(x, t) + head;
           T* out = row<T>(y, t) + head;
@@ -57,9 +58,9 @@ void rope_table(const Rope& rope, const View& table) {
   });
 }
 
-void apply_rope(const View& x, const View& table, RopeDirection direction, const View& y,
-                ContextShard shard) {
-  HWY_DYNAMIC_DISPATCH(apply_rope)(x, table, direction, y, shard);
+void apply_rope(const Rotation& rotation, const View& x, const View& table, const View& positions,
+                const View& y) {
+  HWY_DYNAMIC_DISPATCH(apply_rope)(rotation, x, table, positions, y);
 }
 
 }  // namespace braid::cpu

@@ -31,11 +31,11 @@ __global__ void __launch_bounds__(kElementThreads)
 }
 
 /// The two chunks of each sequence that a ContextShard has.
-struct Positions {
+struct Places {
   int64_t tokens, early_tokens;
-  int64_t early_shift, late_shift;  ///< A token's position less its place in the shard.
+  int64_t early_shift, late_shift;  ///< A token's place in the sequence less that in the shard.
 
-  explicit Positions(const std::array<Range, 2>& chunks)
+  explicit Places(const std::array<Range, 2>& chunks)
       : tokens(chunks[0].size() + chunks[1].size()),
         early_tokens(chunks[0].size()),
         early_shift(chunks[0].begin),
@@ -51,10 +51,11 @@ template <class T>
 struct ApplyRopeArgs {
   const T* x;
   const float* table;
+  const int32_t* positions;  ///< May be null.
   T* y;
   float sign;
   int64_t half, heads;
-  Positions positions;
+  Places places;
   Elements<kVectorSize<T>, 1> elements;  ///< The pairs of channels: [tokens, heads, half].
 };
 
@@ -64,8 +65,10 @@ __global__ void __launch_bounds__(kElementThreads)
   args.elements.for_each([&]<int kCount>(Count<kCount>, int64_t first) {
     const int64_t head = first / args.half, channel = first % args.half;
     const int64_t at = 2 * head * args.half + channel;
-    const float* angles =
-        args.table + 2 * args.positions.of_row(head / args.heads) * args.half + channel;
+    const int64_t row = head / args.heads;
+    const int64_t position =
+        args.positions != nullptr ? args.positions[row] : args.places.of_row(row);
+    const float* angles = args.table + 2 * position * args.half + channel;
     float a[kCount], b[kCount], cosines[kCount], sines[kCount];
     load(a, args.x + at);
     load(b, args.x + at + args.half);
@@ -96,8 +99,8 @@ void rope_table(const Rope& rope, const View& table) {
   });
 }
 
-void apply_rope(const View& x, const View& table, RopeDirection direction, const View& y,
-                ContextShard part) {
+void apply_rope(const Rotation& rotation, const View& x, const View& table, const View& positions,
+                const View& y) {
   if (x.size() == 0) return;
   with_type(x.dtype, [&]<class T>(T) {
     const int64_t half = table.columns / 2;
@@ -106,11 +109,12 @@ void apply_rope(const View& x, const View& table, RopeDirection direction, const
     launch_elements(call, apply_rope_kernel<T>,
                     {call.reads<T>(x),
                      call.reads(table),
+                     call.reads<int32_t>(positions),
                      call.writes<T>(y),
-                     direction == RopeDirection::Forward ? 1.0F : -1.0F,
+                     rotation.direction == RopeDirection::Forward ? 1.0F : -1.0F,
                      half,
                      x.columns / table.columns,
-                     Positions(part.positions(table.rows)),
+                     Places(rotation.part.positions(table.rows)),
                      {x.size() / 2, is_aligned}});
   });
 }

@@ -127,8 +127,8 @@ class BackwardHead {
   std::array<float, kBlock> logsumexp_{}, dots_{};
 };
 
-void attention_backward(const AttentionShape& shape, const Qkv& in, const View& y,
-                        const View& logsumexp, const View& dy, const Qkv& gradients,
+void attention_backward(const AttentionShape& shape, const Qkv& in, const View& /*positions*/,
+                        const View& y, const View& logsumexp, const View& dy, const Qkv& gradients,
                         Address workspace) {
   for_heads<BackwardHead>(shape, workspace, in, y, logsumexp, dy, gradients);
 }
@@ -145,10 +145,11 @@ int64_t attention_backward_workspace(const AttentionShape& shape, const Qkv& /*i
   return threads * workspace_bytes_aligned<HWY_NAMESPACE::BackwardHead>(kAlignment, shape);
 }
 
-void attention_backward(const AttentionShape& shape, const Qkv& in, const View& y,
-                        const View& logsumexp, const View& dy, const Qkv& gradients,
+void attention_backward(const AttentionShape& shape, const Qkv& in, const View& positions,
+                        const View& y, const View& logsumexp, const View& dy, const Qkv& gradients,
                         Address workspace) {
-  HWY_DYNAMIC_DISPATCH(attention_backward)(shape, in, y, logsumexp, dy, gradients, workspace);
+  HWY_DYNAMIC_DISPATCH(attention_backward)
+  (shape, in, positions, y, logsumexp, dy, gradients, workspace);
 }
 
 }  // namespace braid::cpu

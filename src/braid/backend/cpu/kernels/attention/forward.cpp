@@ -96,8 +96,8 @@ class ForwardHead {
   std::array<float, kBlock> maxima_{}, sums_{};
 };
 
-void attention_forward(const AttentionShape& shape, const Qkv& in, const View& y,
-                       const View& logsumexp, Address workspace) {
+void attention_forward(const AttentionShape& shape, const Qkv& in, const View& /*positions*/,
+                       const View& y, const View& logsumexp, Address workspace) {
   for_heads<ForwardHead>(shape, workspace, in, y, logsumexp);
 }
 
@@ -113,9 +113,9 @@ int64_t attention_forward_workspace(const AttentionShape& shape, const Qkv& /*in
   return threads * workspace_bytes_aligned<HWY_NAMESPACE::ForwardHead>(kAlignment, shape);
 }
 
-void attention_forward(const AttentionShape& shape, const Qkv& in, const View& y,
-                       const View& logsumexp, Address workspace) {
-  HWY_DYNAMIC_DISPATCH(attention_forward)(shape, in, y, logsumexp, workspace);
+void attention_forward(const AttentionShape& shape, const Qkv& in, const View& positions,
+                       const View& y, const View& logsumexp, Address workspace) {
+  HWY_DYNAMIC_DISPATCH(attention_forward)(shape, in, positions, y, logsumexp, workspace);
 }
 
 }  // namespace braid::cpu

@@ -81,8 +81,8 @@ void add_splits(const View& splits, const View& to) {
 }  // namespace
 }  // namespace attention
 
-void attention_forward(const AttentionShape& shape, const Qkv& in, const View& y,
-                       const View& logsumexp, Address /*workspace*/) {
+void attention_forward(const AttentionShape& shape, const Qkv& in, const View& /*positions*/,
+                       const View& y, const View& logsumexp, Address /*workspace*/) {
   if (in.q.size() == 0) return;
   const attention::ForwardPass pass{attention::problem_of(shape, in), in, y, logsumexp};
   if (attention::suits_mma(shape, {in.q, in.k, in.v, y})) {
@@ -92,8 +92,8 @@ void attention_forward(const AttentionShape& shape, const Qkv& in, const View& y
   }
 }
 
-void attention_backward(const AttentionShape& shape, const Qkv& in, const View& y,
-                        const View& logsumexp, const View& dy, const Qkv& gradients,
+void attention_backward(const AttentionShape& shape, const Qkv& in, const View& /*positions*/,
+                        const View& y, const View& logsumexp, const View& dy, const Qkv& gradients,
                         Address workspace) {
   if (in.k.size() == 0) return;
   WorkspaceAllocator allocator(workspace, kGpuAlignment);
