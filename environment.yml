@@ -22,6 +22,10 @@ dependencies:
   - fmt
   - spdlog
   - nlohmann_json
+  # For braid tokenize, and for text in eval and generate
+  - transformers >=5
+  - jinja2
+  - pyarrow
   # For the tests
   - gtest
   - gmock

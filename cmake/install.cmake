@@ -8,7 +8,8 @@ if(braid_has_cuda)
   # NVIDIA's libraries often come in no package, and only a job on a GPU needs them.
   set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS_PRIVATE_DIRS ${CUDAToolkit_LIBRARY_DIR})
 endif()
-install(DIRECTORY configs docs examples src apps DESTINATION ${CMAKE_INSTALL_DATADIR}/braid)
+install(DIRECTORY configs docs examples src apps DESTINATION ${CMAKE_INSTALL_DATADIR}/braid
+        PATTERN __pycache__ EXCLUDE)
 install(FILES README.md DESTINATION ${CMAKE_INSTALL_DATADIR}/braid)
 install(PROGRAMS scripts/slurm/train.sbatch DESTINATION ${CMAKE_INSTALL_DATADIR}/braid/scripts/slurm)
 

@@ -23,10 +23,11 @@ scripts/install-packages.sh patchelf xz-utils
 root=$(mktemp -d)
 trap 'rm -rf "$root"' EXIT
 system=/usr/lib/$(c++ -print-multiarch)
-mkdir -p "$root"/{bin,libexec,etc,lib/{braid,openmpi,pmix},share/{openmpi,pmix}}
+mkdir -p "$root"/{bin,libexec,etc,lib/{braid,openmpi,pmix},share/{braid,openmpi,pmix}}
 
 # The quick start learns the sources.
 cp -r --parents apps configs src scripts/check-gpu.sh tests/data/golden "$root"
+ln -s ../../src "$root/share/braid/src"
 cp build/bin/{braid,braid_tests} /usr/bin/orted "$root/libexec"
 cp -L /usr/bin/orterun "$root/libexec/mpirun"
 cp build/lib/braid/*.so "$root/lib/braid"

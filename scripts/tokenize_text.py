@@ -1,46 +1,43 @@
 #!/usr/bin/env python3
 """Turns UTF-8 text into a .npy file of tokens, with any Hugging Face tokenizer.
 
-Each file is a document, and so is each line's "text" in a .jsonl file. A document ends with the
-tokenizer's end-of-text token. It needs the transformers package.
+Each file is a document, and so is each line's "text" in a file of JSON lines. A document ends with
+the tokenizer's end-of-text token. It needs the transformers package. For large corpora and for
+chats, use `braid tokenize`.
 """
 
 import argparse
-import json
 import sys
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from transformers import AutoTokenizer
 
-PIECE_CHARACTERS = 1 << 20
+sys.dont_write_bytecode = True
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "src"))
 
-
-def documents(path: Path) -> Iterator[str]:
-    with path.open(encoding="utf-8-sig") as file:
-        if path.suffix != ".jsonl":
-            yield file.read()
-            return
-        for number, line in enumerate(file, 1):
-            try:
-                yield from [json.loads(line)["text"] + ""] if line.strip() else []
-            except (ValueError, KeyError, TypeError):
-                sys.exit(f'{path}:{number}: expected a JSON object with a "text"')
+from braid_tokenize.errors import InputError, describe, require  # noqa: E402
+from braid_tokenize.formats import Reader  # noqa: E402
+from braid_tokenize.pieces import Joiner  # noqa: E402
+from braid_tokenize.tokenizer import Tokenizer  # noqa: E402
+from braid_tokenize.workers import core_count, encode_pieces, pieces_of  # noqa: E402
 
 
-def encode(tokenizer: Any, document: str) -> Iterator[list[int]]:
-    """In pieces that end at line breaks, since a tokenizer needs much memory for a long text."""
-    start = 0
-    while start < len(document):
-        end = document.find("\n", start + PIECE_CHARACTERS) + 1 or len(document)
-        piece = document[start:end]
-        ids = tokenizer.encode(piece, add_special_tokens=start == 0, verbose=False)
-        yield ids[:-1] if ids and ids[-1] == tokenizer.eos_token_id else ids
-        start = end
-    if document and tokenizer.eos_token_id is not None:
-        yield [tokenizer.eos_token_id]
+def tokenize(files: list[Path], name: str, output: Path) -> None:
+    require("transformers")
+    tokenizer = Tokenizer(name)
+    dtype = np.uint16 if tokenizer.vocab_size <= 1 << 16 else np.uint32
+    pieces = (piece for path in files for piece in pieces_of(Reader(path, "text"), tokenizer))
+    joiner = Joiner(tokenizer)
+    parts = [np.zeros(0, dtype)]
+    for piece in encode_pieces(tokenizer, pieces, core_count()):
+        if piece.chat:
+            raise InputError(
+                f'{piece.where}: expected a JSON object with a "text"; `braid tokenize` takes chats'
+            )
+        parts.append(np.array(joiner.add(piece), dtype))
+    tokens = np.concatenate(parts)
+    np.save(output, tokens)
+    print(f"{len(tokens):,} tokens in {output}; model.vocab is at least {tokenizer.vocab_size}")
 
 
 def main() -> None:
@@ -51,22 +48,10 @@ def main() -> None:
     arguments = parser.parse_args()
     if arguments.output.suffix != ".npy":
         parser.error("--output must end in .npy")
-
     try:
-        tokenizer = AutoTokenizer.from_pretrained(arguments.tokenizer)
-    except (OSError, ValueError) as error:
-        sys.exit(f"cannot load the tokenizer {arguments.tokenizer}: {error}")
-    dtype = np.uint16 if len(tokenizer) <= 1 << 16 else np.uint32
-    pieces = [np.zeros(0, dtype)]
-    for path in arguments.files:
-        try:
-            for document in documents(path):
-                pieces += [np.array(ids, dtype) for ids in encode(tokenizer, document)]
-        except (OSError, UnicodeDecodeError) as error:
-            sys.exit(f"cannot read {path} as UTF-8 text: {error}")
-    tokens = np.concatenate(pieces)
-    np.save(arguments.output, tokens)
-    print(f"{len(tokens):,} tokens in {arguments.output}; model.vocab is at least {len(tokenizer)}")
+        tokenize(arguments.files, arguments.tokenizer, arguments.output)
+    except (InputError, OSError) as error:
+        sys.exit(describe(error))
 
 
 if __name__ == "__main__":

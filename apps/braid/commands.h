@@ -13,6 +13,7 @@ using Arguments = std::vector<std::string>;
 bool is_later_rank();
 
 /// Each command returns the exit status, or throws.
+int tokenize_command(Arguments arguments);
 int train_command(const Arguments& arguments);
 int plan_command(Arguments arguments);
 int sweep_command(Arguments arguments);

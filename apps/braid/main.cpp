@@ -22,6 +22,8 @@ struct Subcommand {
 
 const std::vector<Subcommand> kCommands{
     {"train", "Train, or resume, the run that a config file describes", train_command, true},
+    {"tokenize", "Turn text or chats into shards of tokens, with a Hugging Face tokenizer",
+     tokenize_command},
     {"plan", "Say what memory, traffic and time a run will need, without starting it",
      plan_command},
     {"sweep", "Run a grid of configs, here or under Slurm, and report on it", sweep_command},

@@ -19,6 +19,10 @@ else
 fi
 
 test -x usr/share/braid/scripts/slurm/train.sbatch
+# The program finds its Python package, which says what a Python without packages lacks.
+printf '#!/bin/sh\nexec python3 -S "$@"\n' >bare
+chmod +x bare
+{ BRAID_PYTHON=./bare usr/bin/braid tokenize a --tokenizer b --output c 2>&1 || true; } | grep "lacks .*transformers"
 for config in usr/share/braid/configs/*.ini; do
   usr/bin/braid train "$config" --run.dir="runs/$(basename "$config")" --train.steps=1 \
     --train.global_batch=1 --model.layers=1 --train.eval_tokens=1 --train.threads=1 \

@@ -6,6 +6,7 @@ dependencies:
   - python >=3.11
   - pytorch-cpu
   - transformers >=5
+  - pyarrow
   - tensorboard
   - h5py
   - selenium
