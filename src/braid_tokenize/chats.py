@@ -93,7 +93,8 @@ def encode_chat(tokenizer: Tokenizer, chat: Chat) -> tuple[str, list[int], bytes
     whole = tokenizer.render(chat.messages, False, chat.tools)
     if first_invalid(whole) is not None:
         raise InputError("the chat has half of a surrogate pair, which is no character")
-    texts = [whole]
+    tokens = tokenizer.encode(whole)
+    mask = bytearray(len(tokens))
     for index, message in enumerate(chat.messages):
         content = message.get("content")
         if isinstance(content, list) and content and repr(content) in whole:
@@ -101,14 +102,9 @@ def encode_chat(tokenizer: Tokenizer, chat: Chat) -> tuple[str, list[int], bytes
                 f'the chat template needs a string in message {index + 1}\'s "content"'
             )
         if message["role"] == "assistant":
-            texts += find_turn(tokenizer, chat, index, whole)
-    distinct = list(dict.fromkeys(texts))
-    encoded = dict(zip(distinct, tokenizer.encode_batch(distinct)))
-    tokens = encoded[whole]
-    mask = bytearray(len(tokens))
-    for before, through in zip(texts[1::2], texts[2::2]):
-        # A token that merges the prompt's end with the answer's start belongs to the answer.
-        start = shared_length(encoded[before], tokens)
-        end = min(len(encoded[through]), len(tokens))
-        mask[start:end] = b"\1" * (end - start)
+            before, through = find_turn(tokenizer, chat, index, whole)
+            # A token that merges the prompt's end with the answer's start belongs to the answer.
+            start = shared_length(tokenizer.encode(before), tokens)
+            end = len(tokens if through == whole else tokenizer.encode(through)[: len(tokens)])
+            mask[start:end] = b"\1" * (end - start)
     return whole, tokens, bytes(mask)
