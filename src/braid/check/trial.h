@@ -75,14 +75,16 @@ using KernelCases = std::vector<KernelCase>;
 
 KernelCases mhc_cases();
 KernelCases attention_cases();
+KernelCases decoding_cases();
 KernelCases loss_cases();
 KernelCases fused_cases();
 KernelCases layer_cases();   ///< The embedding, norms and RoPE.
 KernelCases update_cases();  ///< Fills, copies, sums and AdamW.
 KernelCases matmul_cases();
 
-/// These two cases run at the start of a job.
+/// These cases run at the start of a job.
 KernelCase attention_case(DType dtype, int64_t head_dim);
+KernelCase decoding_case(int64_t head_dim);
 KernelCase logsumexp_case();
 
 }  // namespace braid::check

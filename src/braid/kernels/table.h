@@ -2,6 +2,7 @@
 
 #include "braid/kernels/adamw.h"
 #include "braid/kernels/attention.h"
+#include "braid/kernels/decode_attention.h"
 #include "braid/kernels/elementwise.h"
 #include "braid/kernels/embedding.h"
 #include "braid/kernels/fused.h"
@@ -30,6 +31,7 @@
   X(ApplyRope, apply_rope)                              \
   X(AttentionForward, attention_forward)                \
   X(AttentionBackward, attention_backward)              \
+  X(DecodeAttention, decode_attention)                  \
   X(MhcForward, mhc_forward)                            \
   X(MhcBackward, mhc_backward)                          \
   X(StreamSimilarity, stream_similarity)                \
@@ -56,6 +58,7 @@
   X(RmsNormBackwardWorkspace, rms_norm_backward_workspace)    \
   X(AttentionForwardWorkspace, attention_forward_workspace)   \
   X(AttentionBackwardWorkspace, attention_backward_workspace) \
+  X(DecodeAttentionWorkspace, decode_attention_workspace)     \
   X(MhcForwardWorkspace, mhc_forward_workspace)               \
   X(MhcBackwardWorkspace, mhc_backward_workspace)             \
   X(LogitStatisticsWorkspace, logit_statistics_workspace)     \
