@@ -13,10 +13,11 @@ using kernels::Write;
 TEST(Matmul, MatchesTheDefinitionInEveryArrangement) {
   on_every_target([] {
     Draws draws(1);
-    for (int trial = 0; trial < 64; ++trial) {
-      const int64_t m = draws.between(1, trial % 5 == 0 ? 600 : 70);
+    for (int trial = 0; trial < 80; ++trial) {
+      // The last trials have a single row, which has a kernel of its own.
+      const int64_t m = trial >= 64 ? 1 : draws.between(1, trial % 5 == 0 ? 600 : 70);
       const int64_t n = draws.between(1, 70);
-      const int64_t k = draws.between(1, trial % 7 == 0 ? 600 : 70);
+      const int64_t k = draws.between(1, trial % 7 == 0 || trial >= 64 ? 600 : 70);
       const std::bitset<6> bits(trial);
       const auto [flip_a, flip_b, adds] = std::array{bits[0], bits[1], bits[2]};
       const auto draw = [&](int64_t rows, int64_t count, bool narrow) {

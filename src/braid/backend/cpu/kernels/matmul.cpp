@@ -5,6 +5,7 @@
 #include <tuple>
 
 #include "braid/backend/cpu/kernels/access.h"
+#include "braid/backend/cpu/kernels/matvec.h"
 #include "braid/backend/cpu/threads.h"
 
 namespace braid::cpu {
@@ -105,6 +106,9 @@ void matmul(const MatmulOperand& a, const MatmulOperand& b, const View& c, Write
     if (write == Write::Overwrite) fill(c, 0);
     return;
   }
+  // oneDNN would first rearrange b, which takes longer than one row's product does.
+  if (c.rows == 1 && b.transposed && !any_is_bf16(a.view, b.view, c))
+    return matvec(b.view, a.view, c, write);
   const DType dtype = any_is_bf16(a.view, b.view, c) && has_bf16_units() ? DType::BF16 : DType::F32;
   WorkspaceAllocator allocator(workspace);
   const MatmulOperand left = convert(a, dtype, allocator);
