@@ -102,6 +102,7 @@ int generate_command(Arguments arguments) {
                           : "\uFFFD";
     std::fputs(std::exchange(pending, "").c_str(), stdout);
     std::fflush(stdout);
+    return true;
   });
   std::fputs("\n", stdout);
   return 0;

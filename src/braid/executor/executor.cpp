@@ -23,7 +23,7 @@ Executor::Executor(const Program& program, backend::Backend& backend, Pool& pool
   // A host page lies on the NUMA node of the thread that first touches it, so the kernels do that.
   compute_->launch([this] {
     for (size_t i = 0; i < allocations_.size(); ++i) {
-      if (i != Program::kArena)
+      if (i != Program::kArena && program_.allocations[i].storage != graph::Storage::Cache)
         kernels_.fill({allocations_[i], DType::U8, program_.allocations[i].bytes, 1}, 0);
     }
   });

@@ -28,7 +28,7 @@ struct Outcome {
 };
 
 /// Replays a program, which must outlive the executor. The constructor takes all the device memory
-/// from the pool, and fills it with zeros.
+/// from the pool, and fills all but the arena and the KV cache with zeros.
 class Executor {
  public:
   /// With `poisons`, the arena's dead bytes are NaNs, so a wrong live range spoils the results.

@@ -26,8 +26,10 @@ enum class Segment : uint8_t {
   Update,          ///< The optimizer step on this rank's shard, and the all-gather of weights.
   Evaluate,        ///< Sums the loss over the ranks, after forward-only passes.
   SyncParameters,  ///< All-gathers the weights and state that ranks have initialised or loaded.
+  Prefill,         ///< For generation: reads a prompt, and fills the KV cache.
+  Decode,          ///< For generation: adds one token to the KV cache.
 };
-constexpr size_t kSegments = 10;
+constexpr size_t kSegments = 12;
 std::string_view name_of(Segment segment);
 
 /// Whether the segment only sends or receives, and so leaves the compute stream free.
@@ -44,6 +46,7 @@ enum class Storage : uint8_t {
   Input,           ///< The host writes a step's tokens; each micro-batch sees its own rows.
   Output,          ///< The caller reads it after a run, so no pass may drop it or reuse its memory.
   Snapshot,        ///< A copy of weights and state, which is saved while training goes on.
+  Cache,           ///< A KV cache, which lasts from run to run. It starts with any content.
 };
 
 using ValueId = int32_t;

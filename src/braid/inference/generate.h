@@ -1,5 +1,8 @@
 #pragma once
 
+#include <functional>
+#include <vector>
+
 #include "braid/inference/saved_model.h"
 
 namespace braid::inference {
@@ -13,9 +16,9 @@ struct Sampling {
 /// Samples token number `index` of a generation from its `logits`.
 int32_t sample_token(const std::vector<float>& logits, const Sampling& sampling, int64_t index);
 
-/// Continues a prompt of at least one token by `count` tokens, and passes each to `take` at once.
-/// There is no KV cache: each new token takes a forward pass over the last data.seq_len tokens.
-void generate(const SavedModel& saved, std::vector<int32_t> prompt, int64_t count,
-              const Sampling& sampling, const std::function<void(int32_t)>& take);
+/// Continues a prompt of at least one token by up to `count` tokens. Each goes to `take` at once,
+/// which returns whether to go on. Each is predicted from the last data.seq_len tokens alone.
+void generate(const SavedModel& saved, const std::vector<int32_t>& prompt, int64_t count,
+              const Sampling& sampling, const std::function<bool(int32_t)>& take);
 
 }  // namespace braid::inference

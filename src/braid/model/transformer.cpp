@@ -5,6 +5,7 @@
 #include "braid/model/activation.h"
 #include "braid/model/residual.h"
 #include "braid/ops/attention.h"
+#include "braid/ops/kv_cache.h"
 #include "braid/ops/linear.h"
 #include "braid/ops/loss.h"
 
@@ -17,12 +18,14 @@ using graph::Tensor;
 class SublayerBuilder {
  public:
   SublayerBuilder(const ModelConfig& config, Parameters& parameters, const Tokens& tokens,
-                  size_t sublayers)
+                  ops::KvCache* cache, size_t sublayers)
       : config_(config),
         parameters_(parameters),
+        cache_(cache),
         output_deviation_(Parameters::kDeviation / std::sqrt(static_cast<double>(sublayers))),
         shape_{tokens.seq_len, config.hidden / config.heads},
-        rope_table_(ops::rope_table(tokens.ids.graph(), shape_, config.rope)),
+        rope_table_(cache != nullptr ? cache->rope_table("rope", shape_, config.rope)
+                                     : ops::rope_table(tokens.ids.graph(), shape_, config.rope)),
         positions_(tokens.positions) {}
 
   Tensor attention(Tensor x, const std::string& at) const {
@@ -37,8 +40,7 @@ class SublayerBuilder {
         ops::apply_rope(project(x, at + "self_attn.k_proj", keys), rope_table_, positions_)
             .named(at + "self_attn.k");
     const Tensor v = project(x, at + "self_attn.v_proj", keys);
-    return project_back(ops::attention(q, k, v, shape_, positions_).named(at + "self_attn.heads"),
-                        at + "self_attn.o_proj");
+    return project_back(attend(q, k, v, at).named(at + "self_attn.heads"), at + "self_attn.o_proj");
   }
 
   Tensor mlp(Tensor x, const std::string& at) const {
@@ -50,6 +52,11 @@ class SublayerBuilder {
   }
 
  private:
+  Tensor attend(Tensor q, Tensor k, Tensor v, const std::string& at) const {
+    return cache_ != nullptr ? cache_->attention(at + "self_attn", q, k, v, shape_)
+                             : ops::attention(q, k, v, shape_, positions_);
+  }
+
   Tensor project(Tensor x, const std::string& name, Dim to,
                  double deviation = Parameters::kDeviation) const {
     return ops::linear(x, parameters_.normal(name + ".weight", {to, x.dim(1)}, deviation))
@@ -62,6 +69,7 @@ class SublayerBuilder {
 
   const ModelConfig& config_;
   Parameters& parameters_;
+  ops::KvCache* cache_;      // Null, except in generation.
   double output_deviation_;  // Scaled down, since all the sublayers' outputs add up.
   kernels::AttentionShape shape_;
   Tensor rope_table_;
@@ -70,7 +78,7 @@ class SublayerBuilder {
 
 /// Returns the operands of the logits' matmul: the final hidden states, and the head's weight.
 std::pair<Tensor, Tensor> decode(const ModelConfig& config, Parameters& parameters,
-                                 const Tokens& tokens) {
+                                 const Tokens& tokens, ops::KvCache* cache = nullptr) {
   graph::Graph& graph = tokens.ids.graph();
   const Shape vocabulary{{config.vocab, Axis::Vocab}, {config.hidden}};
   const auto norm_weight = [&](const std::string& norm) {
@@ -78,7 +86,7 @@ std::pair<Tensor, Tensor> decode(const ModelConfig& config, Parameters& paramete
   };
 
   const std::vector<Sublayer> sublayers = sublayers_of(config);
-  const SublayerBuilder builder(config, parameters, tokens, sublayers.size());
+  const SublayerBuilder builder(config, parameters, tokens, cache, sublayers.size());
   const Tensor table = parameters.normal("embed_tokens.weight", vocabulary);
   const auto path = start_residual(
       config, parameters, ops::embedding(tokens.ids, table, config.dtype).named("embed_tokens"));
@@ -106,6 +114,12 @@ Tensor token_losses(const ModelConfig& config, Parameters& parameters, const Tok
 Tensor token_logits(const ModelConfig& config, Parameters& parameters, const Tokens& tokens) {
   const auto [x, head] = decode(config, parameters, tokens);
   return ops::linear(x, head).named("logits");
+}
+
+Tensor next_logits(const ModelConfig& config, Parameters& parameters, const Tokens& tokens,
+                   ops::KvCache& cache) {
+  const auto [x, head] = decode(config, parameters, tokens, &cache);
+  return ops::linear(ops::last_token(x), head).named("logits");
 }
 
 }  // namespace braid::model

@@ -3,6 +3,10 @@
 #include "braid/model/model_config.h"
 #include "braid/model/parameters.h"
 
+namespace braid::ops {
+class KvCache;
+}
+
 namespace braid::model {
 
 /// A model's input: whole sequences of `seq_len`, one after another.
@@ -20,5 +24,10 @@ graph::Tensor token_losses(const ModelConfig& config, Parameters& parameters, co
 
 /// Adds the forward pass of `token_losses` as far as the logits [tokens, vocab], and returns them.
 graph::Tensor token_logits(const ModelConfig& config, Parameters& parameters, const Tokens& tokens);
+
+/// Adds the forward pass over the next `tokens` of the sequence in `cache`, and returns the logits
+/// [1, vocab] of the token that follows them.
+graph::Tensor next_logits(const ModelConfig& config, Parameters& parameters, const Tokens& tokens,
+                          ops::KvCache& cache);
 
 }  // namespace braid::model
