@@ -1,7 +1,9 @@
+#include "braid/backend/cpu/kernels/attention/tasks.h"
 #include "braid/backend/cpu/kernels/kernels.h"
-
 #include "braid/backend/cpu/threads.h"
+#include "braid/check/compare.h"
 #include "support/checks.h"
+#include "support/device.h"
 #include "support/matrix.h"
 
 namespace braid::test {
@@ -9,94 +11,255 @@ namespace {
 
 using Floats = std::vector<float>;
 using Doubles = std::vector<double>;
+using kernels::AttentionShape;
+using kernels::View;
 
 struct AttentionCase {
-  int64_t sequences, seq_len, heads, kv_heads, width;
+  int64_t sequences, heads, kv_heads;
+  AttentionShape shape;
+  /// The lengths of the documents, over and over. With none, there are no positions.
+  std::vector<int64_t> documents{};
+
+  int64_t tokens() const { return sequences * shape.seq_len; }
+
+  /// The tokens of whole sequences that a shard's rows hold.
+  std::vector<int64_t> tokens_of(ContextShard shard) const {
+    std::vector<int64_t> all;
+    for (int64_t sequence = 0; sequence < sequences; ++sequence) {
+      for (const Range chunk : shard.positions(shape.seq_len)) {
+        for (int64_t place = chunk.begin; place < chunk.end; ++place)
+          all.push_back(sequence * shape.seq_len + place);
+      }
+    }
+    return all;
+  }
+  std::vector<int64_t> query_tokens() const { return tokens_of(shape.part); }
+  std::vector<int64_t> key_tokens() const {
+    std::vector<int64_t> all;
+    for (int64_t shard = 0; shard < shape.part.count; ++shard)
+      std::ranges::copy(tokens_of({shard, shape.part.count}), std::back_inserter(all));
+    return all;
+  }
 };
 
-struct Results {
+/// Operands and results have whole sequences, in order.
+struct AttentionOperands {
+  Floats positions, q, k, v, dy;
+};
+
+struct AttentionResults {
   Doubles y, dq, dk, dv;
 };
 
-/// One query at a time, from the definition.
-Results reference_attention(const AttentionCase& p, const Floats& q, const Floats& k,
-                            const Floats& v, const Floats& dy) {
-  Results r{Doubles(q.size()), Doubles(q.size()), Doubles(k.size()), Doubles(k.size())};
-  const double scale = 1 / std::sqrt(p.width);
-  for (int64_t query = 0; query < p.sequences * p.seq_len * p.heads; ++query) {
-    const int64_t token = query / p.heads;
-    const int64_t count = token % p.seq_len + 1;
-    const int64_t at = query * p.width;
-    const auto key = [&](int64_t i) {
-      return ((token - i) * p.kv_heads + query % p.heads / (p.heads / p.kv_heads)) * p.width;
-    };
-    Doubles weights(count);
-    Doubles d_weights(count);
-    double total = 0;
-    double mean = 0;
-    for (int64_t i = 0; i < count; ++i) {
-      for (int64_t e = 0; e < p.width; ++e) {
-        weights[i] += scale * q[at + e] * k[key(i) + e];
-        d_weights[i] += double{dy[at + e]} * v[key(i) + e];
+AttentionOperands draw_operands(const AttentionCase& p, DType dtype) {
+  Draws draws(p.tokens());
+  Floats positions;
+  for (int64_t token = 0, left = 0, document = 0; token < p.tokens(); ++token, --left) {
+    const bool starts = left == 0 || token % p.shape.seq_len == 0;
+    positions.push_back(starts ? 0 : positions.back() + 1);
+    if (!starts) continue;
+    left = p.documents.empty() ? p.shape.seq_len : p.documents[document++ % p.documents.size()];
+  }
+  const auto draw = [&](int64_t columns) {
+    return Matrix(p.tokens(), draws.normals(p.tokens() * columns, 1.5F), dtype).values();
+  };
+  const int64_t width = p.shape.head_dim, value_width = p.shape.head_dim;
+  return {positions, draw(p.heads * width), draw(p.kv_heads * width),
+          draw(p.kv_heads * value_width), draw(p.heads * value_width)};
+}
+
+/// One query of the shard at a time, from the definition.
+AttentionResults reference_attention(const AttentionCase& p, const AttentionOperands& in) {
+  const auto& [positions, q, k, v, dy] = in;
+  AttentionResults r{Doubles(dy.size()), Doubles(q.size()), Doubles(k.size()), Doubles(v.size())};
+  const int64_t width = p.shape.head_dim, value_width = p.shape.head_dim;
+  const double scale = 1 / std::sqrt(width);
+  for (const int64_t token : p.query_tokens()) {
+    const int64_t count = static_cast<int64_t>(positions[token]) + 1;
+    for (int64_t head = 0; head < p.heads; ++head) {
+      const int64_t query = token * p.heads + head;
+      const auto key = [&](int64_t i) {
+        return (token - i) * p.kv_heads + head / (p.heads / p.kv_heads);
+      };
+      Doubles weights(count);
+      Doubles d_weights(count);
+      double total = 0;
+      double mean = 0;
+      for (int64_t i = 0; i < count; ++i) {
+        for (int64_t e = 0; e < width; ++e)
+          weights[i] += scale * q[query * width + e] * k[key(i) * width + e];
+        for (int64_t e = 0; e < value_width; ++e)
+          d_weights[i] += double{dy[query * value_width + e]} * v[key(i) * value_width + e];
+        total += weights[i] = std::exp(weights[i]);
+        mean += weights[i] * d_weights[i];
       }
-      total += weights[i] = std::exp(weights[i]);
-      mean += weights[i] * d_weights[i];
-    }
-    for (int64_t i = 0; i < count; ++i) {
-      const double weight = weights[i] / total;
-      const double d_score = scale * weight * (d_weights[i] - mean / total);
-      for (int64_t e = 0; e < p.width; ++e) {
-        r.y[at + e] += weight * v[key(i) + e];
-        r.dv[key(i) + e] += weight * dy[at + e];
-        r.dq[at + e] += d_score * k[key(i) + e];
-        r.dk[key(i) + e] += d_score * q[at + e];
+      for (int64_t i = 0; i < count; ++i) {
+        const double weight = weights[i] / total;
+        const double d_score = scale * weight * (d_weights[i] - mean / total);
+        for (int64_t e = 0; e < value_width; ++e) {
+          r.y[query * value_width + e] += weight * v[key(i) * value_width + e];
+          r.dv[key(i) * value_width + e] += weight * dy[query * value_width + e];
+        }
+        for (int64_t e = 0; e < width; ++e) {
+          r.dq[query * width + e] += d_score * k[key(i) * width + e];
+          r.dk[key(i) * width + e] += d_score * q[query * width + e];
+        }
       }
     }
   }
   return r;
 }
 
-void check_attention(const AttentionCase& p, DType dtype, double tolerance) {
-  Draws draws(p.seq_len);
-  const int64_t tokens = p.sequences * p.seq_len;
-  const auto draw = [&](int64_t heads) {
-    return Matrix(tokens, draws.normals(tokens * heads * p.width, 1.5F), dtype);
+template <class T>
+Doubles rows_for(const AttentionCase& p, const std::vector<T>& whole,
+                 const std::vector<int64_t>& tokens) {
+  const int64_t columns = std::ssize(whole) / p.tokens();
+  Doubles rows;
+  for (const int64_t token : tokens)
+    rows.insert(rows.end(), whole.begin() + token * columns, whole.begin() + (token + 1) * columns);
+  return rows;
+}
+
+/// Both passes on the tests' device, with the results in the kernels' rows.
+AttentionResults run_attention(const AttentionCase& p, const AttentionOperands& all, DType dtype) {
+  const auto work = [&](check::Trial& t) {
+    const auto given = [&](const Floats& whole, const std::vector<int64_t>& tokens, DType type) {
+      const Doubles rows = rows_for(p, whole, tokens);
+      return t.given(type, std::ssize(tokens), std::ssize(whole) / p.tokens(),
+                     [&](int64_t i) { return rows[i]; });
+    };
+    std::vector<View> guards;  // Nothing may be written past an output's end.
+    const auto output = [&](const View& like) {
+      constexpr int64_t kGuardRows = 64;
+      const View view = t.blank(like.dtype, like.rows + kGuardRows, like.columns);
+      guards.push_back(view.slice({like.rows, view.rows}));
+      return view.slice({0, like.rows});
+    };
+    const auto workspace = [&](int64_t bytes) {
+      return output({{}, DType::F32, ceil_div(bytes, 4), 1}).address;
+    };
+    const kernels::Qkv in{given(all.q, p.query_tokens(), dtype),
+                          given(all.k, p.key_tokens(), dtype), given(all.v, p.key_tokens(), dtype)};
+    const View positions =
+        p.documents.empty() ? View{} : given(all.positions, p.query_tokens(), DType::I32);
+    const View dy = given(all.dy, p.query_tokens(), dtype), y = output(dy);
+    const View logsumexp = output({{}, DType::F32, y.rows, p.heads});
+    const kernels::Qkv gradients{output(in.q), output(in.k), output(in.v)};
+    t.kernels.attention_forward(
+        p.shape, in, positions, y, logsumexp,
+        workspace(t.workspaces.attention_forward_workspace(p.shape, in, t.threads)));
+    t.kernels.attention_backward(
+        p.shape, in, positions, y, logsumexp, dy, gradients,
+        workspace(t.workspaces.attention_backward_workspace(p.shape, in, t.threads)));
+    for (const View& view : {y, gradients.q, gradients.k, gradients.v}) t.expect("result", view);
+    for (const View& view : guards) t.expect("guard", view);
   };
-  const auto blank = [&](int64_t heads) { return Matrix(tokens, heads * p.width, dtype); };
-  const Matrix q = draw(p.heads);
-  const Matrix k = draw(p.kv_heads);
-  const Matrix v = draw(p.kv_heads);
-  const Matrix dy = draw(p.heads);
-  const Results expected = reference_attention(p, q.values(), k.values(), v.values(), dy.values());
-  on_every_target([&] {
-    const kernels::AttentionShape shape{p.seq_len, p.width};
-    const int threads = cpu::thread_count();
-    const Matrix y = blank(p.heads);
-    const Matrix dq = blank(p.heads);
-    const Matrix dk = blank(p.kv_heads);
-    const Matrix dv = blank(p.kv_heads);
-    const Matrix logsumexp(tokens, p.heads);
-    cpu::attention_forward(
-        shape, {q, k, v}, {}, y, logsumexp,
-        Matrix::workspace(cpu::attention_forward_workspace(shape, {q, k, v}, threads)).address());
-    cpu::attention_backward(
-        shape, {q, k, v}, {}, y, logsumexp, dy, {dq, dk, dv},
-        Matrix::workspace(cpu::attention_backward_workspace(shape, {q, k, v}, threads)).address());
-    EXPECT_TRUE(is_close(y.values(), expected.y, tolerance));
-    EXPECT_TRUE(is_close(dq.values(), expected.dq, tolerance));
-    EXPECT_TRUE(is_close(dk.values(), expected.dk, tolerance));
-    EXPECT_TRUE(is_close(dv.values(), expected.dv, tolerance));
-  });
+  const int threads = cpu::thread_count();
+  const std::unique_ptr<backend::Backend> opened = backend::open(test_device_kind());
+  const std::unique_ptr<Stream> stream = opened->make_compute_stream(threads);
+  const auto numbers =
+      check::CaseRunner(*opened, backend::target_of(test_device_kind(), dtype, threads), *stream)
+          .run(work);
+  for (size_t i = 4; i < numbers.size(); ++i)
+    EXPECT_TRUE(std::ranges::all_of(numbers[i].values, [](double x) { return std::isnan(x); }));
+  return {numbers[0].values, numbers[1].values, numbers[2].values, numbers[3].values};
+}
+
+void check_attention(const AttentionCase& p) {
+  for (const DType dtype : {DType::F32, DType::BF16}) {
+    SCOPED_TRACE(fmt::format("{}, seq_len {}, part {} of {}", name_of(dtype), p.shape.seq_len,
+                             p.shape.part.index, p.shape.part.count));
+    const double tolerance = dtype == DType::F32 ? 1e-5 : 1e-2;
+    const AttentionOperands operands = draw_operands(p, dtype);
+    const AttentionResults expected = reference_attention(p, operands);
+    on_every_target([&] {
+      const AttentionResults actual = run_attention(p, operands, dtype);
+      EXPECT_TRUE(is_close(actual.y, rows_for(p, expected.y, p.query_tokens()), tolerance));
+      EXPECT_TRUE(is_close(actual.dq, rows_for(p, expected.dq, p.query_tokens()), tolerance));
+      EXPECT_TRUE(is_close(actual.dk, rows_for(p, expected.dk, p.key_tokens()), tolerance));
+      EXPECT_TRUE(is_close(actual.dv, rows_for(p, expected.dv, p.key_tokens()), tolerance));
+    });
+  }
 }
 
 TEST(Attention, MatchesTheDefinition) {
   // The third and fourth have fewer heads than threads.
-  for (const AttentionCase& p : {AttentionCase{2, 1, 2, 2, 2}, AttentionCase{3, 13, 6, 3, 4},
-                                 AttentionCase{1, 200, 2, 1, 22}, AttentionCase{1, 65, 2, 2, 80},
-                                 AttentionCase{2, 128, 2, 2, 64}}) {
-    SCOPED_TRACE(fmt::format("seq_len {}", p.seq_len));
-    check_attention(p, DType::F32, 1e-5);
-    check_attention(p, DType::BF16, 1e-2);
+  for (const AttentionCase& p : {AttentionCase{2, 2, 2, {1, 2}},
+                                 {3, 6, 3, {13, 4}},
+                                 {1, 2, 1, {200, 22}},
+                                 {1, 2, 2, {65, 80}},
+                                 {2, 2, 2, {128, 64}},
+                                 {2, 2, 1, {150, 8, {1, 3}}}}) {
+    check_attention(p);
+  }
+}
+
+/// Sequences of up to six blocks, of which half are in context shards.
+AttentionCase draw_attention_case(Draws& draws) {
+  const int64_t kv_heads = draws.between(1, 2);
+  const int64_t shards = draws.between(0, 1) == 0 ? 1 : draws.between(2, 4);
+  return {draws.between(1, 2),
+          kv_heads * draws.between(1, 2),
+          kv_heads,
+          {draws.between(1, 380), 4 * draws.between(1, 4), {draws.between(0, shards - 1), shards}}};
+}
+
+/// A third of them have one token.
+std::vector<int64_t> draw_documents(Draws& draws, int64_t longest) {
+  std::vector<int64_t> lengths(50);
+  for (int64_t& length : lengths) length = draws.between(0, 2) == 0 ? 1 : draws.between(1, longest);
+  return lengths;
+}
+
+TEST(Attention, SeesOnlyItsOwnDocument) {
+  Draws draws(1);
+  for (const int64_t longest : {1, 3, 20, 40, 70, 70, 150, 150, 150, 300, 300, 300}) {
+    AttentionCase p = draw_attention_case(draws);
+    p.documents = draw_documents(draws, longest);
+    check_attention(p);
+  }
+}
+
+TEST(Attention, DocumentsMayBeginAtTheEdgesOfBlocks) {
+  // They begin at 32, 64, 128 and 256; and then at 63, 64, 65, 127, 129, 255 and 257.
+  for (const std::vector<int64_t>& documents :
+       {std::vector<int64_t>{32, 32, 64, 128}, {63, 1, 1, 62, 2, 126, 2}}) {
+    check_attention({1, 1, 1, {300, 8}, documents});
+    // The chunks of the shards begin at those edges too.
+    for (const int64_t shard : {0, 1}) check_attention({1, 1, 1, {256, 8, {shard, 2}}, documents});
+  }
+}
+
+TEST(Attention, HasTheSameBitsForOneDocumentAsWithoutPositions) {
+  AttentionCase p{2, 2, 1, {200, 16, {0, 2}}};
+  for (const DType dtype : {DType::F32, DType::BF16}) {
+    p.documents = {};
+    const AttentionOperands operands = draw_operands(p, dtype);
+    const AttentionResults without = run_attention(p, operands, dtype);
+    p.documents = {p.shape.seq_len};
+    const AttentionResults with = run_attention(p, operands, dtype);
+    EXPECT_EQ(std::tie(with.y, with.dq, with.dk, with.dv),
+              std::tie(without.y, without.dq, without.dk, without.dv));
+  }
+}
+
+TEST(Attention, ThreadsShareTheVisibleBlocksEvenly) {
+  // One sequence is one document, and the other has sixteen.
+  constexpr int64_t kSeqLen = 4096, kThreads = 4;
+  Floats values(2 * kSeqLen);
+  for (int64_t i = 0; i < 2 * kSeqLen; ++i)
+    values[i] = static_cast<float>(i < kSeqLen ? i : i % 256);
+  const Matrix positions(2 * kSeqLen, values, DType::I32);
+  const View x{{}, DType::F32, 2 * kSeqLen, 64};
+  const cpu::HeadTasks tasks({kSeqLen, 64}, {x, x, x}, positions, {2, 0});
+  constexpr int64_t kShare = (64 * 65 / 2 + 16 * (4 * 5 / 2)) / kThreads;
+  for (int64_t thread = 0; thread < kThreads; ++thread) {
+    int64_t visited = 0;
+    for (const cpu::HeadTask& task : tasks.in(split(tasks.work(), kThreads, thread))) {
+      for (const auto& block : task.blocks(task.owned))
+        visited += task.sequence.seen_by(block).size();
+    }
+    EXPECT_NEAR(visited, kShare, 64) << thread;
   }
 }
 

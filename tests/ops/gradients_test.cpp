@@ -1,3 +1,4 @@
+#include <bit>
 #include <numeric>
 
 #include "braid/device/pointer.h"
@@ -124,6 +125,27 @@ TEST(Gradient, ApplyRope) {
   check_gradients(
       {{{kT, {12}}}, [](In x) {
          return Tensors{ops::apply_rope(x[0], ops::rope_table(x[0].graph(), {7, 6}, {10}))};
+       }});
+}
+
+TEST(Gradient, ApplyRopeAtGivenPositions) {
+  check_gradients(
+      {{{kT, {12}}}, [](In x) {
+         return Tensors{ops::apply_rope(x[0], ops::rope_table(x[0].graph(), {5, 6}, {10}), x[1])};
+       }});
+}
+
+TEST(Gradient, AttentionWithinDocuments) {
+  check_gradients(
+      {{{kT, {24}}, {kT, {12}}, {kT, {12}}}, [](In x) {
+         const auto write = [](const graph::Launch& launch) {
+           // The kernel copies words, whatever they mean.
+           const auto words = std::bit_cast<std::array<float, 7>>(std::array{0, 1, 2, 0, 0, 1, 2});
+           launch.kernels.fill_values({launch.out[0].address, DType::F32, 7, 1}, words);
+         };
+         const Tensor positions =
+             ops::apply(ops::LambdaOp("positions", write), {}, {x[3].like()})[0];
+         return Tensors{ops::attention(x[0], x[1], x[2], {7, 6}, positions)};
        }});
 }
 

@@ -14,6 +14,8 @@ namespace braid::cpu::HWY_NAMESPACE {
 /// and dv for its key blocks, so no two tasks add to one element.
 class BackwardHead {
  public:
+  static constexpr BlockMatmuls kMatmuls{.for_queries = 3, .for_keys = 4};
+
   BackwardHead(const AttentionShape& shape, WorkspaceAllocator& allocator) : shape_(shape) {
     for (VectorRows* rows : {&k_, &v_, &dk_, &dv_}) {
       *rows = allocate_rows(allocator, shape.seq_len, shape.head_dim);
@@ -30,30 +32,32 @@ class BackwardHead {
   void run(const HeadTask& task, const Qkv& in, const View& y, const View& logsumexp,
            const View& dy, const Qkv& gradients) {
     const int64_t width = shape_.head_dim;
-    read_sequence<T>(in.k, task, width, k_);
-    read_sequence<T>(in.v, task, width, v_);
-    std::fill_n(dk_.data, shape_.seq_len * dk_.stride, 0.0F);
-    std::fill_n(dv_.data, shape_.seq_len * dv_.stride, 0.0F);
+    read_keys<T>(in.k, task, width, k_);
+    read_keys<T>(in.v, task, width, v_);
+    for (const SequenceBlock& keys : task.blocks(task.owned)) {
+      for (const VectorRows& rows : {dk_, dv_})
+        std::fill(rows[keys.places.begin], rows[keys.places.end], 0.0F);
+    }
+    const std::span<const SequenceBlock> query_blocks = task.query_blocks();
     for (int64_t head = task.heads.begin; head < task.heads.end; ++head) {
-      for (const PositionBlock& queries : task.blocks) {
+      for (const SequenceBlock& queries : query_blocks) {
         if (!queries.has_queries) continue;
-        const Range tokens = queries.query_rows(task.sequence);
+        const Range tokens = queries.query_rows(task.sequence.index);
         read_queries<T>(in.q, y, logsumexp, dy, tokens, head);
-        task.for_visible_keys(queries,
-                              [&](const PositionBlock& block, Range keys, Range seeing) HWY_ATTR {
-                                visit(seeing, seeing.begin - queries.positions.begin, keys,
-                                      {task.owns(queries), task.owns(block)});
-                              });
+        std::fill_n(dq_lanes_.data, width * kBlock, 0.0F);
+        const BlockMask mask(task, queries);
+        mask.for_visible_keys([&](const SequenceBlock& block, Range keys, Range lanes) HWY_ATTR {
+          visit(mask, keys, lanes, {task.owns(queries), task.owns(block)});
+        });
         if (!task.owns(queries)) continue;
         transpose(dq_lanes_, width, tokens.size(), q_);
         write_head<T>(q_, score_scale(shape_), gradients.q, tokens, head, width);
       }
     }
-    for (const PositionBlock& keys : task.blocks) {
-      if (!task.owns(keys)) continue;
-      const Range tokens = keys.key_rows(task.sequence);
-      write_head<T>(dk_.from(keys.positions.begin), 1, gradients.k, tokens, task.kv_head, width);
-      write_head<T>(dv_.from(keys.positions.begin), 1, gradients.v, tokens, task.kv_head, width);
+    for (const SequenceBlock& keys : task.blocks(task.owned)) {
+      const Range tokens = keys.key_rows(task.sequence.index);
+      write_head<T>(dk_.from(keys.places.begin), 1, gradients.k, tokens, task.kv_head, width);
+      write_head<T>(dv_.from(keys.places.begin), 1, gradients.v, tokens, task.kv_head, width);
     }
   }
 
@@ -82,16 +86,16 @@ class BackwardHead {
     }
   }
 
-  /// Adds the gradients of one block of queries and keys. `queries` begin in lane `first`.
-  HWY_NOINLINE void visit(Range queries, int64_t first, Range keys, Owned owned) {
+  /// Adds the gradients of one block of queries and keys.
+  HWY_NOINLINE void visit(const BlockMask& mask, Range keys, Range lanes, Owned owned) {
     if (!owned.queries && !owned.keys) return;
     const int64_t width = shape_.head_dim;
-    const int64_t count = queries.size();
+    const int64_t first = lanes.begin, count = lanes.size();
     const ScalarMatrix k = k_.from(keys.begin).scalars();
     const VectorRows weights = weights_.from(0, first);
     const VectorRows d_scores = d_scores_.from(0, first);
     tile_matmul(k, q_lanes_.from(0, first), weights, keys.size(), count, width, Write::Overwrite);
-    if (keys.begin == queries.begin) mask_future(weights, keys.size());
+    mask.hide(weights_, keys, lanes);
     tile_matmul(v_.from(keys.begin).scalars(), dy_lanes_.from(0, first), d_scores, keys.size(),
                 count, width, Write::Overwrite);
     for (int64_t lane = 0; lane < count; lane += kLanes) through_softmax(first + lane, keys.size());
@@ -103,7 +107,7 @@ class BackwardHead {
     }
     if (owned.queries) {
       tile_matmul(k.transposed(), d_scores, dq_lanes_.from(0, first), width, count, keys.size(),
-                  keys.begin == 0 ? Write::Overwrite : Write::Accumulate);
+                  Write::Accumulate);
     }
   }
 
@@ -127,10 +131,10 @@ class BackwardHead {
   std::array<float, kBlock> logsumexp_{}, dots_{};
 };
 
-void attention_backward(const AttentionShape& shape, const Qkv& in, const View& /*positions*/,
+void attention_backward(const AttentionShape& shape, const Qkv& in, const View& positions,
                         const View& y, const View& logsumexp, const View& dy, const Qkv& gradients,
                         Address workspace) {
-  for_heads<BackwardHead>(shape, workspace, in, y, logsumexp, dy, gradients);
+  for_heads<BackwardHead>(shape, workspace, in, positions, y, logsumexp, dy, gradients);
 }
 
 }  // namespace braid::cpu::HWY_NAMESPACE

@@ -8,107 +8,88 @@
 #define BRAID_CPU_ATTENTION_BLOCKS_INL_H
 #endif
 
-#include <span>
-#include <vector>
+#include <algorithm>
+#include <array>
 
+#include "braid/backend/cpu/kernels/attention/tasks.h"
 #include "braid/backend/cpu/kernels/kernels.h"
 #include "braid/backend/cpu/simd/tile_matmul-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace braid::cpu::HWY_NAMESPACE {
 
-constexpr int64_t kBlock = 64;
 /// A head's rows lie far apart, so the processor does not fetch them ahead by itself.
 constexpr int64_t kRowsAhead = 12;
 
-/// Up to kBlock positions of a sequence, all in one context shard.
-struct PositionBlock {
-  Range positions;
-  bool has_queries;
-  int64_t first_in_shard;  ///< The block's first row, within one sequence of its shard.
-  int64_t shard_size;      ///< The tokens of one sequence in the shard.
-  int64_t rows_before;     ///< The rows of the earlier shards in k and v.
-
-  Range query_rows(int64_t sequence) const {
-    return Range{0, positions.size()}.shifted(sequence * shard_size + first_in_shard);
+/// Which keys each query of a block sees.
+class BlockMask {
+ public:
+  BlockMask(const HeadTask& task, const SequenceBlock& queries)
+      : queries_(queries.places), seen_(task.blocks(task.sequence.seen_by(queries))) {
+    for (int64_t i = 0; i < kBlock; ++i) {
+      first_keys_[i] = task.sequence.first_key(queries, std::min(i, queries_.size() - 1));
+    }
   }
-  Range key_rows(int64_t sequence) const { return query_rows(sequence).shifted(rows_before); }
-};
 
-/// The blocks of all context shards, in the order of their positions.
-inline std::vector<PositionBlock> blocks_of(const AttentionShape& shape, int64_t sequences) {
-  std::vector<PositionBlock> blocks;
-  int64_t rows_before = 0;
-  for (ContextShard shard{0, shape.part.count}; shard.index < shard.count; ++shard.index) {
-    const int64_t size = shard.size(shape.seq_len);
-    int64_t first = 0;
-    for (const Range chunk : shard.positions(shape.seq_len)) {
-      for_blocks(chunk, kBlock, [&](Range positions) {
-        blocks.push_back({positions, shard.index == shape.part.index, first, size, rows_before});
-        first += positions.size();
+  /// Calls `visit(block, keys, lanes)` for the keys of each block that some queries see, with those
+  /// queries' lanes. The block on the diagonal comes in two halves, which skips a quarter of it.
+  template <class Visit>
+  HWY_INLINE void for_visible_keys(const Visit& visit) const {
+    for (const SequenceBlock& block : seen_) {
+      const Range places{std::max(block.places.begin, first_keys_[0]), block.places.end};
+      for_blocks(places, &block == &seen_.back() ? kBlock / 2 : kBlock, [&](Range keys) HWY_ATTR {
+        Range lanes{std::max<int64_t>(keys.begin - queries_.begin, 0), queries_.size()};
+        while (first_keys_[lanes.end - 1] >= keys.end) --lanes.end;
+        visit(block, keys, lanes);
       });
     }
-    rows_before += sequences * size;
-  }
-  std::sort(blocks.begin(), blocks.end(), [](const PositionBlock& a, const PositionBlock& b) {
-    return a.positions.begin < b.positions.begin;
-  });
-  return blocks;
-}
-
-/// One thread's share of one key-value head of one sequence. With fewer heads than threads, a head
-/// is shared by `workers`, which take its blocks in turn, since later blocks have more work.
-struct HeadTask {
-  std::span<const PositionBlock> blocks;
-  int64_t sequence;
-  int64_t kv_head;
-  Range heads;  ///< The GQA group: the query heads that read `kv_head`.
-  int64_t worker;
-  int64_t workers;
-
-  bool owns(const PositionBlock& block) const {
-    return (&block - blocks.data()) % workers == worker;
   }
 
-  /// Calls `visit(block, keys, seeing)` for the blocks of keys that some of `queries` see, with
-  /// those queries. The block on the diagonal comes in two halves, which skips a quarter of it.
-  template <class Visit>
-  HWY_INLINE void for_visible_keys(const PositionBlock& queries, const Visit& visit) const {
-    for (const PositionBlock* block = blocks.data(); block <= &queries; ++block) {
-      for_blocks(
-          block->positions, block == &queries ? kBlock / 2 : kBlock, [&](Range keys) HWY_ATTR {
-            visit(*block, keys,
-                  Range{std::max(keys.begin, queries.positions.begin), queries.positions.end});
-          });
+  /// Gives no weight to the keys that a query does not see. `scores` is [keys, kBlock].
+  void hide(VectorRows scores, Range keys, Range lanes) const {
+    if (keys.begin >= queries_.begin) hide_future(scores.from(0, lanes.begin), keys.size());
+    for (int64_t lane = lanes.begin; lane < lanes.end; lane += kLanes) {
+      const int64_t most_hidden = std::min(first_keys_[lane + kLanes - 1], keys.end) - keys.begin;
+      if (most_hidden <= 0) continue;
+      std::array<float, kLanes> counts{};
+      for (int64_t i = 0; i < kLanes; ++i)
+        counts[i] = static_cast<float>(first_keys_[lane + i] - keys.begin);
+      const Vec hidden = load(counts.data());
+      for (int64_t key = 0; key < most_hidden; ++key) {
+        float* score = scores[key] + lane;
+        const auto is_hidden = hn::Lt(splat(static_cast<float>(key)), hidden);
+        store(hn::IfThenElse(is_hidden, splat(-INFINITY), load(score)), score);
+      }
     }
   }
+
+ private:
+  static void hide_future(VectorRows scores, int64_t count) {
+    for (int64_t key = 1; key < count; ++key) {
+      float* hidden = scores[key];
+      for_vectors(key, [&](auto at) INLINED {
+        store(pad(splat(-INFINITY), at, load(hidden + at.index)), hidden + at.index);
+      });
+    }
+  }
+
+  Range queries_;
+  std::span<const SequenceBlock> seen_;
+  std::array<int64_t, kBlock> first_keys_{};  // The lanes after the last query repeat its key.
 };
 
 /// Runs `Head(shape, allocator).run<T>(task, in, operands...)` for every task, on all threads.
 template <class Head, class... Operands>
-void for_heads(const AttentionShape& shape, Address workspace, const Qkv& in,
+void for_heads(const AttentionShape& shape, Address workspace, const Qkv& in, const View& positions,
                const Operands&... operands) {
-  const int64_t kv_heads = in.k.columns / shape.head_dim;
-  const int64_t count = in.k.rows / shape.seq_len * kv_heads;
-  if (count == 0) return;
-  const int64_t group = in.q.columns / in.k.columns;
-  const std::vector<PositionBlock> blocks = blocks_of(shape, in.k.rows / shape.seq_len);
-  const int64_t workers = std::min(ceil_div(thread_count(), count), std::ssize(blocks));
+  if (in.k.size() == 0) return;
+  const HeadTasks tasks(shape, in, positions, Head::kMatmuls);
   with_type(in.q.dtype, [&]<class T>(T) HWY_ATTR {
-    parallel_for(count * workers, [&](Range share, int thread) HWY_ATTR {
+    parallel_for(tasks.work(), [&](Range share, int thread) HWY_ATTR {
       WorkspaceAllocator allocator(workspace +
                                    thread * workspace_bytes_aligned<Head>(kAlignment, shape));
       Head head(shape, allocator);
-      for (int64_t i = share.begin; i < share.end; ++i) {
-        const int64_t kv_head = i / workers % kv_heads;
-        head.template run<T>({blocks,
-                              i / workers / kv_heads,
-                              kv_head,
-                              {kv_head * group, (kv_head + 1) * group},
-                              i % workers,
-                              workers},
-                             in, operands...);
-      }
+      for (const HeadTask& task : tasks.in(share)) head.template run<T>(task, in, operands...);
     });
   });
 }
@@ -135,12 +116,12 @@ HWY_FLATTEN void read_head(const View& from, Range tokens, int64_t head, int64_t
   }
 }
 
-/// Reads the task's whole sequence of keys or values, in the order of their positions.
+/// Reads the keys or values that a task needs, each into the row of its place.
 template <class T>
-void read_sequence(const View& from, const HeadTask& task, int64_t width, VectorRows to) {
-  for (const PositionBlock& block : task.blocks) {
-    read_head<T>(from, block.key_rows(task.sequence), task.kv_head, width, 1,
-                 to.from(block.positions.begin));
+void read_keys(const View& from, const HeadTask& task, int64_t width, VectorRows to) {
+  for (const SequenceBlock& block : task.key_blocks()) {
+    read_head<T>(from, block.key_rows(task.sequence.index), task.kv_head, width, 1,
+                 to.from(block.places.begin));
   }
 }
 
@@ -178,16 +159,6 @@ inline void transpose(VectorRows from, int64_t rows, int64_t columns, VectorRows
     }
   }
 #endif
-}
-
-/// In a block on the diagonal, hides from each query the keys that come after it.
-inline void mask_future(VectorRows scores, int64_t count) {
-  for (int64_t key = 1; key < count; ++key) {
-    float* hidden = scores[key];
-    for_vectors(key, [&](auto at) INLINED {
-      store(pad(splat(-INFINITY), at, load(hidden + at.index)), hidden + at.index);
-    });
-  }
 }
 
 }  // namespace braid::cpu::HWY_NAMESPACE

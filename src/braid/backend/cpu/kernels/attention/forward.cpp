@@ -1,3 +1,5 @@
+#include <limits>
+
 #include "braid/backend/cpu/kernels/kernels.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -12,6 +14,8 @@ namespace braid::cpu::HWY_NAMESPACE {
 /// Online softmax: each block of keys rescales what the earlier blocks have summed.
 class ForwardHead {
  public:
+  static constexpr BlockMatmuls kMatmuls{.for_queries = 2, .for_keys = 0};
+
   ForwardHead(const AttentionShape& shape, WorkspaceAllocator& allocator)
       : shape_(shape),
         k_(allocate_rows(allocator, shape.seq_len, shape.head_dim)),
@@ -24,12 +28,12 @@ class ForwardHead {
   template <class T>
   void run(const HeadTask& task, const Qkv& in, const View& y, const View& logsumexp) {
     const int64_t width = shape_.head_dim;
-    read_sequence<T>(in.k, task, width, k_);
-    read_sequence<T>(in.v, task, width, v_);
+    read_keys<T>(in.k, task, width, k_);
+    read_keys<T>(in.v, task, width, v_);
     for (int64_t head = task.heads.begin; head < task.heads.end; ++head) {
-      for (const PositionBlock& queries : task.blocks) {
-        if (!queries.has_queries || !task.owns(queries)) continue;
-        const Range tokens = queries.query_rows(task.sequence);
+      for (const SequenceBlock& queries : task.blocks(task.owned)) {
+        if (!queries.has_queries) continue;
+        const Range tokens = queries.query_rows(task.sequence.index);
         read_head<T>(in.q, tokens, head, width, score_scale(shape_), rows_);
         transpose(rows_, tokens.size(), width, q_lanes_);
         attend(task, queries);
@@ -43,21 +47,22 @@ class ForwardHead {
   }
 
  private:
-  HWY_NOINLINE void attend(const HeadTask& task, const PositionBlock& queries) {
+  HWY_NOINLINE void attend(const HeadTask& task, const SequenceBlock& queries) {
     const int64_t width = shape_.head_dim;
-    const int64_t count = queries.positions.size();
-    maxima_.fill(-INFINITY);
+    const int64_t count = queries.places.size();
+    // The first maximum is finite, so that keys which are all hidden change nothing.
+    maxima_.fill(std::numeric_limits<float>::lowest());
     sums_.fill(0);
     std::fill_n(y_lanes_.data, width * kBlock, 0.0F);
-    task.for_visible_keys(queries, [&](const PositionBlock&, Range keys, Range seeing) HWY_ATTR {
-      const int64_t first = seeing.begin - queries.positions.begin;
-      const VectorRows scores = scores_.from(0, first);
-      tile_matmul(k_.from(keys.begin).scalars(), q_lanes_.from(0, first), scores, keys.size(),
-                  seeing.size(), width, Write::Overwrite);
-      if (keys.begin == seeing.begin) mask_future(scores, keys.size());
-      for (int64_t lane = first; lane < count; lane += kLanes) weigh(lane, keys.size());
-      tile_matmul(v_.from(keys.begin).scalars().transposed(), scores, y_lanes_.from(0, first),
-                  width, seeing.size(), keys.size(), Write::Accumulate);
+    const BlockMask mask(task, queries);
+    mask.for_visible_keys([&](const SequenceBlock&, Range keys, Range lanes) HWY_ATTR {
+      const VectorRows scores = scores_.from(0, lanes.begin);
+      tile_matmul(k_.from(keys.begin).scalars(), q_lanes_.from(0, lanes.begin), scores, keys.size(),
+                  lanes.size(), width, Write::Overwrite);
+      mask.hide(scores_, keys, lanes);
+      for (int64_t lane = lanes.begin; lane < lanes.end; lane += kLanes) weigh(lane, keys.size());
+      tile_matmul(v_.from(keys.begin).scalars().transposed(), scores, y_lanes_.from(0, lanes.begin),
+                  width, lanes.size(), keys.size(), Write::Accumulate);
     });
     for (int64_t lane = 0; lane < count; lane += kLanes) {
       rescale(lane, hn::Div(splat(1), load(&sums_[lane])));
@@ -96,9 +101,9 @@ class ForwardHead {
   std::array<float, kBlock> maxima_{}, sums_{};
 };
 
-void attention_forward(const AttentionShape& shape, const Qkv& in, const View& /*positions*/,
+void attention_forward(const AttentionShape& shape, const Qkv& in, const View& positions,
                        const View& y, const View& logsumexp, Address workspace) {
-  for_heads<ForwardHead>(shape, workspace, in, y, logsumexp);
+  for_heads<ForwardHead>(shape, workspace, in, positions, y, logsumexp);
 }
 
 }  // namespace braid::cpu::HWY_NAMESPACE
