@@ -13,6 +13,7 @@ void expect_cpus_attention(DType dtype) {
 struct AttentionSizes {
   DType dtype;
   int64_t sequences, seq_len, heads, kv_heads, head_dim;
+  int64_t document_len = 0;  ///< With 0, there are no positions.
 };
 
 /// Both passes, on operands of any content.
@@ -28,12 +29,20 @@ emulator::Counts count_attention(const AttentionSizes& sizes, int64_t sampled_bl
         };
         const kernels::AttentionShape shape{sizes.seq_len, sizes.head_dim};
         const kernels::Qkv in = qkv();
+        // No document but the first begins with a tile.
+        const auto position = [&](int64_t row) {
+          const int64_t place = row % sizes.seq_len;
+          return static_cast<double>(std::min(place, (place + 21) % sizes.document_len));
+        };
+        const kernels::View positions = sizes.document_len == 0
+                                            ? kernels::View{}
+                                            : trial.given(DType::I32, tokens, 1, position);
         const kernels::View y = matrix(sizes.heads);
         const kernels::View logsumexp = trial.untouched(DType::F32, tokens, sizes.heads);
         const int64_t bytes = trial.workspaces.attention_backward_workspace(shape, in, 1);
-        trial.kernels.attention_forward(shape, in, {}, y, logsumexp, {});
-        trial.kernels.attention_backward(shape, in, {}, y, logsumexp, matrix(sizes.heads), qkv(),
-                                         trial.untouched(DType::U8, bytes, 1).address);
+        trial.kernels.attention_forward(shape, in, positions, y, logsumexp, {});
+        trial.kernels.attention_backward(shape, in, positions, y, logsumexp, matrix(sizes.heads),
+                                         qkv(), trial.untouched(DType::U8, bytes, 1).address);
       },
       sampled_blocks);
 }
@@ -67,6 +76,25 @@ TEST(CudaAttention, TensorCoresSkipWhatIsHiddenAndAreFedWithoutConflicts) {
     // The queries once, and keys and values up to the end of each 128 queries.
     EXPECT_EQ(counts.kernels.at("attention_forward").read_bytes,
               (kTokens + 2 * (128 + kTokens)) * head_dim * size_of(DType::BF16));
+  }
+}
+
+/// Expects each kernel with a loop over tiles to do at most a third of its work for `whole`.
+void expect_tiles_skipped(const emulator::Counts& masked, const emulator::Counts& whole) {
+  for (const auto& [name, kernel] : masked.kernels) {
+    if (name == "attention_summaries") continue;
+    EXPECT_EQ(kernel.bank_conflicts, 0) << name;
+    EXPECT_LE(3 * kernel.mmas, whole.kernels.at(name).mmas) << name;
+    EXPECT_LE(3 * kernel.read_bytes, whole.kernels.at(name).read_bytes) << name;
+  }
+}
+
+TEST(CudaAttention, SkipsTheTilesOfOtherDocuments) {
+  for (AttentionSizes sizes :
+       {AttentionSizes{DType::BF16, 1, 2048, 1, 1, 32}, {DType::F32, 1, 1024, 1, 1, 8}}) {
+    const emulator::Counts whole = count_attention(sizes);
+    sizes.document_len = sizes.seq_len / (sizes.dtype == DType::BF16 ? 8 : 16);
+    expect_tiles_skipped(count_attention(sizes), whole);
   }
 }
 

@@ -1,6 +1,8 @@
 #include <fmt/format.h>
 
 #include <cmath>
+#include <string>
+#include <vector>
 
 #include "braid/base/random.h"
 #include "braid/check/trial.h"
@@ -19,12 +21,40 @@ struct AttentionCase {
   int64_t sequences, seq_len, heads, kv_heads, head_dim;
   ContextShard part{};
   AttentionOddity oddity = AttentionOddity::None;
+  int64_t longest_document = 0;  ///< With 0, there are no positions.
+
+  AttentionCase in_documents(int64_t longest) const {
+    AttentionCase changed = *this;
+    changed.longest_document = longest;
+    return changed;
+  }
+
+  /// The shard's positions, in documents of drawn lengths. A third of them have one token.
+  kernels::View positions(Trial& trial) const {
+    if (longest_document == 0) return {};
+    std::vector<double> whole(sequences * seq_len);
+    for (int64_t token = 0, left = 0; token < std::ssize(whole); ++token, --left) {
+      if (left > 0 && token % seq_len > 0) {
+        whole[token] = whole[token - 1] + 1;
+      } else {
+        const auto length = 1 + static_cast<int64_t>(hash('l', token) % longest_document);
+        left = hash('1', token) % 3 == 0 ? 1 : length;
+      }
+    }
+    const int64_t size = part.size(seq_len);
+    return trial.given(DType::I32, sequences * size, 1, [&](int64_t row) {
+      return whole[row / size * seq_len + part.position(seq_len, row)];
+    });
+  }
 
   std::string describe(DType dtype) const {
     constexpr std::array kOddities = {"", ", unaligned", ", a NaN key", ", a sequence of NaNs"};
-    return fmt::format("{}, part {} of {} of {} x {} tokens, {} and {} heads of {}{}",
-                       name_of(dtype), part.index + 1, part.count, sequences, seq_len, heads,
-                       kv_heads, head_dim, kOddities.at(static_cast<size_t>(oddity)));
+    std::string text =
+        fmt::format("{}, part {} of {} of {} x {} tokens, {} and {} heads of {}{}", name_of(dtype),
+                    part.index + 1, part.count, sequences, seq_len, heads, kv_heads, head_dim,
+                    kOddities.at(static_cast<size_t>(oddity)));
+    if (longest_document > 0) text += fmt::format(", documents of up to {}", longest_document);
+    return text;
   }
 
   KernelCase with_dtype(DType dtype) const {
@@ -55,16 +85,17 @@ struct AttentionCase {
     const kernels::AttentionShape shape{seq_len, head_dim, part};
     const kernels::Qkv in{input('q', tokens, heads), input('k', all_tokens, kv_heads),
                           input('v', all_tokens, kv_heads)};
+    const View in_document = positions(trial);
     const View dy = input('y', tokens, heads);
     const View y = output(tokens, heads);
     const View logsumexp = trial.blank(DType::F32, tokens, heads);
     const kernels::Qkv gradients{output(tokens, heads), output(all_tokens, kv_heads),
                                  output(all_tokens, kv_heads)};
     trial.kernels.attention_forward(
-        shape, in, {}, y, logsumexp,
+        shape, in, in_document, y, logsumexp,
         trial.workspace(trial.workspaces.attention_forward_workspace(shape, in, trial.threads)));
     trial.kernels.attention_backward(
-        shape, in, {}, y, logsumexp, dy, gradients,
+        shape, in, in_document, y, logsumexp, dy, gradients,
         trial.workspace(trial.workspaces.attention_backward_workspace(shape, in, trial.threads)));
 
     // Tensor cores take the weights in bf16, and the gradients depend on how y was rounded.
@@ -123,6 +154,16 @@ KernelCases attention_cases() {
                       {1, 200, 1, 1, 96},
                       {2, 50, 2, 1, 104},
                       {1, 270, 2, 1, 128}});
+  // Documents within a tile and across several, in shards, and in GQA splits.
+  add({DType::F32, DType::BF16}, {AttentionCase{2, 70, 2, 1, 8}.in_documents(1),
+                                  AttentionCase{2, 150, 4, 1, 6}.in_documents(20),
+                                  AttentionCase{1, 400, 1, 1, 16}.in_documents(250),
+                                  AttentionCase{2, 263, 2, 1, 8, {0, 2}}.in_documents(150),
+                                  AttentionCase{2, 100, 2, 2, 24, {1, 3}}.in_documents(50),
+                                  AttentionCase{2, 3, 2, 1, 8, {3, 4}}.in_documents(2)});
+  add({DType::BF16}, {AttentionCase{1, 270, 2, 1, 64}.in_documents(120),
+                      AttentionCase{1, 200, 1, 1, 96}.in_documents(90),
+                      AttentionCase{1, 270, 1, 1, 128}.in_documents(140)});
   return cases;
 }
 

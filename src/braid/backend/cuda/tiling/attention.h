@@ -5,7 +5,7 @@
 namespace braid::cuda {
 
 /// What the backward pass needs of each query in each head, in 16 bytes: the base-2 logarithm of
-/// its softmax's denominator, the dot product of its y and dy, and two zeros.
+/// its softmax's denominator, the dot product of its y and dy, its reach as an integer, and a zero.
 constexpr int kQuerySummarySize = 4;
 
 /// A block sums the gradients of its keys over the query heads of their GQA group. Where that would

@@ -17,6 +17,7 @@ struct SummaryArgs {
   const T* dy;
   const float* logsumexp;
   float* summaries;
+  Reach reach;
   int64_t tokens;
   int heads;
   int head_dim;
@@ -40,20 +41,24 @@ __global__ void __launch_bounds__(kThreads)
   dot = warp_sum<kLanesInSummary>(dot);
   if (lane > 0 || width == 0) return;
   const int64_t row = query % args.heads * args.tokens + query / args.heads;
-  const float summary[kQuerySummarySize] = {args.logsumexp[query] * kLog2E, dot};
+  const auto reach = static_cast<uint32_t>(args.reach.of_row(query / args.heads));
+  const float summary[kQuerySummarySize] = {args.logsumexp[query] * kLog2E, dot, as_float(reach)};
   store(args.summaries + row * kQuerySummarySize, summary);
 }
 
-void summarize(const Problem& problem, const View& y, const View& logsumexp, const View& dy,
-               const View& summaries) {
+void summarize(const BackwardPass& pass, const View& y, const View& logsumexp) {
+  const Problem& problem = pass.problem;
   with_type(y.dtype, [&]<class T>(T) {
-    const bool is_aligned = problem.head_dim % kVectorSize<T> == 0 && rows_are_aligned({y, dy});
+    const bool is_aligned =
+        problem.head_dim % kVectorSize<T> == 0 && rows_are_aligned({y, pass.dy});
     KernelCall call("attention_summaries");
     call.launch(is_aligned ? attention_summaries_kernel<T, kVectorSize<T>>
                            : attention_summaries_kernel<T, 1>,
-                ceil_div(summaries.rows, kSummariesInBlock), kThreads, 0,
-                SummaryArgs<T>{call.reads<T>(y), call.reads<T>(dy), call.reads(logsumexp),
-                               call.writes(summaries), y.rows, problem.heads, problem.head_dim});
+                ceil_div(pass.summaries.rows, kSummariesInBlock), kThreads, 0,
+                SummaryArgs<T>{call.reads<T>(y), call.reads<T>(pass.dy), call.reads(logsumexp),
+                               call.writes(pass.summaries),
+                               Reach(pass.shape, call.reads<int32_t>(pass.positions)), y.rows,
+                               problem.heads, problem.head_dim});
   });
 }
 
@@ -81,10 +86,11 @@ void add_splits(const View& splits, const View& to) {
 }  // namespace
 }  // namespace attention
 
-void attention_forward(const AttentionShape& shape, const Qkv& in, const View& /*positions*/,
+void attention_forward(const AttentionShape& shape, const Qkv& in, const View& positions,
                        const View& y, const View& logsumexp, Address /*workspace*/) {
   if (in.q.size() == 0) return;
-  const attention::ForwardPass pass{attention::problem_of(shape, in), in, y, logsumexp};
+  const attention::ForwardPass pass{
+      attention::problem_of(shape, in), shape, in, positions, y, logsumexp};
   if (attention::suits_mma(shape, {in.q, in.k, in.v, y})) {
     flash_mma_forward(pass);
   } else {
@@ -92,7 +98,7 @@ void attention_forward(const AttentionShape& shape, const Qkv& in, const View& /
   }
 }
 
-void attention_backward(const AttentionShape& shape, const Qkv& in, const View& /*positions*/,
+void attention_backward(const AttentionShape& shape, const Qkv& in, const View& positions,
                         const View& y, const View& logsumexp, const View& dy, const Qkv& gradients,
                         Address workspace) {
   if (in.k.size() == 0) return;
@@ -100,10 +106,11 @@ void attention_backward(const AttentionShape& shape, const Qkv& in, const View& 
   const AttentionBackwardLayout layout(shape, in, allocator);
   const bool has_splits = layout.splits > 1;
   const Qkv out = has_splits ? Qkv{gradients.q, layout.dk_splits, layout.dv_splits} : gradients;
-  const attention::BackwardPass pass{attention::problem_of(shape, in), in, dy, layout.summaries,
-                                     static_cast<int>(layout.splits),  out};
+  const attention::BackwardPass pass{
+      attention::problem_of(shape, in), shape, in, positions, dy, layout.summaries,
+      static_cast<int>(layout.splits),  out};
 
-  attention::summarize(pass.problem, y, logsumexp, dy, layout.summaries);
+  attention::summarize(pass, y, logsumexp);
   if (attention::suits_mma(shape, {in.q, in.k, in.v, dy, out.q, out.k, out.v})) {
     flash_mma_backward(pass);
   } else {

@@ -56,14 +56,16 @@ struct Problem {
 
 struct ForwardPass {
   Problem problem;
+  kernels::AttentionShape shape;
   Qkv in;
-  View y, logsumexp;
+  View positions, y, logsumexp;
 };
 
 struct BackwardPass {
   Problem problem;
+  kernels::AttentionShape shape;
   Qkv in;
-  View dy, summaries;
+  View positions, dy, summaries;
   int splits;
   Qkv gradients;  ///< dk and dv hold one GQA split after another.
 };
@@ -120,6 +122,7 @@ template <class T>
 struct ForwardArgs {
   Problem problem;
   BlockOrder order;
+  Reach reach;
   const T *q, *k, *v;
   T* y;
   float* logsumexp;
@@ -127,6 +130,7 @@ struct ForwardArgs {
   ForwardArgs(KernelCall& call, const ForwardPass& pass, const BlockOrder& blocks)
       : problem(pass.problem),
         order(blocks),
+        reach(pass.shape, call.reads<int32_t>(pass.positions)),
         q(call.reads<T>(pass.in.q)),
         k(call.reads<T>(pass.in.k)),
         v(call.reads<T>(pass.in.v)),
@@ -152,10 +156,18 @@ struct alignas(8) QuerySummary {
   float dot = 0;
 };
 
+/// All the words of a summary, as they lie in memory.
+struct StoredSummary {
+  QuerySummary summary;
+  int reach;
+};
+static_assert(sizeof(StoredSummary) == kQuerySummarySize * sizeof(float));
+
 template <class T>
 struct BackwardArgs {
   Problem problem;
   BlockOrder order;
+  Reach reach;
   const T *q, *k, *v, *dy;
   const float* summaries;
   int tokens, all_tokens;
@@ -165,6 +177,7 @@ struct BackwardArgs {
   BackwardArgs(KernelCall& call, const BackwardPass& pass, const BlockOrder& blocks)
       : problem(pass.problem),
         order(blocks),
+        reach(pass.shape, call.reads<int32_t>(pass.positions)),
         q(call.reads<T>(pass.in.q)),
         k(call.reads<T>(pass.in.k)),
         v(call.reads<T>(pass.in.v)),

@@ -32,7 +32,7 @@ using KeyTiling = Tiling<kWidth, kWidth <= 64 ? 2 : 1, kWidth <= 64 ? 32 : 64>;
 /// Two blocks on a multiprocessor give each thread all the registers that it may have. Left to
 /// itself, the compiler spills to fit a third block.
 [[maybe_unused]] constexpr int kResidentBlocks = 2;
-constexpr int kSummaryBytes = kQuerySummarySize * sizeof(float);
+constexpr int kSummaryBytes = sizeof(StoredSummary);
 
 template <int kWidth>
 __global__ void __launch_bounds__(kThreads, kResidentBlocks)
@@ -58,10 +58,12 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
     commit_copies();
   };
 
-  TokenTile keys = sequences.keys_seen_by(queries, 0, kKeys);
+  TokenTile keys = sequences.keys_seen_by(queries, args.reach.first_key(queries, 0), kKeys);
   q.template fetch<Tiles::kOwned>(problem.query_rows(args.q, queries, head));
   dy.template fetch<Tiles::kOwned>(problem.query_rows(args.dy, queries, head));
   fetch(keys, 0);
+  const SharedFirstKeys<Tiles::kOwned> first_keys(Tiles::kTileBytes, args.reach, queries,
+                                                  first_own);
 
   Fragments<Tiles::kStrips, kWidth> dq;
   QuerySummary summaries[2 * Tiles::kStrips];
@@ -73,11 +75,11 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
     sync_block();
     const TokenTile next = sequences.keys_seen_by(queries, keys.end(), kKeys);
     if (!next.empty()) fetch(next, stage ^ 1);
-    if (sees_any(own, keys)) {
+    if (const Horizon horizon = first_keys.horizon(); sees_any(own, horizon, keys)) {
       Fragments<Tiles::kStrips, kKeys> dots;
       Fragments<Tiles::kStrips, kKeys> d_scores;
       add_dot_products(dots, q.from(first_own), k_in(stage));
-      mask(dots, own, keys);
+      mask(dots, own, keys, horizon, first_keys);
       add_dot_products(d_scores, dy.from(first_own), k_in(stage).from(kKeys));
       for_elements(dots, [&](int i, int j) {
         d_scores(i, j) = weight_of(dots(i, j), problem.scale, summaries[i]) *
@@ -111,8 +113,8 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
   const SharedTile<kWidth> v = k.from(Tiles::kOwned);
   const auto q_in = [&](int stage) { return v.from(Tiles::kOwned + 2 * kQueries * stage); };
   const auto summary_in = [&](int stage, int query) {
-    return reinterpret_cast<QuerySummary*>(shared<char>() + Tiles::kTileBytes +
-                                           (stage * kQueries + query) * kSummaryBytes);
+    return reinterpret_cast<StoredSummary*>(shared<char>() + Tiles::kTileBytes +
+                                            (stage * kQueries + query) * kSummaryBytes);
   };
   const auto fetch = [&](const TokenTile& tile, int head, int stage) {
     q_in(stage).template fetch<kQueries>(problem.query_rows(args.q, tile, head));
@@ -127,7 +129,7 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
   };
 
   int head = split.first_head;
-  TokenTile queries = sequences.queries_seeing(keys, 0, kQueries);
+  TokenTile queries = sequences.queries_seeing(keys, args.reach, 0, kQueries);
   if (!queries.empty()) {
     k.template fetch<Tiles::kOwned>(problem.key_rows(args.k, keys, split.kv_head));
     v.template fetch<Tiles::kOwned>(problem.key_rows(args.v, keys, split.kv_head));
@@ -139,23 +141,30 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
   for (int stage = 0; !queries.empty(); stage ^= 1) {
     await_copies<0>();
     sync_block();
+    // The reaches come with the summaries, so the loop never waits for the positions.
+    const auto first_key = [&](int query) {
+      return queries.position + query - summary_in(stage, query)->reach;
+    };
+    const Horizon horizon(first_key(0), first_key(queries.count - 1));
     // All the GQA split's heads visit one tile of queries before the next tile begins.
     TokenTile next = queries;
     if (++head == split.end_head) {
       head = split.first_head;
-      next = sequences.queries_seeing(keys, queries.end(), kQueries);
+      next = horizon.of_last < keys.end()
+                 ? sequences.queries_from(keys.sequence, queries.end(), kQueries)
+                 : TokenTile{};
     }
     if (!next.empty()) fetch(next, head, stage ^ 1);
-    if (sees_any(queries, own)) {
+    if (sees_any(queries, horizon, own)) {
       const SharedTile<kWidth> q = q_in(stage);
       const SharedTile<kWidth> dy = q.from(kQueries);
       Fragments<Tiles::kStrips, kQueries> weights;
       Fragments<Tiles::kStrips, kQueries> d_scores;
       add_dot_products(weights, k.from(first_own), q);
-      mask_transposed(weights, queries, own);
+      mask_transposed(weights, queries, own, horizon, first_key);
       add_dot_products(d_scores, v.from(first_own), dy);
       for_elements(weights, [&](int i, int j) {
-        const QuerySummary summary = *summary_in(stage, weights.column(j));
+        const QuerySummary summary = summary_in(stage, weights.column(j))->summary;
         weights(i, j) = weight_of(weights(i, j), problem.scale, summary);
         d_scores(i, j) = weights(i, j) * (d_scores(i, j) - summary.dot);
       });
@@ -179,10 +188,11 @@ void flash_mma_backward(const BackwardPass& pass) {
   with_padded_width(problem.head_dim, [&]<int kWidth>(std::integral_constant<int, kWidth>) {
     using Queries = QueryTiling<kWidth>;
     using Keys = KeyTiling<kWidth>;
+    constexpr int kQueriesBytes = Queries::kTileBytes + SharedFirstKeys<Queries::kOwned>::kBytes;
     constexpr int kKeysBytes = Keys::kTileBytes + 2 * Keys::kVisited * kSummaryBytes;
-    static_assert(kKeysBytes <= kMostSharedBytes);
+    static_assert(std::max(kQueriesBytes, kKeysBytes) <= kMostSharedBytes);
     launch_tiles("attention_dq", attention_dq_kernel<kWidth>, pass, problem.heads,
-                 problem.sequences.query_tiles(Queries::kOwned), Queries::kTileBytes);
+                 problem.sequences.query_tiles(Queries::kOwned), kQueriesBytes);
     launch_tiles("attention_dkv", attention_dkv_kernel<kWidth>, pass,
                  problem.kv_heads * pass.splits, problem.sequences.key_tiles(Keys::kOwned),
                  kKeysBytes);

@@ -17,6 +17,9 @@ constexpr int kQueries = kWarps * kWarpQueries;
 /// The keys that a block visits at a time. The widest heads leave registers for fewer scores.
 template <int kWidth>
 constexpr int kVisitedKeys = kWidth < 128 ? 64 : 48;
+/// The queries, and two stages of keys and values.
+template <int kWidth>
+constexpr int kTileBytes = (kQueries + 4 * kVisitedKeys<kWidth>)*SharedTile<kWidth>::kRowBytes;
 
 template <int kWidth>
 __global__ void __launch_bounds__(kThreads)
@@ -28,7 +31,10 @@ __global__ void __launch_bounds__(kThreads)
   const TokenTile queries = sequences.query_tile(task.sequence, task.tile, kQueries);
   if (queries.empty()) return;
   const int first_own = first_row_of_warp(kWarpQueries);
-  const TokenTile own = queries.slice(first_own, kWarpQueries);
+  // Found anew for each use, the warp's queries hold no registers during the matmuls.
+  const auto own_queries = [&] {
+    return queries.slice(first_row_of_warp(kWarpQueries), kWarpQueries);
+  };
   const int head = task.slot;
   const int kv_head = head / problem.group;
 
@@ -40,9 +46,10 @@ __global__ void __launch_bounds__(kThreads)
     commit_copies();
   };
 
-  TokenTile keys = sequences.keys_seen_by(queries, 0, kKeys);
+  TokenTile keys = sequences.keys_seen_by(queries, args.reach.first_key(queries, 0), kKeys);
   q.template fetch<kQueries>(problem.query_rows(args.q, queries, head));
   fetch(keys, 0);
+  const SharedFirstKeys<kQueries> first_keys(kTileBytes<kWidth>, args.reach, queries, first_own);
 
   Fragments<kStrips, kWidth> y;
   OnlineSoftmax<decltype(y)> softmax(problem.scale);
@@ -51,16 +58,18 @@ __global__ void __launch_bounds__(kThreads)
     sync_block();
     const TokenTile next = sequences.keys_seen_by(queries, keys.end(), kKeys);
     if (!next.empty()) fetch(next, stage ^ 1);
-    if (sees_any(own, keys)) {
+    const TokenTile own = own_queries();
+    if (const Horizon horizon = first_keys.horizon(); sees_any(own, horizon, keys)) {
       Fragments<kStrips, kKeys> scores;
       add_dot_products(scores, q.from(first_own), k_in(stage));
-      mask(scores, own, keys);
+      mask(scores, own, keys, horizon, first_keys);
       softmax.weigh(scores, y);
       add_weighted_rows(y, scores, k_in(stage).from(kKeys));
     }
     keys = next;
   }
 
+  const TokenTile own = own_queries();
   if (own.empty()) return;
   softmax.finish(y, [&](int query, float value) { args.store_logsumexp(own, head, query, value); });
   store_rows(problem.query_rows(args.y, own, head), y, q.from(first_own));
@@ -70,10 +79,9 @@ __global__ void __launch_bounds__(kThreads)
 
 void flash_mma_forward(const ForwardPass& pass) {
   with_padded_width(pass.problem.head_dim, [&]<int kWidth>(std::integral_constant<int, kWidth>) {
-    constexpr int kRows = kQueries + 4 * kVisitedKeys<kWidth>;
     launch_tiles("attention_forward", attention_forward_kernel<kWidth>, pass, pass.problem.heads,
                  pass.problem.sequences.query_tiles(kQueries),
-                 kRows * SharedTile<kWidth>::kRowBytes);
+                 kTileBytes<kWidth> + SharedFirstKeys<kQueries>::kBytes);
   });
 }
 

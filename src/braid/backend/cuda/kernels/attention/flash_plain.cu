@@ -35,19 +35,20 @@ __global__ void __launch_bounds__(kThreads)
   const TokenTile queries = sequences.query_tile(task.sequence, task.tile, kPanel);
   if (queries.empty()) return;
   const TokenTile own = queries.slice(first_row_of_warp(kWarpRows), kWarpRows);
+  const Horizon horizon(args.reach, own);
   const int head = task.slot;
   const int kv_head = head / problem.group;
 
   PlainResult y;
   OnlineSoftmax<PlainResult> softmax(problem.scale);
-  for (TokenTile keys = sequences.keys_seen_by(queries, 0, kPanel); !keys.empty();
-       keys = sequences.keys_seen_by(queries, keys.end(), kPanel)) {
-    const bool has_work = sees_any(own, keys);
+  for (TokenTile keys = sequences.keys_seen_by(queries, args.reach.first_key(queries, 0), kPanel);
+       !keys.empty(); keys = sequences.keys_seen_by(queries, keys.end(), kPanel)) {
+    const bool has_work = sees_any(own, horizon, keys);
     PlainScores scores;
     add_dot_products(scores, problem.query_rows(args.q, queries, head),
                      problem.key_rows(args.k, keys, kv_head), has_work);
     if (has_work) {
-      mask(scores, own, keys);
+      mask(scores, own, keys, horizon, [&](int query) { return args.reach.first_key(own, query); });
       softmax.weigh(scores, y);
     }
     add_weighted_rows(y, scores, task.slab(problem.key_rows(args.v, keys, kv_head)), has_work);
@@ -69,6 +70,7 @@ __global__ void __launch_bounds__(kThreads)
   const TokenTile queries = sequences.query_tile(task.sequence, task.tile, kPanel);
   if (queries.empty()) return;
   const TokenTile own = queries.slice(first_row_of_warp(kWarpRows), kWarpRows);
+  const Horizon horizon(args.reach, own);
   const int head = task.slot;
   const int kv_head = head / problem.group;
 
@@ -79,9 +81,9 @@ __global__ void __launch_bounds__(kThreads)
   }
 
   PlainResult dq;
-  for (TokenTile keys = sequences.keys_seen_by(queries, 0, kPanel); !keys.empty();
-       keys = sequences.keys_seen_by(queries, keys.end(), kPanel)) {
-    const bool has_work = sees_any(own, keys);
+  for (TokenTile keys = sequences.keys_seen_by(queries, args.reach.first_key(queries, 0), kPanel);
+       !keys.empty(); keys = sequences.keys_seen_by(queries, keys.end(), kPanel)) {
+    const bool has_work = sees_any(own, horizon, keys);
     PlainScores dots;
     PlainScores d_scores;
     add_dot_products(dots, problem.query_rows(args.q, queries, head),
@@ -89,7 +91,7 @@ __global__ void __launch_bounds__(kThreads)
     add_dot_products(d_scores, problem.query_rows(args.dy, queries, head),
                      problem.key_rows(args.v, keys, kv_head), has_work);
     if (has_work) {
-      mask(dots, own, keys);
+      mask(dots, own, keys, horizon, [&](int query) { return args.reach.first_key(own, query); });
       for_elements(dots, [&](int i, int j) {
         d_scores(i, j) = weight_of(dots(i, j), problem.scale, summaries[i]) *
                          (d_scores(i, j) - summaries[i].dot);
@@ -117,9 +119,10 @@ __global__ void __launch_bounds__(kThreads)
   const GqaSplit split = args.split(task.slot / 2);
 
   PlainResult sum;
-  for (TokenTile queries = sequences.queries_seeing(keys, 0, kPanel); !queries.empty();
-       queries = sequences.queries_seeing(keys, queries.end(), kPanel)) {
-    const bool has_work = sees_any(queries, own);
+  for (TokenTile queries = sequences.queries_seeing(keys, args.reach, 0, kPanel); !queries.empty();
+       queries = sequences.queries_seeing(keys, args.reach, queries.end(), kPanel)) {
+    const Horizon horizon(args.reach, queries);
+    const bool has_work = sees_any(queries, horizon, own);
     for (int head = split.first_head; head < split.end_head; ++head) {
       const HeadRows<const T> q = problem.query_rows(args.q, queries, head);
       const HeadRows<const T> dy = problem.query_rows(args.dy, queries, head);
@@ -129,7 +132,8 @@ __global__ void __launch_bounds__(kThreads)
       if (is_dk)
         add_dot_products(d_weights, problem.key_rows(args.v, keys, split.kv_head), dy, has_work);
       if (has_work) {
-        mask_transposed(weights, queries, own);
+        mask_transposed(weights, queries, own, horizon,
+                        [&](int query) { return args.reach.first_key(queries, query); });
         QuerySummary summary;
         for_elements(weights, [&](int i, int j) {
           if (i == 0) summary = args.summary(queries, head, PlainScores::column(j));

@@ -99,6 +99,30 @@ class SharedTile {
   char* start_;
 };
 
+/// The first key that each of a block's queries sees. The kernels have no registers left for them.
+template <int kQueries>
+class SharedFirstKeys {
+ public:
+  static constexpr int kBytes = kQueries * sizeof(int);
+
+  /// The block writes them from byte `offset` of shared memory on. A barrier must follow.
+  BRAID_DEVICE SharedFirstKeys(int offset, const Reach& reach, const TokenTile& queries,
+                               int first_own)
+      : keys_(reinterpret_cast<int*>(shared<char>() + offset)) {
+    if (thread_index() < kQueries) keys_[thread_index()] = reach.first_key(queries, thread_index());
+    keys_ += first_own;
+  }
+
+  /// `query` counts from `first_own`, the warp's first.
+  BRAID_DEVICE int operator()(int query) const { return keys_[query]; }
+  BRAID_DEVICE Horizon horizon() const { return {keys_[0], keys_[kWarpQueries - 1]}; }
+
+ private:
+  static constexpr int kWarpQueries = kQueries / kWarps;
+
+  int* keys_;
+};
+
 /// c += a b', over the channels.
 template <int kStrips, int kColumns, int kWidth>
 BRAID_DEVICE void add_dot_products(Fragments<kStrips, kColumns>& c, SharedTile<kWidth> a,

@@ -24,23 +24,43 @@ BRAID_DEVICE void multiply(Matrix& matrix, float factor) {
   for_elements(matrix, [&](int i, int j) { matrix(i, j) *= factor; });
 }
 
-/// Gives no weight to the keys that a query does not see. The rows are the queries. Counted from
-/// the lane's first element, its rows and columns are constants, which take no registers.
-template <class Matrix>
-BRAID_DEVICE void mask(Matrix& dots, const TokenTile& queries, const TokenTile& keys) {
+/// Gives no weight to the keys after a query, and to those before `first_key(query)`. The rows are
+/// the queries. Counted from the lane's first element, its rows and columns are constants, which
+/// take no registers.
+template <class Matrix, class FirstKey>
+BRAID_DEVICE void mask(Matrix& dots, const TokenTile& queries, const TokenTile& keys,
+                       const Horizon& horizon, const FirstKey& first_key) {
+  const TokenTile columns = keys.from(Matrix::column(0));
+  if (keys.position < horizon.of_last) {
+    BRAID_UNROLL
+    for (int i = 0; i < Matrix::kRows; ++i) {
+      const int hidden = first_key(Matrix::row(i)) - columns.position;
+      BRAID_UNROLL
+      for (int j = 0; j < Matrix::kInRow; ++j) {
+        if (Matrix::column(j, 0) < hidden) dots(i, j) = -INFINITY;
+      }
+    }
+  }
   if (sees_all(queries, keys, Matrix::kInRow * Matrix::kLanesInRow)) return;
   const TokenTile rows = queries.from(Matrix::row(0));
-  const TokenTile columns = keys.from(Matrix::column(0));
   for_elements(dots, [&](int i, int j) {
     if (!sees(rows, Matrix::row(i, 0), columns, Matrix::column(j, 0))) dots(i, j) = -INFINITY;
   });
 }
 
 /// Masks as `mask` does, in a matrix whose rows are the keys.
-template <class Matrix>
-BRAID_DEVICE void mask_transposed(Matrix& dots, const TokenTile& queries, const TokenTile& keys) {
-  if (sees_all(queries, keys, Matrix::kRows * kWarpSize / Matrix::kLanesInRow)) return;
+template <class Matrix, class FirstKey>
+BRAID_DEVICE void mask_transposed(Matrix& dots, const TokenTile& queries, const TokenTile& keys,
+                                  const Horizon& horizon, const FirstKey& first_key) {
   const TokenTile rows = keys.from(Matrix::row(0));
+  if (keys.position < horizon.of_last) {
+    int hidden = 0;
+    for_elements(dots, [&](int i, int j) {
+      if (i == 0) hidden = first_key(Matrix::column(j)) - rows.position;
+      if (Matrix::row(i, 0) < hidden) dots(i, j) = -INFINITY;
+    });
+  }
+  if (sees_all(queries, keys, Matrix::kRows * kWarpSize / Matrix::kLanesInRow)) return;
   const TokenTile columns = queries.from(Matrix::column(0));
   for_elements(dots, [&](int i, int j) {
     if (!sees(columns, Matrix::column(j, 0), rows, Matrix::row(i, 0))) dots(i, j) = -INFINITY;

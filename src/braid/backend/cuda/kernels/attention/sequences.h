@@ -31,12 +31,45 @@ struct TokenTile {
   }
 };
 
-/// `query` and `key` count from their tiles' starts. No query sees the padding after the keys.
+/// How many keys before its own a query may see: those of its document.
+class Reach {
+ public:
+  Reach(const kernels::AttentionShape& shape, const int32_t* positions)
+      : positions_(positions), most_(static_cast<int>(shape.seq_len - 1)) {}
+
+  BRAID_DEVICE int of_row(int64_t row) const {
+    return positions_ == nullptr ? most_ : std::min(std::max(positions_[row], 0), most_);
+  }
+  /// The position of the first key that a query sees, which never falls from one query to the next.
+  /// Padding, and so all of an empty slice, goes by the last query before it.
+  BRAID_DEVICE int first_key(const TokenTile& queries, int query) const {
+    query = std::min(query, queries.count - 1);
+    return std::max(queries.position + query - of_row(queries.row + query), 0);
+  }
+
+ private:
+  const int32_t* positions_;
+  int most_;
+};
+
+/// The positions before which a tile's first query, and its last, see no key.
+struct Horizon {
+  int of_first, of_last;
+
+  BRAID_DEVICE Horizon(int first, int last) : of_first(first), of_last(last) {}
+  BRAID_DEVICE Horizon(const Reach& reach, const TokenTile& queries)
+      : Horizon(reach.first_key(queries, 0), reach.first_key(queries, queries.count - 1)) {}
+};
+
+/// `sees` and `sees_all` are about the causal mask alone. `query` and `key` count from their tiles'
+/// starts. No query sees the padding after the keys.
 BRAID_DEVICE bool sees(const TokenTile& queries, int query, const TokenTile& keys, int key) {
   return key < keys.count && key - query <= queries.position - keys.position;
 }
-BRAID_DEVICE bool sees_any(const TokenTile& queries, const TokenTile& keys) {
-  return !queries.empty() && !keys.empty() && keys.position < queries.end();
+BRAID_DEVICE bool sees_any(const TokenTile& queries, const Horizon& horizon,
+                           const TokenTile& keys) {
+  return !queries.empty() && !keys.empty() && keys.position < queries.end() &&
+         horizon.of_first < keys.end();
 }
 /// Whether keys that are padded to `size` need no mask.
 BRAID_DEVICE bool sees_all(const TokenTile& queries, const TokenTile& keys, int size) {
@@ -79,12 +112,18 @@ class Sequences {
     return chunk.slice(from - chunk.position, std::min(size, queries.end() - from));
   }
 
-  /// The next queries that see some of `keys`, from position `from` on. Empty if there are none.
-  BRAID_DEVICE TokenTile queries_seeing(const TokenTile& keys, int from, int size) const {
-    from = std::max(from, keys.position);
+  /// The next queries of a sequence, from position `from` on. Empty if there are none.
+  BRAID_DEVICE TokenTile queries_from(int sequence, int from, int size) const {
     const TokenTile chunk =
-        query_chunk(keys.sequence, from < start(shard_ + 1) ? shard_ : mirror(shard_));
+        query_chunk(sequence, from < start(shard_ + 1) ? shard_ : mirror(shard_));
     return chunk.slice(std::max(from - chunk.position, 0), size);
+  }
+
+  /// The next queries that see some of `keys`, from position `from` on. Empty if there are none.
+  BRAID_DEVICE TokenTile queries_seeing(const TokenTile& keys, const Reach& reach, int from,
+                                        int size) const {
+    const TokenTile queries = queries_from(keys.sequence, std::max(from, keys.position), size);
+    return queries.empty() || reach.first_key(queries, 0) < keys.end() ? queries : TokenTile{};
   }
 
  private:
