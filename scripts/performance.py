@@ -89,6 +89,27 @@ def fusion(rounds: int) -> None:
     print_table("Fused primitives:", header, rows.values())
 
 
+def attention(rounds: int) -> None:
+    samples = Samples()
+    lengths = (512, 1024, 2048, 4096)
+    for _ in range(3 * rounds):
+        for length in lengths:
+            flags = [f"--seq-len={length}", f"--threads={THREADS}", "--json"]
+            rows = run(BRAID, "bench", "attention", *flags)
+            causal, *masked = (row["forward_ms"] + row["backward_ms"] for row in rows)
+            samples.add(causal, length, "causal")
+            for row, ms in zip(rows[1:], masked):
+                samples.add(ms / causal, length, row["mask"])
+    masks = [row["mask"] for row in rows[1:]]
+
+    def cells(length: int) -> list[str]:
+        ratios = (f"{samples.median(length, mask):.2f}" for mask in masks)
+        return [f"{length:,}", f"{samples.median(length, 'causal'):.0f}", *ratios]
+
+    header = ["Sequence", "Causal, ms", *(mask.capitalize() for mask in masks)]
+    print_table("Attention's time, over that of causal attention:", header, map(cells, lengths))
+
+
 def collectives(rounds: int) -> None:
     devices = [
         {"device_id": i, "rank_id": i, "device_ip": "127.0.0.1", "backup_device_ip": "127.0.0.2"}
@@ -176,6 +197,7 @@ TABLES: dict[str, Callable[[int], None]] = {
     "kernels": partial(compare.compare_kernels, THREADS),
     "package": partial(compare.compare_package, THREADS),
     "fusion": fusion,
+    "attention": attention,
     "collectives": collectives,
     "memory": arenas,
 }

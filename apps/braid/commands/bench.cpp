@@ -4,6 +4,7 @@
 #include "braid/backend/cpu/threads.h"
 #include "braid/base/error.h"
 #include "braid/device/host_device.h"
+#include "braid/tools/bench/attention.h"
 #include "braid/tools/bench/fusion.h"
 #include "braid/tools/bench/kernels.h"
 #include "braid/tools/bench/step.h"
@@ -24,7 +25,7 @@ void print_device(backend::Backend& backend, const kernels::Target& target) {
   target.is_host ? print_machine(target.threads) : fmt::print("{}\n", backend.device().name());
 }
 
-/// The flags that `bench kernels` and `bench fusion` share.
+/// The flags that the benchmarks of kernels share.
 struct KernelBenchFlags {
   int64_t tokens, channels;
   DType dtype;
@@ -129,6 +130,58 @@ void bench_kernels(const Arguments& arguments) {
   });
 }
 
+void bench_attention(const Arguments& arguments) {
+  po::options_description options("Times attention within documents, beside causal attention");
+  auto add = options.add_options();
+  add("seq-len", number(2048), "Tokens in a sequence.");
+  add("documents", number(8), "Documents in a sequence.");
+  add("heads", number(9), "Query heads.");
+  add("kv-heads", number(3), "Key-value heads.");
+  add_device_flag(options);
+  const auto flags = read_bench_flags(arguments, "bench attention", options, 4096, 576, "f32");
+  if (!flags) return;
+  const auto& [tokens, channels, dtype, threads, seconds, values] = *flags;
+  const auto divisor_of = [&given = values](const char* name, const char* whole, int64_t size) {
+    const int64_t divisor = within(given, name, 1, 1 << 24);
+    if (size % divisor != 0)
+      throw InputError("--{} {}: expected a divisor of --{} {}", name, divisor, whole, size);
+    return divisor;
+  };
+  const int64_t seq_len = divisor_of("seq-len", "tokens", tokens);
+  const int64_t heads = divisor_of("heads", "hidden", channels);
+  const bench::AttentionSizes sizes{
+      .sequences = tokens / seq_len,
+      .seq_len = seq_len,
+      .heads = heads,
+      .kv_heads = divisor_of("kv-heads", "heads", heads),
+      .head_dim = channels / heads,
+      .document_len = ceil_div(seq_len, within(values, "documents", 1, seq_len)),
+      .dtype = dtype};
+  const backend::DeviceKind device = device_of(values);
+  const std::unique_ptr<backend::Backend> opened = backend::open(device);
+  const kernels::Target target = backend::target_of(device, dtype, threads);
+  const auto timings = bench::bench_attention(sizes, *opened, target, 4 * seconds);
+
+  const bool json = values.count("json") > 0;
+  if (!json) {
+    print_device(*opened, target);
+    fmt::print("{} x {} tokens, {} and {} heads of {}, documents of {}, {}\n\n", sizes.sequences,
+               seq_len, heads, sizes.kv_heads, sizes.head_dim, sizes.document_len, name_of(dtype));
+    fmt::print("{:20}{:>12}{:>13}{:>10}\n", "mask", "forward ms", "backward ms", "x causal");
+  }
+  for (const bench::AttentionTiming& t : timings) {
+    if (json) {
+      std::cout << Json{{"mask", t.mask},
+                        {"forward_ms", 1e3 * t.forward_seconds},
+                        {"backward_ms", 1e3 * t.backward_seconds}}
+                << '\n';
+      continue;
+    }
+    fmt::print("{:20}{:12.3f}{:13.3f}{:10.3f}\n", t.mask, 1e3 * t.forward_seconds,
+               1e3 * t.backward_seconds, t.seconds() / timings.front().seconds());
+  }
+}
+
 void bench_step(Arguments arguments) {
   po::options_description options(
       "Times a step from random weights, on one rank, with each residual form, and its weight "
@@ -175,19 +228,23 @@ int bench_command(const Arguments& arguments) {
   if (is_later_rank()) return 0;
   if (which == "kernels") {
     bench_kernels(rest);
+  } else if (which == "attention") {
+    bench_attention(rest);
   } else if (which == "fusion") {
     bench_fusion(rest);
   } else if (which == "step") {
     bench_step(rest);
   } else if (asks_for_help(arguments)) {
     fmt::print(
-        "Usage: braid bench kernels [OPTIONS]\n       braid bench fusion [OPTIONS]\n       braid "
-        "bench step CONFIG [OPTIONS]\n"
+        "Usage: braid bench kernels [OPTIONS]\n"
+        "       braid bench attention [OPTIONS]\n"
+        "       braid bench fusion [OPTIONS]\n"
+        "       braid bench step CONFIG [OPTIONS]\n"
         "       mpirun -np N braid bench comm [OPTIONS]\n\nEach "
         "has its own --help.\n");
   } else {
     throw InputError(
-        "bench needs the word kernels, fusion, step or comm; see 'braid bench --help'");
+        "bench needs the word attention, kernels, fusion, step or comm; see 'braid bench --help'");
   }
   return 0;
 }

@@ -113,10 +113,21 @@ TEST(Bench, FusionChecksAndReportsBothPasses) {
   }
 }
 
+TEST(Bench, AttentionReportsBothPassesUnderEachMask) {
+  Words masks;
+  for (const json& row : bench({"attention", "--tokens=200", "--seq-len=100", "--hidden=32",
+                                "--heads=2", "--kv-heads=1", "--milliseconds=1"})) {
+    masks.push_back(row.at("mask"));
+    for (const char* time : {"forward_ms", "backward_ms"}) EXPECT_GT(row.at(time), 0);
+  }
+  EXPECT_EQ(masks, (Words{"causal", "documents", "unaligned documents"}));
+}
+
 TEST(Bench, NamesABadArgument) {
   const std::vector<std::pair<Words, std::string>> cases{
       {{"bench"}, "kernels, fusion, step or comm"},
       {{"bench", "kernels", "--streams", "9"}, "--streams 9: expected 2 to 8"},
+      {{"bench", "attention", "--heads", "7"}, "--heads 7: expected a divisor of --hidden 576"},
       {{"bench", "kernels", "--tokens", "many"}, "--tokens"},
       {{"bench", "kernels", "--dtype", "f16"}, "f32 or bf16"},
       {{"bench", "kernels", "--token=5"}, "unknown argument --token=5"},

@@ -35,6 +35,13 @@ View RandomTensors::normal(DType dtype, int64_t rows, int64_t columns, double de
   return view;
 }
 
+View RandomTensors::integers(const std::vector<int32_t>& values) {
+  View view{{}, DType::I32, std::ssize(values), 1};
+  view.address = pool_.allocate("a benchmark's tensor", view.bytes());
+  device_.upload(values, view.address);
+  return view;
+}
+
 Numbers RandomTensors::read(const View& view) {
   Numbers numbers;
   if (view.dtype == DType::BF16) {

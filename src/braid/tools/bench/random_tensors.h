@@ -1,5 +1,7 @@
 #pragma once
 
+#include <vector>
+
 #include "braid/backend/backend.h"
 #include "braid/device/pool.h"
 #include "braid/tools/bench/mhc_reference.h"
@@ -26,6 +28,8 @@ class RandomTensors {
   Address workspace(int64_t bytes) { return blank(DType::F32, ceil_div(bytes, 4), 1).address; }
   /// A tensor of normally distributed values. With `by_token`, the rows repeat.
   kernels::View normal(DType dtype, int64_t rows, int64_t columns, double deviation, bool by_token);
+  /// A column of i32.
+  kernels::View integers(const std::vector<int32_t>& values);
 
   /// Copies a view to the host. An absent view gives no numbers.
   Numbers read(const kernels::View& view);
