@@ -35,7 +35,7 @@ braid_library(base PUBLIC fmt::fmt PRIVATE Boost::headers spdlog::spdlog)
 set_source_files_properties(base/log.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 braid_library(device PUBLIC braid_base Threads::Threads)
 braid_library(kernels PUBLIC braid_device)
-braid_library(data PUBLIC braid_base)
+braid_library(data PUBLIC braid_base PRIVATE nlohmann_json::nlohmann_json)
 braid_library(comm PUBLIC braid_device
   PRIVATE Boost::headers OpenSSL::Crypto nlohmann_json::nlohmann_json)
 braid_library(comm/mpi PUBLIC braid_comm MPI::MPI_CXX)

@@ -1,7 +1,7 @@
 #include <numeric>
 
+#include "braid/data/dataset.h"
 #include "braid/data/token_files.h"
-#include "braid/data/windows.h"
 #include "support/checks.h"
 #include "support/files.h"
 
@@ -30,7 +30,7 @@ std::shared_ptr<data::Corpus> corpus_of(const std::vector<fs::path>& paths, Form
   std::vector<data::TokenFile> files;
   files.reserve(paths.size());
   for (const fs::path& path : paths) files.push_back(data::open_token_file({path}, format));
-  return data::join_files(files, vocab);
+  return data::join_files(files, {vocab});
 }
 
 TEST(FindFiles, TakesFilesFoldersAndGlobsInAFixedOrder) {
@@ -136,7 +136,7 @@ class Counting : public testing::Test {
 };
 
 TEST_F(Counting, WindowsComeInOrderAndWrap) {
-  const data::Windows windows(corpus(10), {1, 9}, 3, std::nullopt);
+  const data::Dataset windows(corpus(10), {1, 9}, {3});
   data::Batch batch;
   windows.read({1, 3}, batch);
   EXPECT_EQ(windows.count(), 2);
@@ -148,7 +148,8 @@ TEST_F(Counting, EachEpochHasEveryWindowInANewOrder) {
   const auto tokens = corpus(101);
   const auto epoch = [&](std::optional<uint64_t> key, int64_t index) {
     data::Batch batch;
-    data::Windows(tokens, {0, 101}, 2, key).read({50 * index, 50 * index + 50}, batch);
+    data::Dataset(tokens, {0, 101}, {.seq_len = 2, .shuffle_key = key})
+        .read({50 * index, 50 * index + 50}, batch);
     return batch.tokens;
   };
   EXPECT_THAT(epoch(1, 1), testing::UnorderedElementsAreArray(epoch(std::nullopt, 0)));
@@ -157,10 +158,10 @@ TEST_F(Counting, EachEpochHasEveryWindowInANewOrder) {
 }
 
 TEST_F(Counting, ASampleIsTheFirstWindowsOrIsSpreadEvenly) {
-  data::Windows windows(corpus(11), {0, 11}, 1, std::nullopt);
+  data::Dataset windows(corpus(11), {0, 11}, {1});
   const auto sampled = [&](int64_t count) {
     data::Batch batch;
-    const data::Windows sample = windows.sample(count);
+    const data::Dataset sample = windows.sample(count);
     sample.read({0, sample.count()}, batch);
     return batch.tokens;
   };
@@ -172,7 +173,7 @@ TEST_F(Counting, ASampleIsTheFirstWindowsOrIsSpreadEvenly) {
 
 TEST_F(Counting, TooFewTokensAreRefused) {
   EXPECT_THAT(error_of([&] {
-                data::Windows(corpus(4), {0, 4}, 4, std::nullopt);
+                data::Dataset(corpus(4), {0, 4}, {4});
               }),
               HasSubstr("4 tokens are too few"));
 }

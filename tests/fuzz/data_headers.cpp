@@ -2,7 +2,7 @@
 #include <cstdlib>
 
 #include "braid/base/error.h"
-#include "braid/data/headers.h"
+#include "braid/data/megatron_index.h"
 
 // A file is either refused as bad input, or its tokens reach exactly to its end. The input is a
 // byte of choices, and then the file, or the index of a file of zeros.
@@ -30,6 +30,11 @@ extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {
     if (layout.count < 1 || layout.offset < 0 ||
         layout.offset + layout.count * layout.width != file.size)
       std::abort();
+    if (!is_index || choices / 6 % 7 != static_cast<int>(data::Format::Megatron)) return 0;
+    const Range part{0, layout.count};
+    for (const int64_t end : data::MegatronIndex(source("a.idx", rest)).document_ends(part)) {
+      if (!part.contains(end)) std::abort();
+    }
   } catch (const InputError&) {
     return 0;
   }

@@ -3,27 +3,47 @@
 #include <cstdint>
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
+#include "braid/base/range.h"
+
 namespace braid::data {
 
-/// One long sequence of tokens. Threads may read at once.
+/// One long sequence of tokens, which documents divide. Threads may read at once.
 class Corpus {
  public:
   virtual ~Corpus() = default;
   virtual int64_t size() const = 0;
-  /// Whether the tokens are the bytes of a text.
-  virtual bool is_text() const { return false; }
   /// Fills `tokens` from position `first` on. A token outside the vocabulary is an InputError that
   /// names its file and offset.
   virtual void read(int64_t first, std::span<int32_t> tokens) = 0;
+
+  /// The positions in `part` of the documents' last tokens, ascending.
+  virtual std::vector<int64_t> document_ends(Range part) = 0;
+
+  virtual bool has_loss_mask() const { return false; }
+  /// For each token of `part`: 1 if it counts as a target, else 0.
+  virtual std::vector<uint8_t> loss_mask(Range part) {
+    return std::vector<uint8_t>(part.size(), 1);
+  }
+
+ protected:
+  /// Appends the positions in `part` that hold `token`.
+  void find_token(int64_t token, Range part, std::vector<int64_t>& positions);
 };
 
 enum class Format : uint8_t { Auto, Text, U16, U32, Llmc, Megatron, Npy };
 
+/// What a corpus needs to know of the tokens.
+struct TokenIds {
+  int64_t vocab = 0;
+  std::optional<int64_t> eos;  ///< Ends a document, where no index does.
+};
+
 /// Uniformly random tokens.
-std::shared_ptr<Corpus> open_synthetic(uint64_t key, int64_t size, int64_t vocab);
+std::shared_ptr<Corpus> open_synthetic(uint64_t key, int64_t size, TokenIds ids);
 
 /// A hash of the size and of a bounded sample of the tokens, which are thereby checked.
 uint64_t fingerprint(Corpus& corpus);

@@ -87,7 +87,7 @@ Doubt doubt_about(const FileBytes& file, const TokenLayout& layout, Format forma
         extension == ".jsonl" || holds_json_records(start) || holds_json_values(start);
     if (format != Format::Auto || !is_json) return {};
     return {
-        "holds JSON records, whose syntax is read as text too; scripts/tokenize_text.py takes the "
+        "holds JSON records, whose syntax is read as text too; 'braid tokenize' takes the "
         "text out of JSON lines, and data.format = text keeps the syntax"};
   }
   const int64_t middle = file.size / 16 * 8;

@@ -54,7 +54,8 @@ FileSet open_file_set(const std::vector<std::string>& entries, const std::filesy
   return set;
 }
 
-void hold_out(FileSet& train, const FileSet& valid, Take take, int64_t least_tokens) {
+void hold_out(FileSet& train, const FileSet& valid, std::string_view valid_key, Take take,
+              int64_t least_tokens) {
   std::vector<TokenFile> all = valid.files;
   all.insert(all.end(), train.files.begin(), train.files.end());
   const std::vector<size_t> copies = first_copies(all);
@@ -63,7 +64,7 @@ void hold_out(FileSet& train, const FileSet& valid, Take take, int64_t least_tok
   Finding left_out;
   for (size_t i = valid.files.size(); i < all.size(); ++i) {
     if (copies[i] < valid.files.size() && !all[i].is_named) {
-      left_out.add(fmt::format("{} is left out, since data.valid has its tokens", all[i].path));
+      left_out.add(fmt::format("{} is left out, since {} has its tokens", all[i].path, valid_key));
     } else {
       kept_tokens += kept.emplace_back(all[i]).layout.count;
     }
@@ -83,8 +84,9 @@ void hold_out(FileSet& train, const FileSet& valid, Take take, int64_t least_tok
   for (size_t i = 0; i < wholes.size(); ++i) {
     if (wholes[i] == nullptr) continue;
     const std::string& path = valid.files[i].path;
-    shared.add(fmt::format("{} {} in data.valid, so valid_loss is too low", wholes[i]->path,
-                           wholes[i]->path == path ? "is also" : "has the tokens of " + path));
+    shared.add(fmt::format("{} {} in {}, so valid_loss is too low", wholes[i]->path,
+                           wholes[i]->path == path ? "is also" : "has the tokens of " + path,
+                           valid_key));
   }
   shared.report(train.warnings);
 }

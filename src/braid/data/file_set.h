@@ -17,8 +17,9 @@ FileSet open_file_set(const std::vector<std::string>& entries, const std::filesy
                       Format format, Take take);
 
 /// Leaves the files of `valid` out of `train`, unless an entry names them, or fewer than
-/// `least_tokens` would remain. It warns of whatever the two still share.
-void hold_out(FileSet& train, const FileSet& valid, Take take, int64_t least_tokens);
+/// `least_tokens` would remain. It warns of whatever the two still share, naming `valid_key`.
+void hold_out(FileSet& train, const FileSet& valid, std::string_view valid_key, Take take,
+              int64_t least_tokens);
 
 /// Warns of files that come twice, above all where one comes after the token `validated_from`.
 void warn_of_repeats(FileSet& set, int64_t validated_from = INT64_MAX);

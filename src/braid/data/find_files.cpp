@@ -69,10 +69,16 @@ class Finder {
     } else if (!exists) {
       for (const std::string& match : matches(entry)) collect(match, files);
     }
+    if (!is_named) {
+      std::erase_if(files, [&](const std::string& file) {
+        return tokenized_at(fs::path(file).parent_path()) && !tokenized_with(file);
+      });
+    }
     if (files.empty()) throw InputError("{} holds no files, hidden ones and run.dir aside", entry);
     std::sort(files.begin(), files.end());
     files.erase(std::unique(files.begin(), files.end()), files.end());
-    for (const std::string& file : files) found.push_back({file, is_named, is_cache(file)});
+    for (const std::string& file : files)
+      found.push_back({file, is_named, is_cache(file), tokenized_with(file)});
   }
 
  private:
@@ -88,6 +94,18 @@ class Finder {
         "links or entries lead to the same files over and over, as at {}; name each folder once, "
         "by a path without links",
         path);
+  }
+
+  const std::shared_ptr<const TokenizedFolder>& tokenized_at(const fs::path& folder) {
+    const auto [entry, is_new] = tokenized_.try_emplace(folder.string());
+    if (is_new) entry->second = read_tokenized_folder(folder);
+    return entry->second;
+  }
+
+  /// The tokenized folder of which `file` is a shard, or null.
+  std::shared_ptr<const TokenizedFolder> tokenized_with(const fs::path& file) {
+    const auto& folder = tokenized_at(file.parent_path());
+    return folder && folder->shards.contains(file.filename()) ? folder : nullptr;
   }
 
   const Paths& names_in(const std::string& path, Inode folder) {
@@ -147,8 +165,13 @@ class Finder {
     if (S_ISDIR(status.st_mode)) {
       const Inode folder{status.st_dev, status.st_ino};
       if (!skipped_.insert(folder).second) return;
-      for (const std::string& name : names_in(path, folder)) {
-        if (!name.starts_with('.')) collect(inside(path, name), files);
+      if (const auto tokenized = tokenized_at(path)) {
+        names_ += std::ssize(tokenized->shards);
+        for (const auto& shard : tokenized->shards) collect(inside(path, shard.first), files);
+      } else {
+        for (const std::string& name : names_in(path, folder)) {
+          if (!name.starts_with('.')) collect(inside(path, name), files);
+        }
       }
       skipped_.erase(folder);
     } else if (!S_ISREG(status.st_mode)) {
@@ -156,7 +179,7 @@ class Finder {
     } else if (fs::path(path).extension() == ".idx") {
       files.push_back(fs::path(path).replace_extension(".bin"));
       if (!fs::exists(files.back())) throw InputError("{} has no .bin beside it", path);
-    } else {
+    } else if (!path.ends_with(".mask") || !fs::exists(fs::path(path).replace_extension(".idx"))) {
       files.push_back(path);
     }
   }
@@ -164,6 +187,7 @@ class Finder {
   Take take_;
   std::set<Inode> skipped_;  // The output, and the folders being searched, which a link may name.
   std::map<Inode, Paths> listings_;
+  std::map<std::string, std::shared_ptr<const TokenizedFolder>> tokenized_;  // By folder.
   int64_t names_ = 0;  // Of the entries, and in `listings_`.
   int64_t spent_ = 0;
 };

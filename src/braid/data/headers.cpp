@@ -3,11 +3,10 @@
 #include <algorithm>
 #include <array>
 #include <bit>
-#include <cstring>
-#include <map>
 
 #include "braid/base/error.h"
 #include "braid/base/text.h"
+#include "braid/data/megatron_index.h"
 
 namespace braid::data {
 namespace {
@@ -25,19 +24,6 @@ struct LlmcKind {
   int64_t width;
 };
 constexpr std::array<LlmcKind, 2> kLlmcKinds{{{20240520, 1, 2}, {20240801, 7, 4}}};
-
-std::string bytes_at(const FileBytes& file, int64_t offset, int64_t count) {
-  if (offset + count > file.size)
-    throw InputError("{} is truncated: it ends within its header", file.name);
-  return file.read(offset, count);
-}
-
-template <class Number>
-Number number_at(const FileBytes& file, int64_t offset) {
-  Number value{};
-  std::memcpy(&value, bytes_at(file, offset, sizeof(value)).data(), sizeof(value));
-  return value;
-}
 
 void refuse_containers(const FileBytes& file, std::string_view start) {
   constexpr std::string_view kUnpack = "; unpack it first";
@@ -64,7 +50,7 @@ void refuse_containers(const FileBytes& file, std::string_view start) {
 const LlmcKind* llmc_kind(const FileBytes& file) {
   if (file.size < 4) return nullptr;
   for (const LlmcKind& kind : kLlmcKinds) {
-    if (number_at<int32_t>(file, 0) == kind.magic) return &kind;
+    if (file.number_at<int32_t>(0) == kind.magic) return &kind;
   }
   return nullptr;
 }
@@ -105,11 +91,11 @@ TokenLayout raw_layout(const FileBytes& file, int64_t width) {
 TokenLayout llmc_layout(const FileBytes& file) {
   const LlmcKind* kind = llmc_kind(file);
   if (kind == nullptr) throw InputError("{} does not begin as a shard of llm.c does", file.name);
-  if (const auto version = number_at<int32_t>(file, 4); version != kind->version) {
+  if (const auto version = file.number_at<int32_t>(4); version != kind->version) {
     throw InputError("{} is a shard of llm.c with version {}, where {} is known", file.name,
                      version, kind->version);
   }
-  return {1024, number_at<uint32_t>(file, 8), kind->width};
+  return {1024, file.number_at<uint32_t>(8), kind->width};
 }
 
 /// The text of `key`'s value in a Python dictionary: a word, or what quotes or brackets enclose.
@@ -124,17 +110,17 @@ std::string_view value_in(std::string_view dictionary, std::string_view key) {
 // A .npy header is the magic string, a version, the length of a dictionary, and the dictionary.
 TokenLayout npy_layout(const FileBytes& file) {
   const std::string& name = file.name;
-  if (bytes_at(file, 0, std::ssize(kNpyMagic)) != kNpyMagic)
+  if (file.header_at(0, std::ssize(kNpyMagic)) != kNpyMagic)
     throw InputError(
         "{} does not begin as a .npy file does; if it holds raw tokens, set data.format to u16 or "
         "u32",
         name);
-  const int version = number_at<uint8_t>(file, 6);
+  const int version = file.number_at<uint8_t>(6);
   if (version < 1 || version > 3)
     throw InputError("{} has .npy version {}, where 1 to 3 are known", name, version);
   const int64_t begin = version == 1 ? 10 : 12;
-  const int64_t length = version == 1 ? number_at<uint16_t>(file, 8) : number_at<uint32_t>(file, 8);
-  const std::string header = bytes_at(file, begin, std::min(length, kSniffedBytes));
+  const int64_t length = version == 1 ? file.number_at<uint16_t>(8) : file.number_at<uint32_t>(8);
+  const std::string header = file.header_at(begin, std::min(length, kSniffedBytes));
 
   const std::string_view type = value_in(header, "descr");
   if (type.size() != 3 || type.find_first_of("<>|=") != 0 || type.find_first_of("iu") != 1 ||
@@ -154,51 +140,25 @@ TokenLayout npy_layout(const FileBytes& file) {
   return layout;
 }
 
-// Megatron's index has the magic string, a version in u64, a dtype's code, and in u64 the counts of
-// sequences and of documents. Then each sequence's length in i32, its offset in i64, and each
-// document's end in i64.
-TokenLayout megatron_layout(const FileBytes& file, const std::optional<FileBytes>& index) {
-  if (!index) throw InputError("{} is no .bin with Megatron's .idx beside it", file.name);
-  const std::string& name = index->name;
-  constexpr std::string_view kMagic = "MMIDIDX\0\0"sv;
-  constexpr int64_t kLengths = 34;
-  if (bytes_at(*index, 0, std::ssize(kMagic)) != kMagic || number_at<uint64_t>(*index, 9) != 1)
-    throw InputError("{} is not version 1 of Megatron's memory-mapped index", name);
-  const std::map<int, std::pair<int64_t, bool>> types{{1, {1, false}}, {2, {1, true}},
-                                                      {3, {2, true}},  {4, {4, true}},
-                                                      {5, {8, true}},  {8, {2, false}}};
-  const int code = number_at<uint8_t>(*index, 17);
-  if (!types.contains(code))
-    throw InputError("{} has the dtype code {}, which is no integer type of Megatron's", name,
-                     code);
-  const auto [width, is_signed] = types.at(code);
-
-  const auto sequences = number_at<uint64_t>(*index, 18);
-  const auto documents = number_at<uint64_t>(*index, 26);
-  const auto room = static_cast<uint64_t>(index->size - kLengths);
-  if (sequences > room / 12 || documents > (room - 12 * sequences) / 8)
-    throw InputError("{} is truncated: it is too short for its {} sequences", name, sequences);
-  if (sequences == 0) return {0, 0, width};
-  const auto count = static_cast<int64_t>(sequences);
-  const auto last_length = number_at<uint32_t>(*index, kLengths + 4 * (count - 1));
-  const auto last_offset = number_at<int64_t>(*index, kLengths + 4 * count + 8 * (count - 1));
-  if (last_offset < 0 || last_offset > INT64_MAX / 2 || last_offset % width != 0)
-    throw InputError("{} is damaged: its last sequence has an impossible offset", name);
-  return {0, last_offset / width + last_length, width, is_signed};
-}
-
 TokenLayout layout_as(Format format, const FileBytes& file, const std::optional<FileBytes>& index) {
   switch (format) {
     case Format::U16: return raw_layout(file, 2);
     case Format::U32: return raw_layout(file, 4);
     case Format::Llmc: return llmc_layout(file);
-    case Format::Megatron: return megatron_layout(file, index);
+    case Format::Megatron:
+      if (!index) throw InputError("{} is no .bin with Megatron's .idx beside it", file.name);
+      return MegatronIndex(*index).layout();
     case Format::Npy: return npy_layout(file);
     default: return raw_layout(file, 1);
   }
 }
 
 }  // namespace
+
+std::string FileBytes::header_at(int64_t offset, int64_t count) const {
+  if (offset + count > size) throw InputError("{} is truncated: it ends within its header", name);
+  return read(offset, count);
+}
 
 bool looks_binary(std::string_view start) {
   const int64_t controls = std::count_if(start.begin(), start.end(), [](unsigned char c) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstring>
 #include <functional>
 #include <optional>
 #include <string>
@@ -13,6 +14,15 @@ struct FileBytes {
   int64_t size = 0;
   /// Must not be asked for bytes beyond `size`.
   std::function<std::string(int64_t offset, int64_t count)> read;
+
+  /// Like `read`, but bytes beyond `size` are an InputError.
+  std::string header_at(int64_t offset, int64_t count) const;
+  template <class Number>
+  Number number_at(int64_t offset) const {
+    Number value{};
+    std::memcpy(&value, header_at(offset, sizeof(value)).data(), sizeof(value));
+    return value;
+  }
 };
 
 /// Where a file's tokens lie, and what kind of integer they are.

@@ -11,8 +11,14 @@ struct TokenFile : FoundFile {
   static constexpr int64_t kEndTokens = 256;
 
   TokenLayout layout;
+  bool has_index = false;  ///< Megatron's index, beside it, tells its documents.
+  bool has_loss_mask = false;
   Doubt doubt;
   uint64_t head = 0, tail = 0;  ///< Hashes of the first and the last tokens.
+
+  std::filesystem::path beside(const char* extension) const {
+    return std::filesystem::path(path).replace_extension(extension);
+  }
 };
 
 /// Reads the header, and a few kilobytes of the tokens.
@@ -22,9 +28,11 @@ TokenFile open_token_file(const FoundFile& found, Format format);
 /// checked against a vocabulary.
 std::vector<int64_t> sample_tokens(const TokenFile& file, Range part);
 
-/// The files' tokens, end to end. Text may come in files of any length, but a shard of tokens that
-/// is shorter than `least_tokens` is refused.
-std::shared_ptr<Corpus> join_files(std::vector<TokenFile> files, int64_t vocab,
-                                   int64_t least_tokens = 1);
+/// The files' tokens, end to end. A document ends where the index says, or without one at `ids.eos`
+/// and at the end of a text. Text and the shards of a tokenized folder may have any length, but
+/// another file that is shorter than `least_tokens` is refused. At most `most_open` files stay
+/// open.
+std::shared_ptr<Corpus> join_files(std::vector<TokenFile> files, TokenIds ids,
+                                   int64_t least_tokens = 1, size_t most_open = 1);
 
 }  // namespace braid::data
