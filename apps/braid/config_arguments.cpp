@@ -5,6 +5,7 @@
 #include <sstream>
 
 #include "braid/base/error.h"
+#include "braid/base/text.h"
 #include "braid/config/options.h"
 
 namespace braid::app {
@@ -12,10 +13,10 @@ namespace {
 
 namespace po = boost::program_options;
 
-po::options_description key_options() {
+po::options_description key_options(const std::vector<std::string>& sources) {
   constexpr unsigned kColumns = 100;
   po::options_description keys("Keys, in the file's [section] or as flags", kColumns);
-  for (const config::Option& option : config::options()) {
+  for (const config::Option& option : config::options_with(sources)) {
     const std::string help =
         option.help +
         (option.fallback.empty() ? "" : fmt::format(" Default: {}.", option.fallback));
@@ -59,7 +60,12 @@ po::parsed_options parse_words(Arguments words, const po::options_description& o
 
 ConfigArguments parse_config_arguments(const Arguments& arguments, std::string_view noun,
                                        MoreFiles more) {
-  const std::vector<po::option> parsed = parse_words(arguments, key_options()).options;
+  config::Settings named;
+  for (const std::string& word : arguments) {
+    if (word.starts_with("--")) named[word.substr(2, word.find('=') - 2)] = {};
+  }
+  const std::vector<po::option> parsed =
+      parse_words(arguments, key_options(config::sources_in(named))).options;
   ConfigArguments result;
   Arguments files;
   for (const po::option& option : parsed) {
@@ -68,8 +74,10 @@ ConfigArguments parse_config_arguments(const Arguments& arguments, std::string_v
     if (option.string_key.empty()) {
       files.push_back(value);
     } else {
-      result.flags.push_back(
-          {option.string_key, value, "command line", std::filesystem::current_path()});
+      // As in a file, a source's name is not case-sensitive.
+      const bool is_of_source = !config::source_in(option.string_key).empty();
+      result.flags.push_back({is_of_source ? lowercase(option.string_key) : option.string_key,
+                              value, "command line", std::filesystem::current_path()});
       config::check_known(result.flags.back());
     }
   }
@@ -88,6 +96,6 @@ bool asks_for_help(const Arguments& arguments) {
                      [](const std::string& word) { return word == "--help" || word == "-h"; });
 }
 
-std::string describe_keys() { return (std::ostringstream() << key_options()).str(); }
+std::string describe_keys() { return (std::ostringstream() << key_options({"NAME"})).str(); }
 
 }  // namespace braid::app

@@ -32,6 +32,25 @@ TEST(Config, ReadsFilesAsPeopleSaveThem) {
   }
 }
 
+TEST(Config, ABlendHasSectionsOrFlagsAndSurvivesItsOwnText) {
+  const std::string text =
+      "[source web]\ntrain = w\nweight = 3\n[Source  Code]\ntrain = c\nvalid = d\n";
+  const Config config = config_of(text, {"source.web.weight=0.7", "source.new.train=n"});
+  ASSERT_EQ(config.data.blend.size(), 3);
+  EXPECT_THAT(config.data.blend[0].valid, ElementsAre("/project/d"));
+  EXPECT_THAT(config.data.blend[1].train, ElementsAre("/here/n"));
+  EXPECT_EQ(config.data.blend[2].weight, 0.7);
+  EXPECT_EQ(to_ini(config_of(to_ini(config))), to_ini(config));
+  EXPECT_THAT(config_of(text, {"data.train=x"}).data.blend, testing::IsEmpty());
+  EXPECT_THAT(error_of([&] { config_of(text, {"source.wbe.weight=2"}); }),
+              HasSubstr("source.wbe.train is not set"));
+  EXPECT_THAT(error_of([&] { config_of(text + "[data]\ntrain = x"); }),
+              HasSubstr("both give data"));
+  EXPECT_THAT(error_of([&] { config_of(text + "wieght = 2"); }),
+              HasSubstr("did you mean source.code.weight?"));
+  EXPECT_THAT(error_of([&] { config_of("[source]\ntrain = x"); }), HasSubstr("a source's name"));
+}
+
 TEST(Config, EachMistakeIsNamedWithItsPlace) {
   const std::vector<std::pair<std::string, std::string>> cases{
       {"[model]\nlayer = 2", "small.ini:2: unknown key model.layer; did you mean model.layers?"},
@@ -181,7 +200,7 @@ TEST(Config, EveryShippedConfigResolves) {
 
 TEST(Config, TheManualListsEveryKey) {
   std::string table = "| Key | Default | On resuming | Meaning |\n| --- | --- | --- | --- |\n";
-  for (const config::Option& option : config::options()) {
+  for (const config::Option& option : config::options_with({"NAME"})) {
     constexpr std::array kPolicies{"fixed", "movable", "notice", "rounds", "free"};
     table += fmt::format("| `{}` | {} | {} | {} |\n", option.key,
                          option.fallback.empty() ? "none" : option.fallback,

@@ -8,6 +8,38 @@
 
 namespace braid::config {
 
+namespace {
+
+/// Shows a key with its value, and where that was given.
+using Shown = std::function<std::string(const std::string& key)>;
+
+void check_data(const Config& c, const Shown& shown) {
+  if (!c.data.valid.empty() && c.data.valid_fraction > 0) {
+    throw InputError(
+        "{} and {} both give validation data; keep one, as with --data.valid_fraction=0",
+        shown("data.valid"), shown("data.valid_fraction"));
+  }
+  if (c.data.eos >= c.model.vocab)
+    throw InputError("{} is outside {}", shown("data.eos"), shown("model.vocab"));
+  if (c.data.blend.empty()) return;
+  double weights = 0;
+  for (const Config::Source& source : c.data.blend) {
+    weights += source.weight;
+    if (source.train.empty() && (source.weight > 0 || source.valid.empty())) {
+      throw InputError("{} is not set, for {}; a source that is only validated has weight 0",
+                       source.key("train"), shown(source.key("weight")));
+    }
+  }
+  if (weights == 0) throw InputError("every source has the weight 0, so none is trained on");
+  if (!c.data.train.empty() || !c.data.valid.empty()) {
+    throw InputError("{} and [source {}] both give data; a blend has it in its sources",
+                     shown(c.data.train.empty() ? "data.valid" : "data.train"),
+                     c.data.blend[0].name);
+  }
+}
+
+}  // namespace
+
 void check_together(const Config& c, const Settings& given) {
   const auto shown = [&](const std::string& key) {
     const auto found = given.find(key);
@@ -33,11 +65,7 @@ void check_together(const Config& c, const Settings& given) {
     throw InputError("{}: this Braid was built without protozero; install it and build again",
                      shown("run.tensorboard"));
   }
-  if (!c.data.valid.empty() && c.data.valid_fraction > 0) {
-    throw InputError(
-        "{} and {} both give validation data; keep one, as with --data.valid_fraction=0",
-        shown("data.valid"), shown("data.valid_fraction"));
-  }
+  check_data(c, shown);
   if (!c.comm.rank_table.empty() && !c.comm.interface.empty()) {
     throw InputError("{} and {} both give addresses; keep one", shown("comm.rank_table"),
                      shown("comm.interface"));
@@ -55,6 +83,10 @@ void check_together(const Config& c, const Settings& given) {
   if (c.train.tokens > 0 && c.train.steps != steps_for_tokens(c)) {
     throw InputError("{} and {} both give the run's length; keep one", shown("train.steps"),
                      shown("train.tokens"));
+  }
+  if (c.train.tokens > 0 && c.train.epochs > 0) {
+    throw InputError("{} and {} both give the run's length; keep one", shown("train.tokens"),
+                     shown("train.epochs"));
   }
   if (c.schedule.min_lr > c.schedule.lr && c.schedule.kind != optim::ScheduleKind::Constant) {
     throw InputError("{} must not exceed {}", shown("optim.min_lr"), shown("optim.lr"));
@@ -100,17 +132,20 @@ std::vector<std::string> warnings_about(const Config& config) {
         "mhc-lite starts most logits at {}, below mhc.clamp, where they get no gradient",
         model::permutation_bias(1)));
   }
+  if (config.data.eos && !config.data.uses_documents())
+    warnings.emplace_back(
+        "data.eos does nothing without data.document_mask or data.packing = whole");
   if (config.run.dump.empty() && !config.run.dump_steps.empty())
     warnings.emplace_back("run.dump_steps is set, but run.dump names no tensor");
   return warnings;
 }
 
 void check_same_job(const Config& config, int rank, const std::string& first_ranks) {
-  const std::set<std::string> local{"data.train", "data.valid", "comm.interface",
-                                    "comm.backup_interface", "comm.rank_table"};
+  const std::set<std::string> local{"data.tokenizer", "comm.interface", "comm.backup_interface",
+                                    "comm.rank_table"};
   for (const Setting& setting : parse_ini(first_ranks, "rank 0's config")) {
-    const std::string& own = config.spellings.at(setting.key);
-    if (own == setting.value || local.contains(setting.key)) continue;
+    const std::string own = config.spelling(setting.key);
+    if (own == setting.value || local.contains(setting.key) || names_data(setting.key)) continue;
     throw InputError(
         "{} is {} on rank {}, and {} on rank 0; all ranks need the same config and flags",
         setting.key, own, rank, setting.value);
@@ -125,6 +160,8 @@ bool ignores(const Config& config, std::string_view key) {
   }
   if (key == "model.rope_length" || key == "model.rope_low" || key == "model.rope_high")
     return config.model.rope.factor == 1;
+  if (key == "data.eos") return !config.data.uses_documents();
+  if (key == "data.seed") return !config.data.shuffle;
   if (key == "optim.decay") return config.schedule.kind != optim::ScheduleKind::Wsd;
   return key == "optim.min_lr" && config.schedule.kind == optim::ScheduleKind::Constant;
 }

@@ -2,7 +2,9 @@
 
 #include <fcntl.h>
 
+#include <cmath>
 #include <numeric>
+#include <set>
 
 #include "braid/base/error.h"
 #include "braid/base/file.h"
@@ -11,6 +13,7 @@
 #include "braid/config/initial_model.h"
 #include "braid/config/options.h"
 #include "braid/config/saved_config.h"
+#include "braid/config/tokenizers.h"
 
 namespace braid::config {
 namespace {
@@ -43,12 +46,24 @@ std::string_view hint_about(std::string_view text) {
 }
 
 /// The option that `setting` names. An unknown key is an InputError that suggests the closest.
-const Option& option_for(const Setting& setting) {
-  const auto found = std::ranges::find(options(), setting.key, &Option::key);
-  if (found != options().end()) return *found;
+Option option_for(const Setting& setting) {
+  const std::string source = source_in(setting.key);
+  if (setting.key.starts_with("source.") &&
+      (source.empty() ||
+       source.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_-") != std::string::npos)) {
+    throw InputError(
+        "{}: {} needs a source's name of small letters, digits, - and _, as in [source web] or "
+        "--source.web.weight",
+        setting.origin, setting.key);
+  }
+  const std::vector<Option> of_source =
+      source.empty() ? std::vector<Option>{} : options_of_source(source);
+  const std::vector<Option>& known = source.empty() ? options() : of_source;
+  const auto found = std::ranges::find(known, setting.key, &Option::key);
+  if (found != known.end()) return *found;
   std::string advice = "'braid train --help' lists the keys";
   size_t closest = 4;
-  for (const Option& option : options()) {
+  for (const Option& option : known) {
     const bool misplaced = name_in_section(option.key) == name_in_section(setting.key);
     const size_t distance =
         std::min<size_t>(edit_distance(option.key, setting.key), misplaced ? 3 : 4);
@@ -59,16 +74,22 @@ const Option& option_for(const Setting& setting) {
                    advice);
 }
 
-/// Lays one source of settings over the earlier ones. Its train.steps or train.tokens replaces
-/// whichever of the two they gave.
-void overlay(Settings& settings, const std::vector<Setting>& source) {
-  for (const Setting& setting : source) {
+/// Whether a setting of the key `later` replaces one of `earlier`, since both say the same thing.
+bool replaces(const std::string& later, const std::string& earlier) {
+  if (later == "data.train") return !source_in(earlier).empty();
+  if (!source_in(later).empty() && later.ends_with(".train"))
+    return earlier == "data.train" || earlier == "data.valid";
+  return gives_length(later) && gives_length(earlier);
+}
+
+/// Lays a file's settings, or the flags, over the earlier ones.
+void overlay(Settings& settings, const std::vector<Setting>& layer) {
+  for (const Setting& setting : layer) {
     check_known(setting);
     if (setting.value.empty()) continue;
-    if (setting.key == "train.steps") settings.erase("train.tokens");
-    if (setting.key == "train.tokens") settings.erase("train.steps");
+    std::erase_if(settings, [&](const auto& entry) { return replaces(setting.key, entry.first); });
   }
-  for (const Setting& setting : source) settings[setting.key] = setting;
+  for (const Setting& setting : layer) settings[setting.key] = setting;
 }
 
 /// Stores the value, and returns its normal spelling.
@@ -92,11 +113,60 @@ Setting setting_for(const Option& option, const Settings& given, const Config& c
 std::optional<Settings> resumed_settings(const Settings& given, const Surroundings& surroundings) {
   if (!surroundings.trains || (!given.contains("train.init") && !given.contains("run.dir")))
     return std::nullopt;
-  const Option& dir = option_for({"run.dir"});
+  const Option dir = option_for({"run.dir"});
   return settings_of_run(unquote(spelling_of(setting_for(dir, given, {}, surroundings))));
 }
 
+Config read_checked(const Settings& given, const Surroundings& surroundings) {
+  Config config = read_options(given, surroundings);
+  if (config.data.train.empty() && config.data.blend.empty()) {
+    throw InputError("{}: data.train is not set; give it files, folders or globs, or synthetic",
+                     surroundings.config_file.string());
+  }
+  check_together(config, given);
+  return config;
+}
+
+/// Gives train.steps the value that train.epochs means. A run's config.ini has both.
+void count_epochs(Settings& given, const Config& config, const Surroundings& surroundings,
+                  bool is_saved, std::vector<std::string>& warnings) {
+  const double sequences =
+      config.train.epochs * static_cast<double>(surroundings.count_epoch(config));
+  // 1.1 epochs of 100 sequences are 110, and not a hair more.
+  const double steps =
+      std::ceil(sequences / static_cast<double>(config.train.global_batch) * (1 - 1e-15));
+  const Setting counted{"train.steps", fmt::format("{:.0f}", steps),
+                        given.at("train.epochs").origin};
+  if (given.contains(counted.key) && counted.value != config.spellings.at(counted.key)) {
+    const std::string clash = fmt::format("{}, but train.epochs gives the run's length as {}",
+                                          given.at(counted.key).quoted(), counted.value);
+    if (!is_saved) throw InputError("{}; keep one", clash);
+    warnings.push_back(clash);
+  }
+  given[counted.key] = counted;
+}
+
 }  // namespace
+
+std::string source_in(std::string_view key) {
+  constexpr std::string_view kPrefix = "source.";
+  const size_t end = key.rfind('.');
+  if (!key.starts_with(kPrefix) || end < kPrefix.size()) return "";
+  return std::string(key.substr(kPrefix.size(), end - kPrefix.size()));
+}
+
+std::vector<std::string> sources_in(const Settings& settings) {
+  std::set<std::string> names;
+  for (const auto& entry : settings) names.insert(source_in(entry.first));
+  names.erase("");
+  return {names.begin(), names.end()};
+}
+
+std::vector<Option> options_of(const Config& config) {
+  std::vector<std::string> names(config.data.blend.size());
+  std::ranges::transform(config.data.blend, names.begin(), &Config::Source::name);
+  return options_with(names);
+}
 
 void check_known(const Setting& setting) { option_for(setting); }
 
@@ -111,7 +181,7 @@ std::filesystem::path path_in(const Settings& settings, const std::string& key) 
 
 Config read_options(const Settings& given, const Surroundings& surroundings) {
   Config config;
-  for (const Option& option : options()) {
+  for (const Option& option : options_with(sources_in(given))) {
     config.spellings[option.key] =
         read_option(option, setting_for(option, given, config, surroundings), config);
   }
@@ -150,15 +220,15 @@ Config resolve(const std::vector<Setting>& file, const std::vector<Setting>& fla
   const Settings defaults = spelt_out_defaults(in_file, flags, resumed, surroundings);
   for (const auto& [key, setting] : defaults) given.erase(key);
   Adoption adoption = adopt_initial_model(given, flags, resumed, surroundings.trains);
-  Config config = read_options(given, surroundings);
-  if (config.data.train.empty()) {
-    throw InputError("{}: data.train is not set; give it files, folders or globs, or synthetic",
-                     surroundings.config_file.string());
+  adopt_tokenizer_size(given);
+  Config config = read_checked(given, surroundings);
+  if (config.train.epochs > 0 && surroundings.count_epoch) {
+    count_epochs(given, config, surroundings, is_written_by_run(in_file), adoption.warnings);
+    config = read_checked(given, surroundings);
   }
   config.train.threads_are_given = given.contains("train.threads");
   config.model.is_widened =
       adoption.is_plain && config.model.residual != model::ResidualForm::Plain;
-  check_together(config, given);
 
   config.warnings = std::move(adoption.warnings);
   for (const auto& [key, setting] : defaults) {
@@ -185,7 +255,7 @@ Config resolve_saved(const std::string& text, const std::filesystem::path& origi
 std::string to_ini(const Config& config) {
   std::string text;
   std::string section;
-  for (const Option& option : options()) {
+  for (const Option& option : options_of(config)) {
     if (section != option.section()) {
       section = option.section();
       text += fmt::format("{}[{}]\n", text.empty() ? "" : "\n", section);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <optional>
 #include <string>
@@ -10,7 +11,7 @@
 #include "braid/backend/backend.h"
 #include "braid/config/ini.h"
 #include "braid/config/resume_rules.h"
-#include "braid/data/corpus.h"
+#include "braid/data/dataset.h"
 #include "braid/kernels/adamw.h"
 #include "braid/model/model_config.h"
 #include "braid/optim/lr_schedule.h"
@@ -22,18 +23,42 @@ namespace braid::config {
 /// Every setting of a run, checked and resolved. options.cpp describes each field.
 struct Config {
   model::ModelConfig model;
+  /// A [source NAME] section, or without a name, data.train and data.valid.
+  struct Source {
+    std::string name;
+    std::vector<std::string> train, valid;
+    double weight = 1;
+
+    std::string key(const std::string& field) const {
+      return (name.empty() ? "data." : "source." + name + ".") + field;
+    }
+  };
   struct Data {
     std::vector<std::string> train, valid;
+    std::vector<Source> blend;  ///< Sorted by name.
     double valid_fraction = 0;
     data::Format format{};
     int64_t seq_len = 0;
     bool shuffle = false;
+    std::optional<int64_t> seed;
+    std::filesystem::path tokenizer;  ///< As given. config/tokenizers.h finds the default.
+    bool document_mask = false;
+    std::optional<int64_t> eos;
+    data::Packing packing{};
+
+    std::vector<Source> sources() const {
+      return blend.empty() ? std::vector<Source>{{"", train, valid}} : blend;
+    }
+    /// What messages call the training data.
+    const char* training_name() const { return blend.empty() ? "data.train" : "the blend"; }
+    bool uses_documents() const { return document_mask || packing == data::Packing::Whole; }
   } data;
   struct Train {
     backend::DeviceKind device{};
     int64_t global_batch = 0;
     int64_t micro_batch = 0;
     int64_t tokens = 0;
+    double epochs = 0;
     int64_t steps = 0;
     int64_t seed = 0;
     std::filesystem::path init, branch;
@@ -93,6 +118,10 @@ struct Config {
   /// About values that came from elsewhere than the file or the flags, or clash with those.
   std::vector<std::string> warnings;
 
+  /// Empty for a key of a source that this config lacks.
+  std::string spelling(const std::string& key) const {
+    return spellings.contains(key) ? spellings.at(key) : "";
+  }
   int64_t batch_tokens() const { return train.global_batch * data.seq_len; }
   bool uses_gpus() const { return train.device != backend::DeviceKind::Cpu; }
   kernels::Target target() const {
@@ -103,12 +132,20 @@ struct Config {
 /// Whether a period such as checkpoint.every is due at `step`. A period of 0 never is.
 inline bool is_multiple(int64_t step, int64_t every) { return every > 0 && step % every == 0; }
 
+/// Whether the key lists files of data, as data.train and a source's `valid` do.
+inline bool names_data(std::string_view key) {
+  return (key.starts_with("data.") || key.starts_with("source.")) &&
+         (key.ends_with(".train") || key.ends_with(".valid"));
+}
+
 /// What defaults depend on, besides other settings.
 struct Surroundings {
   std::filesystem::path config_file;
   int threads = 1;
   int ranks = 1;
   bool trains = false;  ///< The job will resume from run.dir, or else needs train.init.
+  /// Opens the data, and counts the sequences of an epoch. Without it, train.steps stays as given.
+  std::function<int64_t(const Config&)> count_epoch = nullptr;
 };
 
 /// The file must be UTF-8 of at most 1 MiB.

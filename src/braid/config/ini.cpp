@@ -66,7 +66,11 @@ void parse_setting(std::string_view line, Setting& setting) {
 }
 
 std::string whole_key(const IniSection& section, const Setting& setting) {
-  return section.name.empty() ? setting.key : lowercase(section.name) + "." + setting.key;
+  std::string name = lowercase(section.name);
+  if (const size_t space = name.find_first_of(kSpaces);
+      name.substr(0, space) == "source" && space != kNowhere)
+    name = fmt::format("source.{}", trim(std::string_view(name).substr(space)));
+  return name.empty() ? setting.key : name + "." + setting.key;
 }
 
 }  // namespace

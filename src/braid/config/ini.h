@@ -22,7 +22,7 @@ bool has_key(const std::vector<Setting>& settings, std::string_view key);
 
 /// Reads INI text that came from `file`. Names are not case-sensitive. `#` and `;` start a comment
 /// at the start of a line or after a space, outside quotes. Bad syntax and a repeated key are
-/// InputErrors that name the line.
+/// InputErrors that name the line. The keys of [source NAME] begin with "source.NAME.".
 std::vector<Setting> parse_ini(std::string_view text, const std::filesystem::path& file);
 
 struct IniSection {

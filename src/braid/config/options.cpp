@@ -19,6 +19,7 @@ constexpr Interval kNotNegative{Interval::Closed, 0, 1e30, Interval::Closed};
 constexpr Interval kFraction{Interval::Closed, 0, 1, Interval::Open};
 constexpr Interval kEpsilon{Interval::Closed, 1e-30, 1, Interval::Closed};
 
+constexpr Interval kEpochs{Interval::Closed, 0, 1e6, Interval::Closed};
 constexpr Interval kTimeout{Interval::Closed, 0, comm::kNever, Interval::Closed};
 constexpr Interval kFailover{Interval::Closed, comm::tcp::Timeouts::kLeastFailover, 3600,
                              Interval::Closed};
@@ -44,6 +45,8 @@ const Choices<data::Format> kFormats{
     {"u16", data::Format::U16},   {"u32", data::Format::U32},
     {"llmc", data::Format::Llmc}, {"megatron", data::Format::Megatron},
     {"npy", data::Format::Npy}};
+const Choices<data::Packing> kPackings{{"concat", data::Packing::Concat},
+                                       {"whole", data::Packing::Whole}};
 const Choices<optim::ScheduleKind> kSchedules{{"cosine", optim::ScheduleKind::Cosine},
                                               {"constant", optim::ScheduleKind::Constant},
                                               {"wsd", optim::ScheduleKind::Wsd}};
@@ -61,7 +64,8 @@ std::vector<Option> make_options() {
       {"model.residual", "mhc", Fixed,
        "The residual path: mhc, mhc-shifted, mhc-lite, hc or plain.",
        READ(choice, kResiduals, c.model.residual)},
-      {"model.vocab", "256", Fixed, "The vocabulary size. Text needs 256.",
+      {"model.vocab", "256", Fixed,
+       "The vocabulary size. Text needs 256. With a tokenizer, the default is its size.",
        READ(integer, 1, kMostWidth, c.model.vocab)},
       {"model.layers", "4", Fixed, "Transformer layers, each of attention and an MLP.",
        READ(integer, 1, 1024, c.model.layers)},
@@ -117,11 +121,13 @@ std::vector<Option> make_options() {
 
       // Resuming compares the data's fingerprint instead of its path and format, so data may move.
       {"data.train", "", Free,
-       "Files, folders or globs, with commas between; or synthetic. Required.",
+       "Files, folders or globs, with commas between; or synthetic. Required, unless a blend "
+       "replaces it.",
        READ(sources, c.data.train)},
       {"data.valid", "", Free, "Validation data, given as data.train is.",
        READ(sources, c.data.valid)},
-      {"data.valid_fraction", "0", Fixed, "Holds out this tail of data.train for validation.",
+      {"data.valid_fraction", "0", Fixed,
+       "Holds out this tail of data.train for validation, or of each source without its own.",
        READ(real, kFraction, c.data.valid_fraction)},
       {"data.format", "auto", Free,
        "text (a token is a byte), u16 or u32 (raw token ids), llmc, megatron, npy, or auto: by the"
@@ -131,6 +137,20 @@ std::vector<Option> make_options() {
        READ(integer, 1, kMostWidth, c.data.seq_len)},
       {"data.shuffle", "true", Fixed, "Whether each epoch has a new order.",
        READ(flag, c.data.shuffle)},
+      {"data.seed", "", Fixed, "Decides the order of the data. Without it, train.seed does.",
+       READ(optional_integer, 0, INT64_MAX, c.data.seed)},
+      {"data.tokenizer", "", Free,
+       "A folder with a Hugging Face tokenizer. Without it, that of the data, or of train.init.",
+       READ(path, c.data.tokenizer)},
+      {"data.document_mask", "false", Fixed,
+       "Whether a token attends only within its document, whose first token is then no target.",
+       READ(flag, c.data.document_mask)},
+      {"data.eos", "", Fixed, "The token that ends a document, in files without an index.",
+       READ(optional_integer, 0, kMostWidth, c.data.eos)},
+      {"data.packing", "concat", Fixed,
+       "concat joins the documents and cuts anywhere; whole never cuts one that fits a sequence, "
+       "and pads.",
+       READ(choice, kPackings, c.data.packing)},
 
       {"parallel.tensor", "1", Rounds,
        "Tensor parallelism: ranks that split each weight matrix and, by sequence parallelism, the "
@@ -169,10 +189,13 @@ std::vector<Option> make_options() {
        DERIVE(default_micro_batch(c, around.ranks))},
       {"train.tokens", "0", Notice, "The run's length as a budget of tokens, instead of steps.",
        READ(integer, 0, kMostCount, c.train.tokens)},
-      {"train.steps", "1,000, or enough for tokens", Notice, "The run's length.",
+      {"train.epochs", "0", Notice, "The run's length in passes over the data, instead of steps.",
+       READ(real, kEpochs, c.train.epochs)},
+      {"train.steps", "1,000, or enough for tokens or epochs", Notice, "The run's length.",
        READ(integer, 1, kMostCount, c.train.steps),
        DERIVE(c.train.tokens > 0 ? steps_for_tokens(c) : 1000)},
-      {"train.seed", "1", Fixed, "Decides the initialisation and the order of the data.",
+      {"train.seed", "1", Fixed,
+       "Decides the initialisation, and by default the order of the data.",
        READ(integer, 0, INT64_MAX, c.train.seed)},
       {"train.init", "", Movable,
        "Weights to start from: a run, a checkpoint or a Hugging Face folder, which also gives the "
@@ -285,7 +308,36 @@ std::vector<Option> make_options() {
   };
 }
 
+Config::Source& source_named(Config& config, const std::string& name) {
+  std::vector<Config::Source>& blend = config.data.blend;
+  return !blend.empty() && blend.back().name == name ? blend.back()
+                                                     : blend.emplace_back(Config::Source{name});
+}
+
 }  // namespace
+
+std::vector<Option> options_of_source(const std::string& name) {
+#define READ_SOURCE(kind, ...)                      \
+  [name](const Setting& s, Config& c) {             \
+    Config::Source& source = source_named(c, name); \
+    return read_##kind(s, __VA_ARGS__);             \
+  }
+  const Config::Source named{name};
+  return {{named.key("train"), "", OnResume::Free,
+           "One source of a blend, in the section [source NAME], given as data.train is.",
+           READ_SOURCE(sources, source.train)},
+          {named.key("valid"), "", OnResume::Free, "The source's validation data.",
+           READ_SOURCE(sources, source.valid)},
+          {named.key("weight"), "1", OnResume::Fixed,
+           "The source's share of the sequences, relative to the others'. With 0, it is only "
+           "validated.",
+           READ_SOURCE(real, kNotNegative, source.weight)}};
+}
+
+std::string Option::section() const {
+  const std::string source = source_in(key);
+  return source.empty() ? key.substr(0, key.find('.')) : "source " + source;
+}
 
 std::string read_device(const Setting& setting, backend::DeviceKind& device) {
   // Only a build with tests has the emulator, so no message offers it.
@@ -315,6 +367,16 @@ int64_t default_micro_batch(const Config& config, int64_t ranks) {
 const std::vector<Option>& options() {
   static const std::vector<Option> table = make_options();
   return table;
+}
+
+std::vector<Option> options_with(const std::vector<std::string>& sources) {
+  const std::vector<Option>& table = options();
+  const auto after_data = std::ranges::find(table, "parallel", &Option::section);
+  std::vector<Option> all(table.begin(), after_data);
+  for (const std::string& name : sources)
+    std::ranges::move(options_of_source(name), std::back_inserter(all));
+  all.insert(all.end(), after_data, table.end());
+  return all;
 }
 
 int64_t steps_for_tokens(const Config& config) {

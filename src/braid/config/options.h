@@ -20,12 +20,30 @@ struct Option {
   /// Computes the default. The earlier options of the table have been read.
   std::function<std::string(const Config&, const Surroundings&)> derive = nullptr;
 
-  std::string section() const { return key.substr(0, key.find('.')); }
+  /// As its heading in a file, such as "model" or "source web".
+  std::string section() const;
 };
 
+/// The options that every config has.
 const std::vector<Option>& options();
+/// The options of a [source NAME] section.
+std::vector<Option> options_of_source(const std::string& name);
+/// All the options of a config with these sources, in the order of its file.
+std::vector<Option> options_with(const std::vector<std::string>& sources);
+std::vector<Option> options_of(const Config& config);
+
+/// The NAME of source.NAME.weight and the like; else empty.
+std::string source_in(std::string_view key);
+
+/// Whether the key is one of the ways to give the run's length.
+inline bool gives_length(std::string_view key) {
+  return key == "train.steps" || key == "train.tokens" || key == "train.epochs";
+}
 
 using Settings = std::map<std::string, Setting>;  ///< By key.
+
+/// The names of the sources that the settings speak of, sorted.
+std::vector<std::string> sources_in(const Settings& settings);
 
 /// Empty if the key is not set.
 std::filesystem::path path_in(const Settings& settings, const std::string& key);

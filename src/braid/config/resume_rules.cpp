@@ -11,8 +11,13 @@ std::vector<std::string> check_resumable(const Config& config, const std::string
     check_known(setting);
     before[setting.key] = setting;
   }
+  const std::vector<std::string> sources = sources_in(before);
+  if (!std::ranges::equal(sources, config.data.blend, {}, {}, &Config::Source::name)) {
+    throw InputError("the run has other sources now; it had {}",
+                     sources.empty() ? "only data.train" : join_list(sources));
+  }
   std::vector<std::string> notices;
-  for (const Option& option : options()) {
+  for (const Option& option : options_of(config)) {
     // A key that is newer than the checkpoint had its default.
     const std::string was =
         before.contains(option.key) ? before[option.key].value : option.fallback;
@@ -32,6 +37,7 @@ std::vector<std::string> check_resumable(const Config& config, const std::string
       notices.push_back(change +
                         ", so in spite of train.reproducible the bits change from here on");
     } else if (option.on_resume == OnResume::Notice) {
+      if (option.key == "train.epochs") continue;  // train.steps has changed with it.
       notices.push_back(change + "; the learning rate follows the new length from here on");
     } else {
       throw InputError(change);

@@ -12,12 +12,6 @@ namespace fs = std::filesystem;
 constexpr std::array kFollowers{"model.kv_heads", "model.ffn", "train.micro_batch", "optim.min_lr",
                                 "optim.decay"};
 
-/// A config that someone wrote does not spell out all of these.
-bool is_written_by_run(const Settings& file) {
-  return file.contains("run.dir") && file.contains("train.threads") &&
-         std::ranges::all_of(kFollowers, [&](const char* key) { return file.contains(key); });
-}
-
 std::string default_of(const std::string& key, const Config& config,
                        const Surroundings& surroundings) {
   const Option& option = *std::ranges::find(options(), key, &Option::key);
@@ -41,6 +35,11 @@ Settings followers_in(const Settings& saved, const Surroundings& surroundings) {
 }
 
 }  // namespace
+
+bool is_written_by_run(const Settings& file) {
+  return file.contains("run.dir") && file.contains("train.threads") &&
+         std::ranges::all_of(kFollowers, [&](const char* key) { return file.contains(key); });
+}
 
 Settings settings_saved_in(const fs::path& checkpoint) {
   Settings settings;

@@ -6,6 +6,9 @@
 
 namespace braid::config {
 
+/// Judges by the defaults that a run spells out, which a person does not.
+bool is_written_by_run(const Settings& file);
+
 /// Empty for an HDF5 file without a config. A file that cannot be read is an InputError.
 Settings settings_saved_in(const std::filesystem::path& checkpoint);
 

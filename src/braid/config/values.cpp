@@ -69,6 +69,11 @@ std::string read_integer(const Setting& setting, int64_t low, int64_t high, int6
   return std::to_string(field);
 }
 
+std::string read_optional_integer(const Setting& setting, int64_t low, int64_t high,
+                                  std::optional<int64_t>& field) {
+  return unquote(setting.value).empty() ? "" : read_integer(setting, low, high, field.emplace());
+}
+
 std::string read_real(const Setting& setting, const Interval& allowed, double& field) {
   const double value = parse<double>(unquote(setting.value)).value_or(NAN);
   const bool above =

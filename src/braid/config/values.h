@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -25,6 +26,9 @@ struct Interval {
 
 /// An integer may also be written as 1e6 or 1_000_000.
 std::string read_integer(const Setting& setting, int64_t low, int64_t high, int64_t& field);
+/// An empty value stays empty.
+std::string read_optional_integer(const Setting& setting, int64_t low, int64_t high,
+                                  std::optional<int64_t>& field);
 std::string read_real(const Setting& setting, const Interval& allowed, double& field);
 /// Reads a list of real numbers, which may be empty.
 std::string read_reals(const Setting& setting, const Interval& allowed, std::vector<double>& field);
