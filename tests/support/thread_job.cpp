@@ -72,7 +72,8 @@ ThreadJob& ThreadJob::train(const compiler::ParallelPlan& plan, int64_t last_ste
     for (int64_t step = first_step; step <= last_step; ++step) {
       const telemetry::StepResult result =
           engine.train(data.train, step, (step - 1) * plan.config().train.global_batch);
-      const double validation = data.valid ? engine.evaluate(*data.valid).value().loss : 0;
+      const double validation =
+          data.valid.empty() ? 0 : engine.evaluate(data.valid[0].dataset).value().loss;
       sent_bytes[rank] = result.sent_bytes;
       if (rank != 0) continue;
       loss.push_back(result.loss);

@@ -38,24 +38,9 @@ TEST(Engine, ThePoolAllocatesNothingAfterTheFirstStep) {
   EXPECT_GT(allocations, 0);
   for (int64_t step = 1; step <= 4; ++step) {
     EXPECT_NEAR(engine.train(data.train, step, 7 * step).loss, std::log(256), 0.1);
-    EXPECT_NEAR(engine.evaluate(data.valid.value()).value().loss, std::log(256), 0.1);
+    EXPECT_NEAR(engine.evaluate(data.valid.at(0).dataset).value().loss, std::log(256), 0.1);
     EXPECT_EQ(engine.pool().allocation_count(), allocations);
   }
-}
-
-TEST(Engine, RefusesANegativeTargetWhichTheLossWouldCount) {
-  struct Masked final : data::Corpus {
-    int64_t size() const override { return 1000; }
-    void read(int64_t /*first*/, std::span<int32_t> tokens) override {
-      std::fill(tokens.begin(), tokens.end(), 1);
-      tokens.back() = -1;
-    }
-  };
-  cpu::Backend cpu;
-  train::SingleRankEngine single(synthetic_config(kOneLayer), cpu);
-  const data::Windows windows(std::make_shared<Masked>(), {0, 1000}, 8, std::nullopt);
-  EXPECT_THAT(error_of<Error>([&] { single.engine.train(windows, 1, 0); }),
-              HasSubstr("negative target"));
 }
 
 TEST(MixedPrecision, MatmulsReadABf16CopyThatZeroGathers) {

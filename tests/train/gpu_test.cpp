@@ -87,7 +87,10 @@ TEST(Gpu, BothRoutesGiveTheSameBits) {
 TEST(Gpu, AnAlignedModelFollowsTheCpuAtThePlannedCost) {
   for (const GpuLayout& layout :
        {GpuLayout{6, {"parallel.tensor=3", "parallel.context=2"}},
-        GpuLayout{4, {"parallel.pipeline=2", "model.residual=mhc-shifted"}}}) {
+        GpuLayout{4, {"parallel.pipeline=2", "model.residual=mhc-shifted"}},
+        GpuLayout{4,
+                  {"parallel.tensor=2", "parallel.context=2", "data.document_mask=true",
+                   "data.eos=3"}}}) {
     SCOPED_TRACE(fmt::format("{}", layout.flags));
     const compiler::ParallelPlan plan = aligned_model(layout.ranks, layout.flags);
     const ThreadJob job = ThreadJob().train(plan, 2);

@@ -76,6 +76,9 @@ Flags draw_model(Draws& draws) {
           fmt::format("train.global_batch={}", draws.between(1, 7)),
           fmt::format("train.eval_tokens={}", seq_len * draws.between(1, 9)),
           "data.valid=synthetic",
+          "data.eos=1",
+          "data.document_mask=" + one_of(draws, {"true", "false"}),
+          "data.packing=" + one_of(draws, {"concat", "concat", "whole"}),
           "optim.warmup=0",
           "optim.lr=0.003",
           "optim.eps=1e-5"};

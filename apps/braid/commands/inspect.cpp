@@ -53,7 +53,7 @@ void print_text(const std::filesystem::path& path, const Inspection& inspection,
              inspection.format_version);
   for (const Setting& setting : config::parse_ini(inspection.header.config, path)) {
     if (setting.key.starts_with("model.") || setting.key == "data.train" ||
-        setting.key == "train.steps")
+        setting.key.starts_with("source.") || setting.key == "train.steps")
       fmt::print("{} = {}\n", setting.key, setting.value);
   }
   const int64_t good =

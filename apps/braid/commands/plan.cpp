@@ -3,6 +3,7 @@
 #include "braid/compiler/fit.h"
 #include "braid/telemetry/dump.h"
 #include "braid/tools/plan/buffer_list.h"
+#include "braid/train/datasets.h"
 #include "commands/plan_output.h"
 #include "config_arguments.h"
 #include "flags.h"
@@ -31,8 +32,11 @@ int plan_command(Arguments arguments) {
   const plan::MachineFacts facts = machine_facts(*values, ranks);
   const ConfigArguments given = parse_config_arguments(arguments);
   const int threads = cluster::threads_when_shared(std::min<int64_t>(facts.ranks_per_node, ranks));
-  const Config config =
-      config::resolve(config::read_settings(given.file), given.flags, {given.file, threads, ranks});
+  const Config config = config::resolve(config::read_settings(given.file), given.flags,
+                                        {.config_file = given.file,
+                                         .threads = threads,
+                                         .ranks = ranks,
+                                         .count_epoch = train::count_epoch});
 
   const compiler::ParallelPlan plan(config, ranks);
   if (values->count("kernels") > 0) {

@@ -106,7 +106,7 @@ graph::Arguments ParallelPlan::arguments(int rank, int64_t sequences, int64_t be
   const int64_t length = shard.size(config_.data.seq_len);
   return {.tokens = {before * length, (before + sequences) * length},
           .sequence_parallel_tokens =
-              split(sequences * length, config_.parallel.tensor, mesh_.place(rank).tensor).size(),
+              split(sequences * length, config_.parallel.tensor, mesh_.place(rank).tensor),
           .sequence_tokens = sequences * config_.data.seq_len};
 }
 

@@ -4,7 +4,6 @@
 
 #include "braid/graph/autodiff.h"
 #include "braid/graph/verify.h"
-#include "braid/model/transformer.h"
 #include "braid/ops/loss.h"
 #include "braid/ops/sums.h"
 #include "braid/parallel/context_parallel.h"
@@ -71,12 +70,10 @@ StepProgram sketch_step_program(const ParallelPlan& plan, int rank, passes::Reco
   const bool is_last_stage = mesh.place(rank).stage + 1 == mesh.stages();
 
   graph::Graph graph;
-  const Dim micro_tokens{plan.assignment().largest() * config.data.seq_len, Axis::Token};
-  const Tensor tokens = graph.add({"the tokens", DType::I32, {micro_tokens}, Storage::Input});
-  const Tensor targets = graph.add({"the targets", DType::I32, {micro_tokens}, Storage::Input});
   model::Parameters parameters(graph, config.train.seed);
+  BatchInputs inputs;
   const Tensor losses =
-      model::token_losses(config.model, parameters, {tokens, config.data.seq_len}, targets);
+      add_masked_losses(graph, config, plan.assignment().largest(), parameters, inputs);
   std::set<graph::ValueId> tied_weights;
   const auto parallelize = [&] {
     tied_weights = parallel::apply_pipeline_parallel(graph, plan.first_sublayers(), mesh, rank);
@@ -114,12 +111,12 @@ StepProgram sketch_step_program(const ParallelPlan& plan, int rank, passes::Reco
     primary += buckets[i].primary.size() * (1 + std::ssize(states[i]));
   return {rank,
           recompute,
-          executor::order_streams(graph, target, plan.assignment().count() * tokens.dim(0).size,
-                                  plan.slots(rank)),
+          executor::order_streams(
+              graph, target, plan.assignment().count() * rows_of(graph.values[inputs.tokens].shape),
+              plan.slots(rank)),
           list_owned_parameters(parameters, buckets, states,
                                 mesh.process_group(GroupKind::Tensor, rank), target.split_unit),
-          tokens.id(),
-          targets.id(),
+          inputs,
           sums->totals().id(),
           primary * size_of(DType::F32)};
 }

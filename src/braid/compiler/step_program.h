@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "braid/compiler/batch_inputs.h"
 #include "braid/compiler/parallel_plan.h"
 #include "braid/compiler/update.h"
 #include "braid/executor/program.h"
@@ -14,7 +15,7 @@ struct StepProgram {
   passes::Recompute recompute{};
   executor::Program program;
   std::vector<OwnedParameter> parameters;  ///< Every rank lists all parameters, in one order.
-  graph::ValueId tokens{}, targets{};
+  BatchInputs inputs;
   graph::ValueId totals{};  ///< The loss and squared gradient norm, which ops::StepSums totals.
 
   int64_t snapshot_bytes = 0;  ///< The size of the rank's primary shards of weights and state.

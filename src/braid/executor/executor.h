@@ -16,7 +16,7 @@ using GroupCollectives = std::vector<comm::Collectives*>;
 
 /// What passes between the host and the device around one run of a schedule.
 struct Request {
-  std::map<graph::ValueId, std::vector<int32_t>> inputs;
+  std::map<graph::ValueId, std::vector<int32_t>> inputs;  ///< An f32 goes as its bits.
   Taps taps;
   bool is_timed = false;
 };

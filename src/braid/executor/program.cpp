@@ -56,9 +56,13 @@ void find_waits(const Graph& graph, std::vector<Instruction>& segment) {
 kernels::View Placement::view(const graph::Arguments& arguments, Address address) const {
   kernels::View view = extent;
   view.address = address;
-  if (is_input) return view.slice(arguments.tokens);
+  if (is_input) {
+    return view.slice(rows == Axis::SequenceParallelToken
+                          ? arguments.sequence_parallel_tokens.shifted(arguments.tokens.begin)
+                          : arguments.tokens);
+  }
   if (rows == Axis::Token) view.rows = arguments.tokens.size();
-  if (rows == Axis::SequenceParallelToken) view.rows = arguments.sequence_parallel_tokens;
+  if (rows == Axis::SequenceParallelToken) view.rows = arguments.sequence_parallel_tokens.size();
   if (rows == Axis::SequenceToken) view.rows = arguments.sequence_tokens;
   return view;
 }

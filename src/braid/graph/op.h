@@ -17,11 +17,11 @@ namespace braid::graph {
 
 /// What varies between replays of a segment.
 struct Arguments {
-  Range tokens;                          ///< The micro-batch's rows of the step's inputs.
-  int64_t sequence_parallel_tokens = 0;  ///< The rank's rows along Axis::SequenceParallelToken.
-  int64_t sequence_tokens = 0;           ///< The rows along Axis::SequenceToken: whole sequences.
-  bool is_last = true;                   ///< Whether this is the step's last micro-batch.
-  float loss_weight = 0;                 ///< One over the tokens in the global batch.
+  Range tokens;                      ///< The micro-batch's rows of the step's inputs.
+  Range sequence_parallel_tokens{};  ///< Which of those rows Axis::SequenceParallelToken has.
+  int64_t sequence_tokens = 0;       ///< The rows along Axis::SequenceToken: whole sequences.
+  bool is_last = true;               ///< Whether this is the step's last micro-batch.
+  float loss_weight = 0;             ///< One over the counted targets of the global batch.
   double learning_rate = 0;
   int64_t step = 0;
 };

@@ -18,6 +18,14 @@ Range part_of(const Dim& dim, ProcessGroup group, int64_t split_unit) {
   return split(dim.size, group.size, group.rank, dim.size / units);
 }
 
+/// Every tensor rank has all the rows of a step's inputs, so its shard of one is a view.
+ValueId shard_if_input(Graph& graph, ValueId id, int ranks) {
+  if (id == kAbsent || graph.values[id].storage != Storage::Input) return id;
+  Shape shape = graph.values[id].shape;
+  shape[0] = {ceil_div(shape[0].size, ranks), Axis::SequenceParallelToken};
+  return Tensor(graph, id).view(0, shape).id();
+}
+
 }  // namespace
 
 void apply_tensor_parallel(Graph& graph, ProcessGroup group, int64_t split_unit) {
@@ -41,8 +49,10 @@ void apply_tensor_parallel(Graph& graph, ProcessGroup group, int64_t split_unit)
 
   std::map<ValueId, Tensor> gathered;
   graph.rebuild([&](Node node, size_t) {
-    if (std::ranges::none_of(node.operands(), touches_split))
+    if (std::ranges::none_of(node.operands(), touches_split)) {
+      for (ValueId& input : node.inputs) input = shard_if_input(graph, input, group.size);
       return graph.nodes.push_back(std::move(node));
+    }
     for (ValueId& input : node.inputs) {
       if (!is_sequence_parallel(input)) continue;
       if (!gathered.contains(input)) {

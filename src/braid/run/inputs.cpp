@@ -16,6 +16,7 @@
 #include "braid/base/range.h"
 #include "braid/base/units.h"
 #include "braid/checkpoint/folder.h"
+#include "braid/config/config.h"
 #include "braid/config/values.h"
 #include "braid/data/find_files.h"
 #include "braid/hf/config_json.h"
@@ -78,12 +79,12 @@ void read_sums(const std::vector<InputFile*>& files) {
 }  // namespace
 
 bool is_input(std::string_view key) {
-  return std::find(kInputKeys.begin(), kInputKeys.end(), key) != kInputKeys.end();
+  return config::names_data(key) || key == "train.init" || key == "train.branch";
 }
 
 std::vector<fs::path> input_files(const std::string& key, const std::string& value) {
   if (value.empty() || value == config::kSynthetic) return {};
-  if (!key.starts_with("data.")) {
+  if (!config::names_data(key)) {
     const fs::path start = config::unquote(value);
     // What config.json says is in the run's config.
     if (hf::is_pretrained(start)) return hf::weight_files(start);
@@ -93,8 +94,11 @@ std::vector<fs::path> input_files(const std::string& key, const std::string& val
   for (const data::FoundFile& found : data::find_files(config::split_list(value))) {
     const fs::path file = found.path;
     files.push_back(file);
-    const fs::path index = fs::path(file).replace_extension(".idx");
-    if (file.extension() == ".bin" && fs::exists(index)) files.push_back(index);
+    for (const char* extension : {".idx", ".mask"}) {
+      const fs::path beside = fs::path(file).replace_extension(extension);
+      if (file.extension() != ".bin" || !fs::exists(beside)) break;
+      files.push_back(beside);
+    }
   }
   return files;
 }

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <vector>
 
 #include "braid/run/manifest.h"
@@ -9,12 +8,10 @@
 
 namespace braid::run {
 
-constexpr std::array<const char*, 4> kInputKeys{"data.train", "data.valid", "train.init",
-                                                "train.branch"};
-
+/// Whether the key names data or weights.
 bool is_input(std::string_view key);
 
-/// The files behind the value of one of kInputKeys. Synthetic data has none.
+/// The files behind the value of such a key. Synthetic data has none.
 std::vector<std::filesystem::path> input_files(const std::string& key, const std::string& value);
 
 class InputDigests {

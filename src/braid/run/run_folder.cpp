@@ -2,6 +2,9 @@
 
 #include "braid/base/file.h"
 #include "braid/config/saved_config.h"
+#include "braid/config/tokenizers.h"
+#include "braid/hf/tokenizer.h"
+#include "braid/hf/vocabulary.h"
 #include "braid/run/status.h"
 
 namespace braid::run {
@@ -43,6 +46,25 @@ std::optional<std::filesystem::path> write_config(const std::filesystem::path& d
       aside = set_aside(file, ".earlier");
   }
   replace_file(file, text);
+  return aside;
+}
+
+std::optional<std::filesystem::path> keep_tokenizer(const std::filesystem::path& dir,
+                                                    const std::filesystem::path& source) {
+  const std::filesystem::path kept = config::tokenizer_in_run(dir);
+  if (source.empty())
+    return hf::has_tokenizer(kept) ? std::optional(set_aside(kept, ".earlier")) : std::nullopt;
+  const std::map<std::string, std::string> files = hf::read_tokenizer_files(source);
+  if (hf::has_tokenizer(kept) && hf::read_tokenizer_files(kept) == files) return std::nullopt;
+  const std::filesystem::path partial = temporary_name(kept);
+  std::filesystem::remove_all(partial);
+  for (const auto& [name, content] : files) {
+    std::filesystem::create_directories((partial / name).parent_path());
+    replace_file(partial / name, content);
+  }
+  std::optional<std::filesystem::path> aside;
+  if (std::filesystem::exists(kept)) aside = set_aside(kept, ".earlier");
+  commit_file(kept);
   return aside;
 }
 

@@ -21,4 +21,9 @@ std::optional<std::filesystem::path> write_config(const std::filesystem::path& d
 /// and its run.dir has not been edited since.
 std::optional<std::filesystem::path> relocated_run(const std::filesystem::path& config_file);
 
+/// Gives the run a copy of the tokenizer in `source`, or none if that is empty. Returns where it
+/// has set another tokenizer aside.
+std::optional<std::filesystem::path> keep_tokenizer(const std::filesystem::path& dir,
+                                                    const std::filesystem::path& source);
+
 }  // namespace braid::run

@@ -11,6 +11,7 @@ struct StepResult {
   double loss = 0;
   double grad_norm = 0;  ///< Before clipping.
   double learning_rate = 0;
+  int64_t counted_tokens = 0;  ///< The targets of which `loss` is the mean.
   double comm_wait_seconds = 0;
   int64_t sent_bytes = 0;
   std::vector<executor::NodeTiming> spans;
@@ -19,7 +20,8 @@ struct StepResult {
 
 struct Validation {
   double loss = 0;
-  MixingMetrics mixing;  ///< Measured on the first validation batch.
+  MixingMetrics mixing;                           ///< Measured on the first validation batch.
+  std::map<std::string, double> source_losses{};  ///< Empty without a blend.
 };
 
 /// One line of metrics.jsonl.
@@ -30,9 +32,11 @@ struct Metrics {
   double tokens_per_s = 0;
   int64_t tokens = 0;  ///< `tokens` and `flops` count from the start of the run.
   double flops = 0;
+  std::map<std::string, int64_t> source_tokens;  ///< So far. Empty without a blend.
   std::optional<Validation> validation;
-  int64_t sent_bytes = 0;      ///< What the peak rank sent in this step.
-  comm::tcp::Traffic traffic;  ///< The total of all ranks, since the job started.
+  std::optional<Validation> initial_validation;  ///< Of the weights that the run started from.
+  int64_t sent_bytes = 0;                        ///< What the peak rank sent in this step.
+  comm::tcp::Traffic traffic;                    ///< The total of all ranks, since the job started.
 };
 
 }  // namespace braid::telemetry

@@ -11,6 +11,7 @@ using Json = nlohmann::ordered_json;
 
 Json fields_of(const Validation& validation) {
   Json json{{"valid_loss", validation.loss}};
+  if (!validation.source_losses.empty()) json["valid_losses"] = validation.source_losses;
   for (size_t i = 0; i < MixingMetrics::kMeasures; ++i) {
     const std::vector<double>& means = validation.mixing.means.at(i);
     if (!means.empty()) json["mhc"][MixingMetrics::kNames.at(i)] = means;
@@ -23,6 +24,9 @@ EventFile::Scalars scalars_of(const Json& fields) {
   EventFile::Scalars scalars;
   for (const auto& [name, value] : fields.items()) {
     if (value.is_number() && name != "step") scalars.emplace_back(name, value);
+    if (!value.is_object() || name == "mhc") continue;
+    for (const auto& [source, number] : value.items())
+      scalars.emplace_back(fmt::format("{}/{}", name, source), number);
   }
   const Json mixing = fields.value("mhc", Json::object());
   for (const auto& [name, means] : mixing.items()) {
@@ -61,6 +65,7 @@ void MetricsLog::append(const Metrics& metrics) {
             {"comm_wait_seconds", metrics.result.comm_wait_seconds},
             {"tokens_per_s", metrics.tokens_per_s},
             {"tokens", metrics.tokens},
+            {"counted_tokens", metrics.result.counted_tokens},
             {"flops", metrics.flops},
             {"sent_bytes", metrics.sent_bytes},
             {"failovers", metrics.traffic.failovers},
@@ -69,6 +74,11 @@ void MetricsLog::append(const Metrics& metrics) {
   const TimeSpent spent = time_by_kind(metrics.result.spans);
   for (size_t kind = 0; kind < TimeSpent::kKinds; ++kind)
     json[TimeSpent::kNames.at(kind)] = std::round(1e6 * spent.seconds.at(kind)) / 1e6;
+  if (!metrics.source_tokens.empty()) json["source_tokens"] = metrics.source_tokens;
+  if (const std::optional<Validation>& initial = metrics.initial_validation) {
+    json["initial_valid_loss"] = initial->loss;
+    if (!initial->source_losses.empty()) json["initial_valid_losses"] = initial->source_losses;
+  }
   if (metrics.validation) json.update(fields_of(*metrics.validation));
   file_.append(json.dump());
   if (events_) events_->add(metrics.step, scalars_of(json));

@@ -1,6 +1,7 @@
 #include "braid/telemetry/progress.h"
 
 #include <fcntl.h>
+#include <fmt/ranges.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
@@ -65,6 +66,14 @@ void print(std::string_view text) {
 
 }  // namespace
 
+std::string describe(const Validation& validation) {
+  std::vector<std::string> sources;
+  for (const auto& [name, loss] : validation.source_losses)
+    sources.push_back(fmt::format("{} {:.4f}", name, loss));
+  const std::string mean = fmt::format("valid loss {:.4f}", validation.loss);
+  return sources.empty() ? mean : fmt::format("{} ({})", mean, fmt::join(sources, ", "));
+}
+
 Progress::Progress(int64_t done, int64_t last, int64_t steps)
     : done_(done),
       last_(last),
@@ -87,7 +96,7 @@ void Progress::show(const Metrics& metrics) {
   const bool is_milestone =
       step == done_ + 1 || step == last_ || step % ceil_div(steps_, kLinesInARun) == 0;
   if (metrics.validation) {
-    say(fmt::format("{}  valid loss {:.4f}", text, metrics.validation->loss));
+    say(fmt::format("{}  {}", text, describe(*metrics.validation)));
   } else if (is_milestone || (!columns_ && now - line_at_ >= kSecondsBetweenLines)) {
     say(text);
   }

@@ -7,6 +7,9 @@
 
 namespace braid::telemetry {
 
+/// The validation loss and that of each source, as the log shows them.
+std::string describe(const Validation& validation);
+
 /// Shows a run's progress on standard output: as plain lines, and in a terminal also as a bar that
 /// stays below them.
 class Progress {

@@ -8,8 +8,8 @@
 
 namespace braid::train {
 
-/// What the model was trained on: by the first file of its data.train, or if that is gone, as far
-/// as its config tells.
+/// What the model was trained on: by the first file of its training data, or if that is gone, as
+/// far as its config tells.
 data::Content content_learnt(const checkpoint::Weights& weights);
 
 /// Warnings for a branch that reads the data of its `parent` in another order.

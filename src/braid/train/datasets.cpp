@@ -1,42 +1,22 @@
 #include "braid/train/datasets.h"
 
+#include <bit>
 #include <cmath>
 
 #include "braid/base/random.h"
 #include "braid/checkpoint/folder.h"
-#include "braid/checkpoint/weights.h"
-#include "braid/config/values.h"
-#include "braid/data/file_set.h"
-#include "braid/hf/config_json.h"
+#include "braid/data/packing.h"
 #include "braid/train/data_changes.h"
+#include "braid/train/data_checks.h"
 
 namespace braid::train {
 namespace {
 
 using data::Take;
 
-constexpr int64_t kSyntheticTrainWindows = 16384;
-constexpr int64_t kSyntheticValidWindows = 64;
-
-/// What data.train or data.valid names. Synthetic data has no files.
-struct Input : data::FileSet {
-  Input(const Config& config, const char* its_key, const std::vector<std::string>& entries,
-        Take take)
-      : FileSet(entries.empty() || entries.front() == config::kSynthetic
-                    ? FileSet{}
-                    : blaming(its_key,
-                              [&] {
-                                return open_file_set(entries, config.run.dir, config.data.format,
-                                                     take);
-                              })),
-        key(its_key) {}
-
-  std::optional<data::Content> content() const {
-    if (files.empty()) return std::nullopt;
-    return blaming(key, [&] { return content_of(files.front()); });
-  }
-
-  const char* key;
+struct SourceInputs {
+  Config::Source source;
+  DataInput train, valid;
 };
 
 /// Datasets, before anything is refused that a run which has begun may go on with.
@@ -47,126 +27,89 @@ struct Opened {
   bool trims_valid = false;
 };
 
-void take_notes(const Input& input, const std::vector<std::string>& notes,
-                std::vector<std::string>& lines) {
-  for (const std::string& note : notes) lines.push_back(fmt::format("{}: {}", input.key, note));
-}
-
-/// Returns the corpus and its fingerprint, whose sample finds a wrong format before the first step.
-std::pair<std::shared_ptr<data::Corpus>, uint64_t> join(const Config& config, const Input& input,
-                                                        int64_t synthetic_windows) {
-  const int64_t seq_len = config.data.seq_len;
-  try {
-    const std::shared_ptr<data::Corpus> corpus =
-        input.files.empty()
-            ? data::open_synthetic(synthetic_windows, synthetic_windows * seq_len + 1,
-                                   config.model.vocab)
-            : join_files(input.files, config.model.vocab, seq_len + 1);
-    return {corpus, data::fingerprint(*corpus)};
-  } catch (const std::runtime_error& error) {
-    // A known fault is the cause of what follows from it.
-    throw InputError("{}: {}", input.key, input.faults.empty() ? error.what() : input.faults[0]);
+ValidationSet validation_set(const Config& config, const Config::Source& source,
+                             const DataInput& input, const std::string& key, int64_t tokens,
+                             bool pads_tail = false) {
+  data::Dataset dataset = input.for_validation(key, tokens, pads_tail);
+  if (!validated_sequences(config, dataset).has_counted_target(INT64_MAX)) {
+    throw InputError("{}: no target counts in what is validated of {}, so it has no loss", key,
+                     input.key());
   }
+  return {source.name, source.weight, std::move(dataset), input.tokens_per_byte()};
 }
 
-data::Windows windows_of(const Config& config, const char* key,
-                         const std::shared_ptr<data::Corpus>& corpus, Range part,
-                         std::optional<uint64_t> shuffle_key = std::nullopt) {
-  return blaming(fmt::format("{} = {}", key, config.spellings.at(key)),
-                 [&] { return data::Windows(corpus, part, config.data.seq_len, shuffle_key); });
-}
-
-/// The windows of the last `tokens` of the input.
-data::Windows validation_windows(const Config& config, const char* key, const Input& input,
-                                 const std::shared_ptr<data::Corpus>& corpus, int64_t tokens) {
-  data::Windows windows =
-      windows_of(config, key, corpus, {corpus->size() - tokens, corpus->size()});
-  if (input.files.empty() || input.files.back().layout.count >= tokens) return windows;
-  std::vector<int64_t> starts{0};
-  for (const data::TokenFile& file : input.files)
-    starts.push_back(starts.back() + file.layout.count);
-  windows.spread_samples(starts);
-  return windows;
-}
-
-data::Windows open_valid(const Config& config, Input& valid) {
-  const auto corpus = join(config, valid, kSyntheticValidWindows).first;
+ValidationSet open_valid(const Config& config, const Config::Source& source, DataInput& valid,
+                         bool pads_tail = false) {
+  valid.join();
   warn_of_repeats(valid);
-  return validation_windows(config, valid.key, valid, corpus, corpus->size());
+  return validation_set(config, source, valid, valid.key(), valid.corpus().size(), pads_tail);
 }
 
-void compare_contents(const Input& train, Input& valid) {
-  const bool is_text = valid.files.front().layout.is_text;
-  if (train.files.front().layout.is_text == is_text) return;
-  const data::Fit fit = fit_of(*train.content(), *valid.content());
-  if (fit == data::Fit::Good) return;
-  (fit == data::Fit::Wrong ? valid.faults : valid.warnings)
-      .push_back(fmt::format("{} {}; give both the same kind", valid.files.front().path,
-                             is_text
-                                 ? "is text, which is read as bytes, but data.train holds tokens"
-                                 : "holds tokens, but data.train is text"));
+/// Where the tail begins that data.valid_fraction holds out of a source.
+int64_t end_of_training(const Config& config, const SourceInputs& inputs) {
+  data::Corpus& corpus = inputs.train.corpus();
+  const int64_t size = corpus.size();
+  const int64_t end = size - std::llround(config.data.valid_fraction * static_cast<double>(size));
+  if (inputs.valid.is_given() || end == size) return size;
+  return config.data.packing == data::Packing::Whole ? next_document(corpus, end) : end;
 }
 
-/// Loading the weights reports any fault in train.init.
-bool starts_from_tokens(const Config& config) {
-  if (config.train.init.empty()) return false;
-  try {
-    const checkpoint::Weights weights(checkpoint::find_checkpoint(config.train.init));
-    return fit_of(data::Content::Text, content_learnt(weights)) != data::Fit::Good;
-  } catch (const std::runtime_error&) {
-    return false;
+/// Finds every source's files, keeps those for validation out of training, and compares them.
+std::vector<SourceInputs> find_inputs(const Config& config, Take take) {
+  std::vector<SourceInputs> all;
+  for (const Config::Source& source : config.data.sources())
+    all.push_back({source, {config, source, "train", take}, {config, source, "valid", take}});
+  for (SourceInputs& inputs : all) {
+    for (const SourceInputs& other : all) {
+      if (inputs.train.files.empty() || other.valid.files.empty()) continue;
+      hold_out(inputs.train, other.valid, other.valid.key(), take, config.data.seq_len + 1);
+    }
   }
+  const DataInput& first =
+      std::ranges::find_if(all, &DataInput::is_given, &SourceInputs::train)->train;
+  for (SourceInputs& inputs : all) {
+    compare_contents(first, inputs.train);
+    compare_contents(first, inputs.valid);
+  }
+  return all;
 }
 
-void warn_of_text(const Config& config, Input& train) {
-  if (config.model.vocab <= 256) return;
-  if (hf::is_pretrained(config.train.init)) {
-    train.warnings.emplace_back(
-        "it is text, which Braid reads as bytes, and train.init has learnt a tokenizer's tokens; "
-        "scripts/tokenize_text.py makes those");
-  } else if (starts_from_tokens(config)) {
-    train.warnings.emplace_back(
-        "it is text, which Braid reads as bytes, and train.init seems to have learnt tokens; "
-        "scripts/tokenize_text.py makes those");
-  } else if (config.data.format == data::Format::Auto) {
-    train.warnings.push_back(fmt::format(
-        "it is text, which Braid reads as bytes, and model.vocab is {}; scripts/tokenize_text.py "
-        "makes tokens, and data.format = text keeps the bytes",
-        config.model.vocab));
-  }
-}
+Opened open_inputs(const Config& config, Take take, const NamedTokenizer& of_model) {
+  std::vector<SourceInputs> all = find_inputs(config, take);
+  std::vector<const DataInput*> every;
+  for (const SourceInputs& inputs : all) every.insert(every.end(), {&inputs.train, &inputs.valid});
+  const std::filesystem::path tokenizer = agree_on_tokenizer(config, every, of_model);
 
-Opened open_inputs(const Config& config, Take take) {
-  Input train(config, "data.train", config.data.train, take);
-  Input valid(config, "data.valid", config.data.valid, take);
-  if (!train.files.empty() && !valid.files.empty()) {
-    hold_out(train, valid, take, config.data.seq_len + 1);
-    compare_contents(train, valid);
-  } else if (valid.content() == data::Content::Text) {
-    valid.warnings.push_back(
-        fmt::format("{} is text, which is read as bytes, but data.train is synthetic tokens",
-                    valid.files.front().path));
+  std::vector<data::Blend::Source> blend;
+  std::vector<ValidationSet> valid;
+  uint64_t fingerprint = 0;
+  for (SourceInputs& inputs : all) {
+    const Config::Source& source = inputs.source;
+    if (DataInput& train = inputs.train; train.is_given()) {
+      const uint64_t own = train.join();
+      fingerprint = source.name.empty() ? own
+                                        : hash(hash(hash(fingerprint, source.name), own),
+                                               std::bit_cast<uint64_t>(source.weight));
+      const int64_t end = end_of_training(config, inputs);
+      warn_of_repeats(train, end);
+      warn_of_text(config, train);
+      blend.push_back({source.name, source.weight, train.for_training(end)});
+      if (config.data.valid_fraction > 0 && !inputs.valid.is_given()) {
+        valid.push_back(validation_set(config, source, train, "data.valid_fraction",
+                                       train.corpus().size() - end));
+      }
+    }
+    if (inputs.valid.is_given()) valid.push_back(open_valid(config, source, inputs.valid));
   }
-  const auto [corpus, fingerprint] = join(config, train, kSyntheticTrainWindows);
-  const int64_t held =
-      std::llround(config.data.valid_fraction * static_cast<double>(corpus->size()));
-  warn_of_repeats(train, corpus->size() - held);
-  if (corpus->is_text()) warn_of_text(config, train);
 
-  std::optional<uint64_t> shuffle_key;
-  if (config.data.shuffle) shuffle_key = hash(config.train.seed, "shuffle");
-  Opened opened{{windows_of(config, train.key, corpus, {0, corpus->size() - held}, shuffle_key),
-                 {},
-                 fingerprint},
-                {},
-                train.is_trimmed,
-                valid.is_trimmed};
-  if (config.data.valid_fraction > 0)
-    opened.datasets.valid = validation_windows(config, "data.valid_fraction", train, corpus, held);
-  if (!config.data.valid.empty()) opened.datasets.valid = open_valid(config, valid);
-  for (const Input* input : {&train, &valid}) {
-    take_notes(*input, input->warnings, opened.datasets.warnings);
-    take_notes(*input, input->faults, opened.faults);
+  Opened opened{{data::Blend(std::move(blend)), std::move(valid), fingerprint, tokenizer}};
+  for (const SourceInputs& inputs : all) {
+    opened.trims_train = opened.trims_train || inputs.train.is_trimmed;
+    opened.trims_valid = opened.trims_valid || inputs.valid.is_trimmed;
+  }
+  for (const DataInput* input : every) {
+    input->tell(input->warnings, opened.datasets.warnings);
+    input->tell(input->faults, opened.faults);
   }
   return opened;
 }
@@ -175,7 +118,7 @@ Opened open_inputs(const Config& config, Take take) {
 void follow(const Config& config, const checkpoint::Header& header, Opened& opened) {
   if (!opened.trims_train || opened.datasets.fingerprint == header.data_fingerprint) return;
   try {
-    Opened all = open_inputs(config, Take::All);
+    Opened all = open_inputs(config, Take::All, {"the model", opened.datasets.tokenizer});
     if (all.datasets.fingerprint != header.data_fingerprint) return;
     opened = std::move(all);
     opened.datasets.warnings.emplace_back(
@@ -204,8 +147,10 @@ std::optional<checkpoint::Header> starting_header(const Config& config) {
 }
 
 /// Whether version 0.1.0 would validate on other tokens.
-bool validates_otherwise(const Config& config, const data::Windows& valid, bool is_trimmed) {
-  return is_trimmed || validated_sequences(config, valid).is_spread();
+bool validates_otherwise(const Config& config, const std::vector<ValidationSet>& valid,
+                         bool is_trimmed) {
+  return !valid.empty() &&
+         (is_trimmed || validated_sequences(config, valid[0].dataset).is_spread());
 }
 
 void warn_of_other_validation(const checkpoint::Header& header,
@@ -218,13 +163,29 @@ void warn_of_other_validation(const checkpoint::Header& header,
       header.step));
 }
 
+/// The tails that data.valid_fraction holds out, and the other sources' own validation data.
+ValidationData open_held_out(const Config& config, const checkpoint::Header& header,
+                             const NamedTokenizer& of_model) {
+  Opened opened = open_inputs(config, Take::Data, of_model);
+  follow(config, header, opened);
+  ValidationData tail{opened.datasets.valid, {}, opened.datasets.warnings};
+  tail.warnings.insert(tail.warnings.end(), opened.faults.begin(), opened.faults.end());
+  if (opened.datasets.fingerprint != header.data_fingerprint) {
+    tail.warnings.push_back(fmt::format("{} has changed, so the run did not hold out its tail",
+                                        config.data.training_name()));
+  }
+  std::ranges::move(changes_of_held_out(config, header), std::back_inserter(tail.warnings));
+  if (validates_otherwise(config, tail.sets, false))
+    warn_of_other_validation(header, tail.warnings);
+  return tail;
+}
+
 }  // namespace
 
 Datasets open_datasets(const Config& config) {
-  Opened opened = open_inputs(config, Take::Data);
+  Opened opened = open_inputs(config, Take::Data, tokenizer_of_start(config));
   const auto differs = [&] {
-    return opened.datasets.valid &&
-           validates_otherwise(config, *opened.datasets.valid, opened.trims_valid);
+    return validates_otherwise(config, opened.datasets.valid, opened.trims_valid);
   };
   if (opened.trims_train || differs()) {
     if (const std::optional<checkpoint::Header> header = starting_header(config)) {
@@ -240,39 +201,51 @@ Datasets open_datasets(const Config& config) {
 }
 
 Datasets open_datasets(const Config& config, Take take) {
-  Opened opened = open_inputs(config, take);
+  Opened opened = open_inputs(config, take, tokenizer_of_start(config));
   std::vector<std::string>& warnings = opened.datasets.warnings;
   warnings.insert(warnings.end(), opened.faults.begin(), opened.faults.end());
   return opened.datasets;
 }
 
-ValidationData open_validation(const Config& config, const checkpoint::Header& header) {
-  if (config.data.valid_fraction > 0) {
-    Opened opened = open_inputs(config, Take::Data);
-    follow(config, header, opened);
-    ValidationData tail{*opened.datasets.valid, {}, opened.datasets.warnings};
-    tail.warnings.insert(tail.warnings.end(), opened.faults.begin(), opened.faults.end());
-    if (opened.datasets.fingerprint != header.data_fingerprint)
-      tail.warnings.emplace_back("data.train has changed, so the run did not hold out its tail");
-    std::ranges::move(changes_of_held_out(config, header), std::back_inserter(tail.warnings));
-    if (validates_otherwise(config, tail.windows, false))
-      warn_of_other_validation(header, tail.warnings);
-    return tail;
+ValidationData open_validation(const Config& config, const Evaluated& model, bool pads_tail) {
+  const NamedTokenizer of_model{"the model", model.tokenizer};
+  if (config.data.valid_fraction > 0 && model.header != nullptr)
+    return open_held_out(config, *model.header, of_model);
+  ValidationData data;
+  bool is_trimmed = false;
+  for (const Config::Source& source : config.data.sources()) {
+    DataInput valid(config, source, "valid", Take::Data);
+    if (!valid.is_given()) continue;
+    if (!valid.faults.empty()) throw InputError("{}: {}", valid.key(), valid.faults.front());
+    agree_on_tokenizer(config, {&valid}, of_model);
+    data.sets.push_back(open_valid(config, source, valid, pads_tail));
+    data.content = valid.content();
+    valid.tell(valid.warnings, data.warnings);
+    is_trimmed = is_trimmed || valid.is_trimmed;
   }
-  if (config.data.valid.empty())
-    throw InputError("the run had no validation data; give a file after the checkpoint");
-  Input valid(config, "data.valid", config.data.valid, Take::Data);
-  if (!valid.faults.empty()) throw InputError("{}: {}", valid.key, valid.faults.front());
-  ValidationData files{open_valid(config, valid), valid.content()};
-  take_notes(valid, valid.warnings, files.warnings);
-  if (validates_otherwise(config, files.windows, valid.is_trimmed))
-    warn_of_other_validation(header, files.warnings);
-  return files;
+  if (data.sets.empty()) {
+    throw InputError(model.header == nullptr
+                         ? "give a file to evaluate on, after the model"
+                         : "the run had no validation data; give a file after the checkpoint");
+  }
+  if (model.header != nullptr && validates_otherwise(config, data.sets, is_trimmed))
+    warn_of_other_validation(*model.header, data.warnings);
+  return data;
 }
 
-data::Windows validated_sequences(const Config& config, const data::Windows& windows) {
-  if (config.train.eval_tokens == 0) return windows;
-  return windows.sample(std::max<int64_t>(config.train.eval_tokens / config.data.seq_len, 1));
+data::Dataset validated_sequences(const Config& config, const data::Dataset& dataset) {
+  if (config.train.eval_tokens == 0) return dataset;
+  return dataset.sample(std::max<int64_t>(config.train.eval_tokens / config.data.seq_len, 1));
+}
+
+double blended_loss(const std::vector<ValidationSet>& sets, const std::vector<double>& losses) {
+  double weights = 0;
+  for (const ValidationSet& set : sets) weights += set.weight;
+  double mean = 0;
+  for (size_t i = 0; i < sets.size(); ++i)
+    mean +=
+        losses[i] * (weights > 0 ? sets[i].weight / weights : 1 / static_cast<double>(sets.size()));
+  return mean;
 }
 
 }  // namespace braid::train

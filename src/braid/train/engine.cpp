@@ -101,24 +101,24 @@ void Engine::initialize(bool only_mixing) {
   });
 }
 
-telemetry::StepResult Engine::train(const data::Windows& windows, int64_t step, int64_t first,
+telemetry::StepResult Engine::train(const data::Blend& blend, int64_t step, int64_t first,
                                     bool dumps) {
-  executor::Request request = load([&] {
-    return read_ahead_of_ == std::pair(&windows, first) ? read_ahead_.get()
-                                                        : read(windows, first, plan_.assignment());
+  auto [request, counted] = load([&] {
+    return read_ahead_of_ == std::pair(&blend, first) ? read_ahead_.get()
+                                                      : read(blend, first, plan_.assignment());
   });
   const int64_t next = first + config_.train.global_batch;
-  read_ahead_of_ = {&windows, next};
-  read_ahead_ = std::async(std::launch::async, [this, windows, next] {
-    return read(windows, next, plan_.assignment());
-  });
+  read_ahead_of_ = {&blend, next};
+  read_ahead_ = std::async(std::launch::async,
+                           [this, blend, next] { return read(blend, next, plan_.assignment()); });
   std::vector<Task> schedule = plan_.step_tasks(step_.rank);
 
-  const auto batch_tokens = static_cast<double>(config_.batch_tokens());
+  const auto targets = static_cast<double>(std::max<int64_t>(counted, 1));
   telemetry::StepResult result{
-      .learning_rate = optim::learning_rate(config_.schedule, step, config_.train.steps)};
+      .learning_rate = optim::learning_rate(config_.schedule, step, config_.train.steps),
+      .counted_tokens = counted};
   for (Task& task : schedule) {
-    task.arguments.loss_weight = static_cast<float>(1 / batch_tokens);
+    task.arguments.loss_weight = static_cast<float>(1 / targets);
     task.arguments.learning_rate = result.learning_rate;
     task.arguments.step = step;
   }
@@ -129,7 +129,7 @@ telemetry::StepResult Engine::train(const data::Windows& windows, int64_t step, 
   executor::Outcome outcome = executor_.run(schedule, request);
   const std::vector<double> totals =
       outcome.readings.extract(step_.totals).mapped().elements<double>();
-  result.loss = totals[StepSums::kLoss] / batch_tokens;
+  result.loss = totals[StepSums::kLoss] / targets;
   result.grad_norm = std::sqrt(totals[StepSums::kSquaredNorm]);
   result.dumped = telemetry::dumped_arrays(step_.program, outcome.readings);
   result.spans = std::move(outcome.spans);
@@ -138,19 +138,21 @@ telemetry::StepResult Engine::train(const data::Windows& windows, int64_t step, 
   return result;
 }
 
-std::optional<telemetry::Validation> Engine::evaluate(const data::Windows& windows,
+std::optional<telemetry::Validation> Engine::evaluate(const data::Dataset& dataset,
                                                       const std::function<bool()>& gives_up) {
   const int64_t seq_len = config_.data.seq_len;
-  const data::Windows validated = validated_sequences(config_, windows);
+  const data::Dataset validated = validated_sequences(config_, dataset);
   const int64_t count = validated.count();
   const bool mixes = config_.model.residual != model::ResidualForm::Plain;
   telemetry::MixingProbe mixing(config_.model, step_.program);
   run(Segment::Begin);
+  int64_t targets = 0;
   for (int64_t first = 0; first < count; first += config_.train.global_batch) {
     if (gives_up && gives_up()) return std::nullopt;
     const parallel::MicroBatchAssignment assignment =
         plan_.assignment(std::min(count - first, config_.train.global_batch));
-    executor::Request request = load([&] { return read(validated, first, assignment); });
+    auto [request, counted] = load([&] { return read(validated, first, assignment); });
+    targets += counted;
     if (first == 0) request.taps = mixing.taps();
     const parallel::PipelineSchedule schedule = parallel::forward_only(
         place_.stage, plan_.mesh().stages(), assignment.count(), step_.program.slots);
@@ -164,39 +166,29 @@ std::optional<telemetry::Validation> Engine::evaluate(const data::Windows& windo
           .elements<double>();
   const int64_t watched = std::min(count, config_.train.global_batch) * seq_len;
   return telemetry::Validation{
-      totals[StepSums::kLoss] / static_cast<double>(count * seq_len),
+      totals[StepSums::kLoss] / static_cast<double>(targets),
       mixes ? mixing.finish(watched, communicator_, pipeline_) : telemetry::MixingMetrics{}};
 }
 
 /// Reads this rank's micro-batches of the batch that starts at sequence `first`.
-data::Batch Engine::read(const data::Windows& windows, int64_t first,
+template <class Series>
+data::Batch Engine::read(const Series& series, int64_t first,
                          const parallel::MicroBatchAssignment& assignment) const {
   data::Batch batch;
   for (const Range micro_batch : assignment.micro_batches(place_.data))
-    windows.read(micro_batch.shifted(first), batch);
+    series.read(micro_batch.shifted(first), batch);
   return batch;
 }
 
-/// Gets a batch, and returns a request to upload this rank's context shard of each sequence.
-executor::Request Engine::load(const std::function<data::Batch()>& get) {
+Engine::Loaded Engine::load(const std::function<data::Batch()>& get) {
   data::Batch batch;
-  comm::agree(communicator_, [&] {
-    batch = get();
-    // The loss would count a negative target as one whose target logit is 0.
-    if (std::any_of(batch.targets.begin(), batch.targets.end(), [](int32_t id) { return id < 0; }))
-      throw Error("the data has a negative target, and the loss ignores no token");
-  });
-  const int64_t seq_len = config_.data.seq_len;
-  const auto own_part = [&](const std::vector<int32_t>& whole) {
-    std::vector<int32_t> own;
-    for (auto sequence = whole.begin(); sequence != whole.end(); sequence += seq_len) {
-      for (const Range chunk : step_.program.part.sequence.positions(seq_len)) {
-        own.insert(own.end(), sequence + chunk.begin, sequence + chunk.end);
-      }
-    }
-    return own;
-  };
-  return {{{step_.tokens, own_part(batch.tokens)}, {step_.targets, own_part(batch.targets)}}};
+  comm::agree(communicator_, [&] { batch = get(); });
+  // The ranks of one data-parallel replica all read the same sequences.
+  const bool speaks_for_replica =
+      communicator_.rank() == plan_.mesh().rank_at({.data = place_.data});
+  const uint64_t own = speaks_for_replica ? batch.counted() : 0;
+  return {step_.inputs.request(batch, config_.data.seq_len, step_.program.part.sequence),
+          static_cast<int64_t>(comm::all_reduce(communicator_, {own})[0])};
 }
 
 executor::Outcome Engine::run(Segment segment, const executor::Request& request) {

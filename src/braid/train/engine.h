@@ -6,7 +6,7 @@
 #include "braid/checkpoint/format.h"
 #include "braid/cluster/process_groups.h"
 #include "braid/compiler/step_program.h"
-#include "braid/data/windows.h"
+#include "braid/data/blend.h"
 #include "braid/executor/executor.h"
 #include "braid/telemetry/dump.h"
 #include "braid/telemetry/metrics.h"
@@ -41,11 +41,11 @@ class Engine {
 
   /// Takes one optimizer step on the global batch that starts at sequence `first`, and meanwhile
   /// reads the next batch. `step` counts from 1.
-  telemetry::StepResult train(const data::Windows& windows, int64_t step, int64_t first,
+  telemetry::StepResult train(const data::Blend& blend, int64_t step, int64_t first,
                               bool dumps = false);
-  /// The mean loss over one epoch of `windows`, or over train.eval_tokens of it. Returns
+  /// The mean loss over one epoch of `dataset`, or over train.eval_tokens of it. Returns
   /// nothing if `gives_up`, which is asked before each batch, and must answer alike on all ranks.
-  std::optional<telemetry::Validation> evaluate(const data::Windows& windows,
+  std::optional<telemetry::Validation> evaluate(const data::Dataset& dataset,
                                                 const std::function<bool()>& gives_up = nullptr);
 
   const compiler::ParallelPlan& plan() const { return plan_; }
@@ -55,9 +55,15 @@ class Engine {
 
  private:
   std::vector<checkpoint::Shard> shards_in(const std::string& group) const;
-  data::Batch read(const data::Windows& windows, int64_t first,
+  /// This rank's micro-batches, and how many targets count in those of all ranks.
+  struct Loaded {
+    executor::Request request;
+    int64_t counted = 0;
+  };
+  template <class Series>
+  data::Batch read(const Series& series, int64_t first,
                    const parallel::MicroBatchAssignment& assignment) const;
-  executor::Request load(const std::function<data::Batch()>& get);
+  Loaded load(const std::function<data::Batch()>& get);
   executor::Outcome run(graph::Segment segment, const executor::Request& request = {});
 
   compiler::ParallelPlan plan_;
@@ -73,7 +79,7 @@ class Engine {
   PinnedBuffer pinned_snapshot_;
   Address snapshot_{};
   std::unique_ptr<Stream> snapshot_stream_;
-  std::pair<const data::Windows*, int64_t> read_ahead_of_;
+  std::pair<const data::Blend*, int64_t> read_ahead_of_;
   std::future<data::Batch> read_ahead_;
 };
 

@@ -118,6 +118,14 @@ class Restorer {
             "includes the {} of train.branch",
             header.step);
       }
+      if (config_.train.epochs > 0 &&
+          (header.data_fingerprint != fingerprint_ ||
+           resumed.position.in_data != header.step * config_.batch_tokens())) {
+        throw InputError(
+            "train.epochs cannot count steps on other data, or of two sizes; give this branch "
+            "train.steps, which includes the {} of train.branch, or start from train.init",
+            header.step);
+      }
       check_length(header);
       for (const Setting& was : config::parse_ini(header.config, path)) {
         if (!config::defines_model(was.key) || config::ignores(config_, was.key) ||
@@ -132,7 +140,10 @@ class Restorer {
     if (header.data_fingerprint != fingerprint_) {
       resumed.position.in_data = 0;
       resumed.warnings.emplace_back(
-          "data.train is not that of train.branch, so it is read from its start");
+          config_.data.blend.empty()
+              ? "data.train is not that of train.branch, so it is read from its start"
+              : "the blend is not that of train.branch, so each source is read from its start; a "
+                "new data.seed gives a source that they share another order");
     } else {
       warn(resumed, changes_of_order(config_, header));
       warn(resumed, changes_of_held_out(config_, header));

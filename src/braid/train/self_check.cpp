@@ -28,7 +28,8 @@ Config miniature_of(const Config& config) {
   tiny.model.mhc.clamp_min = tiny.model.mhc.clamp_max = 0;
   if (tiny.model.activation == model::Activation::Reglu)
     tiny.model.activation = model::Activation::Swiglu;
-  tiny.data = {.train = {"synthetic"}, .seq_len = 72};
+  tiny.data = {
+      .train = {"synthetic"}, .seq_len = 72, .document_mask = config.data.document_mask, .eos = 0};
   tiny.spellings["data.train"] = "synthetic";
   tiny.train = {.device = config.train.device,
                 .global_batch = 2,

@@ -76,6 +76,17 @@ checkpoint::DataPosition Trainer::position_after(int64_t step) const {
   return {resumed_.position.in_data + tokens, resumed_.position.tokens + tokens};
 }
 
+std::map<std::string, int64_t> Trainer::source_tokens_after(int64_t step) const {
+  const int64_t seq_len = config_.data.seq_len;
+  const std::vector<int64_t> sequences =
+      data_->train.order().counts(position_after(step).in_data / seq_len);
+  std::map<std::string, int64_t> tokens;
+  for (size_t i = 0; i < sequences.size(); ++i)
+    tokens[data_->train.sources()[i].name] = sequences[i] * seq_len;
+  tokens.erase("");
+  return tokens;
+}
+
 void Trainer::train() {
   const uint64_t lacks = is_first() && metrics_->lacks_validation() ? 1 : 0;
   owes_validation_ = comm::all_reduce(communicator_, {lacks})[0] > 0 && is_validated(status_.step);
@@ -83,9 +94,15 @@ void Trainer::train() {
     const std::optional<telemetry::Validation> validation = validate();
     if (validation && is_first()) {
       metrics_->add_validation(*validation);
-      progress_->say(
-          fmt::format("valid loss {:.4f} after step {}", validation->loss, status_.step));
+      progress_->say(fmt::format("{} after step {}", describe(*validation), status_.step));
     }
+  }
+  const bool starts_from_weights = !config_.train.init.empty() || !config_.train.branch.empty();
+  if (starts_from_weights && !resumed_.is_resumed && !data_->valid.empty() &&
+      status_.step < last_step()) {
+    initial_validation_ = evaluate();
+    if (initial_validation_ && is_first())
+      progress_->say(describe(*initial_validation_) + " before the first step");
   }
   poll();
   while (status_.step < last_step() && stop_ == cluster::Stop::None) take_step();
@@ -108,6 +125,8 @@ void Trainer::take_step() {
   metrics.step_seconds = now_seconds() - start;
   metrics.tokens_per_s = static_cast<double>(config_.batch_tokens()) / metrics.step_seconds;
   metrics.tokens = position_after(step).tokens;
+  metrics.source_tokens = source_tokens_after(step);
+  metrics.initial_validation = std::exchange(initial_validation_, std::nullopt);
   metrics.flops = static_cast<double>(metrics.tokens) * engine_->plan().flops_per_token();
   const uint64_t sent = communicator_.rank() == peak_rank_ ? metrics.result.sent_bytes : 0;
   metrics.sent_bytes = static_cast<int64_t>(comm::all_reduce(communicator_, {sent})[0]);
@@ -137,14 +156,28 @@ void Trainer::take_step() {
 }
 
 bool Trainer::is_validated(int64_t step) const {
-  return data_->valid &&
+  return !data_->valid.empty() &&
          (config::is_multiple(step, config_.train.eval_every) || step == config_.train.steps);
 }
 
-/// Returns nothing if a request to stop interrupts the validation.
+/// Returns nothing if a request to stop interrupts it.
+std::optional<telemetry::Validation> Trainer::evaluate() {
+  telemetry::Validation all;
+  std::vector<double> losses;
+  for (const ValidationSet& set : data_->valid) {
+    const std::optional<telemetry::Validation> one =
+        engine_->evaluate(set.dataset, [&] { return poll(); });
+    if (!one) return std::nullopt;
+    if (losses.empty()) all.mixing = one->mixing;
+    if (!set.name.empty()) all.source_losses[set.name] = one->loss;
+    losses.push_back(one->loss);
+  }
+  all.loss = blended_loss(data_->valid, losses);
+  return all;
+}
+
 std::optional<telemetry::Validation> Trainer::validate() {
-  std::optional<telemetry::Validation> validation =
-      engine_->evaluate(*data_->valid, [&] { return poll(); });
+  std::optional<telemetry::Validation> validation = evaluate();
   if (validation) expect_finite(status_.step, "validation loss", validation->loss);
   owes_validation_ = !validation;
   return validation;

@@ -33,6 +33,8 @@ class Trainer {
   std::filesystem::path dir() const;
   int64_t last_step() const;
   checkpoint::DataPosition position_after(int64_t step) const;
+  /// Empty without a blend.
+  std::map<std::string, int64_t> source_tokens_after(int64_t step) const;
 
   // These methods precede the first step, and are in trainer_start_up.cpp.
   void configure(const std::filesystem::path& config_file, const std::vector<Setting>& flags);
@@ -41,11 +43,14 @@ class Trainer {
                                           std::vector<Setting> flags);
   void create_folder();
   void open_folder();
+  void keep_tokenizer();
+  void log_data() const;
   void log_start_up_summary() const;
 
   void train();
   void take_step();
   bool is_validated(int64_t step) const;
+  std::optional<telemetry::Validation> evaluate();
   std::optional<telemetry::Validation> validate();
   void record(const telemetry::Metrics& metrics);
   bool poll();
@@ -75,6 +80,7 @@ class Trainer {
   std::vector<std::string> warnings_;
   std::string config_text_;  // Rank 0's config, since a path can differ between hosts.
   ResumeState resumed_;
+  std::optional<telemetry::Validation> initial_validation_;  // Until the first step has logged it.
   run::Status status_;
   run::JobEvents events_;
   int peak_rank_ = 0;

@@ -66,9 +66,14 @@ void Trainer::configure(const fs::path& config_file, const std::vector<Setting>&
   const int own_threads = cluster::default_threads(affinities, rank);
   const std::vector<uint64_t> threads =
       comm::all_reduce(communicator_, {static_cast<uint64_t>(own_threads)}, comm::Reduction::Max);
+  const auto open_data = [&](const Config& config) {
+    if (!data_) data_ = std::make_unique<Datasets>(open_datasets(config));
+    return data_->train.count();
+  };
   comm::agree(communicator_, [&] {
-    config_ = config::resolve(config::read_settings(config_file), flags,
-                              {config_file, static_cast<int>(threads[0]), ranks, /*trains=*/true});
+    config_ = config::resolve(
+        config::read_settings(config_file), flags,
+        {config_file, static_cast<int>(threads[0]), ranks, /*trains=*/true, open_data});
     plan = std::make_unique<compiler::ParallelPlan>(config_, ranks);
   });
   config_text_ = comm::broadcast(communicator_, config::to_ini(config_));
@@ -88,7 +93,7 @@ void Trainer::configure(const fs::path& config_file, const std::vector<Setting>&
                                                config_.comm.timeout_seconds());
   comm::on_first_rank(communicator_, [&] { check_continued_model(config_); });
   comm::agree(communicator_, [&] {
-    data_ = std::make_unique<Datasets>(open_datasets(config_));
+    open_data(config_);
     make_engine(*plan, own_threads);
     telemetry::check_dumped(*plan, engine_->program().recompute);
   });
@@ -96,8 +101,8 @@ void Trainer::configure(const fs::path& config_file, const std::vector<Setting>&
   const bool sees_the_same = comm::broadcast(communicator_, fingerprint) == fingerprint;
   comm::agree(communicator_, [&] {
     if (sees_the_same) return;
-    throw InputError("data.train has other tokens on rank {}, on {}, than on rank 0", rank,
-                     affinities[rank].host);
+    throw InputError("{} has other tokens on rank {}, on {}, than on rank 0",
+                     config_.data.training_name(), rank, affinities[rank].host);
   });
 
   if (!config_.uses_gpus()) {
@@ -187,6 +192,7 @@ void Trainer::open_folder() {
     }
     if (const auto aside = run::write_config(dir, config_text_, checkpoint_config))
       warnings_.push_back("the folder's config.ini is now " + aside->string());
+    if (config_.checkpoint.saves()) keep_tokenizer();
     metrics_ =
         std::make_unique<telemetry::MetricsLog>(current_dir, status_.step, config_.run.tensorboard);
   });
@@ -208,6 +214,42 @@ void Trainer::open_folder() {
   progress_ = std::make_unique<telemetry::Progress>(status_.step, last_step(), config_.train.steps);
 }
 
+void Trainer::keep_tokenizer() {
+  try {
+    if (const auto aside = run::keep_tokenizer(config_.run.dir, data_->tokenizer))
+      warnings_.push_back("the folder's tokenizer is now " + aside->string());
+  } catch (const std::runtime_error& error) {
+    // Training needs none, and the commands that do also look where this one came from.
+    warnings_.push_back(fmt::format("the run keeps no copy of its tokenizer: {}", error.what()));
+  }
+}
+
+void Trainer::log_data() const {
+  const data::Blend& blend = data_->train;
+  const int64_t seq_len = config_.data.seq_len;
+  const auto tokens = [&](int64_t count) {
+    return format_count(static_cast<double>(count * seq_len));
+  };
+  const int64_t sequences = position_after(config_.train.steps).in_data / seq_len;
+  const std::vector<int64_t> taken = blend.order().counts(sequences);
+  const auto epochs = [&](size_t source) {
+    return fmt::format("{:.3g} epochs",
+                       static_cast<double>(taken[source]) /
+                           static_cast<double>(blend.sources()[source].dataset.count()));
+  };
+  const bool is_blend = !config_.data.blend.empty();
+  log_info(fmt::format("{} of {} tokens, from {} tokens of training data{}",
+                       counted(config_.train.steps, "step"), config_.batch_tokens(),
+                       tokens(blend.count()), is_blend ? "" : fmt::format(" ({})", epochs(0))));
+  for (size_t i = 0; is_blend && i < taken.size(); ++i) {
+    const data::Blend::Source& source = blend.sources()[i];
+    log_info(fmt::format(
+        "source {}: {:.1f}% of the sequences, {} of its {} tokens", source.name,
+        100 * static_cast<double>(taken[i]) / static_cast<double>(std::max<int64_t>(sequences, 1)),
+        epochs(i), tokens(source.dataset.count())));
+  }
+}
+
 void Trainer::log_start_up_summary() const {
   const compiler::StepProgram& program = engine_->program();
   log_info(fmt::format(
@@ -216,10 +258,7 @@ void Trainer::log_start_up_summary() const {
       config_.uses_gpus() ? status_.processor : counted(status_.threads, "thread"),
       format_bytes(status_.peak_bytes)));
   if (status_.ranks > 1) log_info(parallel::describe(config_.parallel, status_.ranks));
-  log_info(
-      fmt::format("{} of {} tokens, from {} tokens of training data",
-                  counted(config_.train.steps, "step"), config_.batch_tokens(),
-                  format_count(static_cast<double>(data_->train.count() * config_.data.seq_len))));
+  log_data();
   log_info(resumed_.log_line);
   if (program.recompute != passes::Recompute::None)
     log_info(fmt::format("memory.recompute is {}", name_of(program.recompute)));

@@ -1,0 +1,47 @@
+#include "braid/compiler/batch_inputs.h"
+
+#include <bit>
+
+#include "braid/model/transformer.h"
+#include "braid/ops/primitives.h"
+
+namespace braid::compiler {
+
+executor::Request BatchInputs::request(const data::Batch& batch, int64_t seq_len,
+                                       ContextShard shard) const {
+  executor::Request request;
+  const auto add = [&](graph::ValueId id, const auto& whole) {
+    if (id == graph::kAbsent) return;
+    std::vector<int32_t>& words = request.inputs[id];
+    for (auto sequence = whole.begin(); sequence != whole.end(); sequence += seq_len) {
+      for (const Range chunk : shard.positions(seq_len)) {
+        std::transform(sequence + chunk.begin, sequence + chunk.end, std::back_inserter(words),
+                       [](auto element) { return std::bit_cast<int32_t>(element); });
+      }
+    }
+  };
+  add(tokens, batch.tokens);
+  add(targets, batch.targets);
+  add(loss_mask, batch.loss_mask);
+  add(positions, batch.positions);
+  return request;
+}
+
+graph::Tensor add_masked_losses(graph::Graph& graph, const Config& config, int64_t sequences,
+                                model::Parameters& parameters, BatchInputs& inputs) {
+  const auto input = [&](const char* name, DType dtype, graph::ValueId& id) {
+    const Dim rows{sequences * config.data.seq_len, Axis::Token};
+    const graph::Tensor tensor = graph.add({name, dtype, {rows}, graph::Storage::Input});
+    id = tensor.id();
+    return tensor;
+  };
+  model::Tokens tokens{input("the tokens", DType::I32, inputs.tokens), config.data.seq_len};
+  const graph::Tensor targets = input("the targets", DType::I32, inputs.targets);
+  const graph::Tensor mask = input("the loss mask", DType::F32, inputs.loss_mask);
+  if (config.data.document_mask)
+    tokens.positions = input("the positions", DType::I32, inputs.positions);
+  return ops::operator*(model::token_losses(config.model, parameters, tokens, targets), mask)
+      .named("counted_losses");
+}
+
+}  // namespace braid::compiler

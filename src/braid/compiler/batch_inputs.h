@@ -1,0 +1,24 @@
+#pragma once
+
+#include "braid/config/config.h"
+#include "braid/executor/executor.h"
+#include "braid/model/parameters.h"
+
+namespace braid::compiler {
+
+/// The values of a graph that take a data::Batch.
+struct BatchInputs {
+  graph::ValueId tokens = graph::kAbsent, targets = graph::kAbsent, loss_mask = graph::kAbsent;
+  graph::ValueId positions = graph::kAbsent;  ///< Absent without data.document_mask.
+
+  /// A request to upload the `shard` of each of the batch's sequences.
+  executor::Request request(const data::Batch& batch, int64_t seq_len,
+                            ContextShard shard = {}) const;
+};
+
+/// Adds the inputs for `sequences` at once, and the model. Returns each token's loss, which is 0
+/// where its target does not count.
+graph::Tensor add_masked_losses(graph::Graph& graph, const Config& config, int64_t sequences,
+                                model::Parameters& parameters, BatchInputs& inputs);
+
+}  // namespace braid::compiler
