@@ -35,7 +35,7 @@ void name_by_digest(std::vector<RunRecord>& records, const std::string& key) {
   std::vector<RunRecord*> known;
   for (RunRecord& record : records) {
     if (!record.config || !record.inputs.contains(key)) continue;
-    digests[record.settings.at(key)].insert(record.inputs.at(key));
+    digests[record.settings[key]].insert(record.inputs.at(key));
     known.push_back(&record);
   }
   std::map<std::string, std::string> names;  // By content.
@@ -64,7 +64,11 @@ void compare_inputs(std::vector<RunRecord>& records) {
       branch += fmt::format(" (step {})", record.metrics.at("step").front() - 1);
   }
   digest_lookalikes(records);
-  for (const char* key : run::kInputKeys) name_by_digest(records, key);
+  std::set<std::string> keys;
+  for (const RunRecord& record : records) {
+    for (const auto& input : record.inputs) keys.insert(input.first);
+  }
+  for (const std::string& key : keys) name_by_digest(records, key);
 }
 
 }  // namespace braid::report

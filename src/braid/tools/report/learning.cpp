@@ -152,7 +152,8 @@ std::set<std::string> keys_of_size(const Study& study) {
   keys.merge(study.followers({"train.micro_batch", "optim.min_lr", "optim.decay"}));
   if (keys.contains("train.tokens") && all_have_budgets) keys.insert("train.steps");
   std::erase_if(keys, [](const std::string& key) {
-    return key == "model.residual" || key == "model.vocab" || key.starts_with("data.");
+    return key == "model.residual" || key == "model.vocab" || key.starts_with("data.") ||
+           key.starts_with("source.");
   });
   return keys;
 }

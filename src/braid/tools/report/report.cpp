@@ -81,7 +81,7 @@ const Cells kLastColumns{
 bool is_results_csv(std::string_view start) {
   Cells heading = split_text(start.substr(0, start.find('\n')), ',');
   std::erase_if(heading, [](const std::string& cell) {
-    return cell.starts_with("slurm.") ||
+    return cell.starts_with("slurm.") || cell.starts_with("source.") ||
            std::ranges::count(config::options(), cell, &config::Option::key) > 0;
   });
   Cells own = kFirstColumns;

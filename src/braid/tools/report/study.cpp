@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "braid/compiler/fit.h"
-#include "braid/model/transformer.h"
+#include "braid/model/weight_list.h"
 
 namespace braid::report {
 namespace {
@@ -16,15 +16,16 @@ std::string work_of(const RunRecord& record) {
   return settings_without(record, [&](const std::string& key) {
     const bool is_on_gpus = record.config && record.config->uses_gpus();
     return !key.starts_with("model.") && !key.starts_with("mhc.") && key != "data.seq_len" &&
-           key != (is_on_gpus ? "train.device" : "train.threads");
+           key != "data.document_mask" && key != (is_on_gpus ? "train.device" : "train.threads");
   });
 }
 
 bool is_outside_plan(const std::string& key) {
   return key.starts_with("optim.") || key.starts_with("mhc.init_") ||
-         key.starts_with("train.eval_") || (key.starts_with("data.") && key != "data.seq_len") ||
-         key == "train.seed" || key == "train.steps" || key == "train.tokens" ||
-         key == "train.init" || key == "train.branch";
+         key.starts_with("train.eval_") || key.starts_with("source.") ||
+         (key.starts_with("data.") && key != "data.seq_len" && key != "data.document_mask") ||
+         key == "train.epochs" || key == "train.seed" || key == "train.steps" ||
+         key == "train.tokens" || key == "train.init" || key == "train.branch";
 }
 
 /// Pairs each run with the most similar of some candidates. Runs are compared by their point, then
@@ -211,11 +212,7 @@ const Study::Size& Study::size(const RunRecord& record) const {
       settings_without(record, [](const std::string& key) { return !key.starts_with("model."); }));
   Size& counts = place->second;
   if (!is_new) return counts;
-  graph::Graph graph;
-  const graph::Tensor ids = graph.add({"", DType::I32, {{1, Axis::Token}}, graph::Storage::Input});
-  model::Parameters parameters(graph, 0);
-  model::token_losses(record.config->model, parameters, {ids, 1}, ids);
-  for (const model::Parameter& parameter : parameters.all()) {
+  for (const model::WeightInfo& parameter : model::list_weights(record.config->model)) {
     counts.parameters += size_of(parameter.shape);
     if (parameter.shape.front().axis != Axis::Vocab)
       counts.non_embedding_parameters += size_of(parameter.shape);

@@ -49,7 +49,7 @@ void complete(Entry& entry, Keys columns) {
 bool has_other_settings(const SweepRun& run, const Config& was) {
   return std::ranges::any_of(run.config.spellings, [&](const auto& entry) {
     const auto& [key, value] = entry;
-    return was.spellings.at(key) != value && !is_circumstance(key) && !follows_machine(key) &&
+    return was.spelling(key) != value && !is_circumstance(key) && !follows_machine(key) &&
            !run::is_input(key) && !ignores(run.config, key);
   });
 }
@@ -162,7 +162,7 @@ bool differs_in(const config::Option& option, const Entry& was, const SweepRun& 
   }
   const bool is_adopted = (key.starts_with("model.") || key.starts_with("mhc.")) &&
                           has(columns, "train.init") && !grid.outdated.contains(was.row.folder);
-  return config.spellings.at(key) != now.config.spellings.at(key) && !is_circumstance(key) &&
+  return config.spelling(key) != now.config.spellings.at(key) && !is_circumstance(key) &&
          !follows_machine(key) && !is_adopted && !ignores(config, key) &&
          !ignores(now.config, key) &&
          !(is_default(config, option) && is_default(now.config, option));
@@ -182,7 +182,7 @@ void show_differences(std::vector<Entry>& entries, const Grid& grid, Keys& colum
     if (!entry.started || by_point.empty()) continue;
     const auto own = by_point.find(entry.row.point);
     const SweepRun& now = *(own == by_point.end() ? by_point.begin() : own)->second;
-    for (const config::Option& option : config::options()) {
+    for (const config::Option& option : config::options_of(now.config)) {
       if (!has(columns, option.key) && differs_in(option, entry, now, grid, columns))
         columns.push_back(option.key);
     }

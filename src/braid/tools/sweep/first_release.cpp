@@ -28,11 +28,12 @@ uint64_t sample(uint64_t sum, const fs::path& path) {
 uint64_t sample_inputs(const Config& config) {
   const train::Datasets data = train::open_datasets(config, data::Take::All);
   uint64_t sum = data.fingerprint;
-  if (data.valid) {
+  for (const train::ValidationSet& valid : data.valid) {
+    const int64_t count = valid.dataset.count();
     data::Batch batch;
-    for (const int64_t at : {int64_t{0}, data.valid->count() / 2, data.valid->count() - 1})
-      data.valid->read({at, at + 1}, batch);
-    sum = std::accumulate(batch.tokens.begin(), batch.tokens.end(), hash(sum, data.valid->count()),
+    for (const int64_t at : {int64_t{0}, count / 2, count - 1})
+      valid.dataset.read({at, at + 1}, batch);
+    sum = std::accumulate(batch.tokens.begin(), batch.tokens.end(), hash(sum, count),
                           [](uint64_t before, int32_t token) { return hash(before, token); });
   }
   const fs::path& start = config.train.branch.empty() ? config.train.init : config.train.branch;

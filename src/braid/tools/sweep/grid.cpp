@@ -123,10 +123,11 @@ RunFacts examine(const Config& config, int ranks, const fs::path& dir) {
   for (const fs::path& start : {config.train.init, config.train.branch}) {
     if (!start.empty() && !fs::exists(start)) throw InputError("{} does not exist", start.string());
   }
-  for (const auto* sources : {&config.data.train, &config.data.valid}) {
-    for (const std::string& source : *sources) {
-      if (!(dir / "").string().starts_with((fs::path(source) / "").string())) continue;
-      throw InputError("the sweep's folder lies in the data's, {}; give another --dir", source);
+  for (const auto& [key, value] : config.spellings) {
+    if (!config::names_data(key)) continue;
+    for (const std::string& entry : config::split_list(value)) {
+      if (!(dir / "").string().starts_with((fs::path(entry) / "").string())) continue;
+      throw InputError("the sweep's folder lies in the data's, {}; give another --dir", entry);
     }
   }
   const compiler::ParallelPlan plan(config, ranks);
@@ -136,8 +137,11 @@ RunFacts examine(const Config& config, int ranks, const fs::path& dir) {
   const train::Datasets data = train::open_datasets(config);
   std::vector<std::string> warnings = plan.warnings();
   warnings.insert(warnings.end(), data.warnings.begin(), data.warnings.end());
-  return {step.parameter_count(), step.program.peak_bytes(),           step.recompute, warnings,
-          data.fingerprint,       data.valid ? data.valid->count() : 0};
+  int64_t valid_sequences = 0;
+  for (const train::ValidationSet& valid : data.valid) valid_sequences += valid.dataset.count();
+  return {step.parameter_count(), step.program.peak_bytes(),
+          step.recompute,         warnings,
+          data.fingerprint,       valid_sequences};
 }
 
 /// Examines each run, unless it has examined one that is alike.
@@ -148,7 +152,7 @@ class Examiner {
   const RunFacts& facts_of(const SweepRun& run) {
     std::string settings = std::to_string(run.row.ranks);
     for (const auto& [key, value] : run.config.spellings) {
-      if (!leaves_plan_alone(key)) settings.append("\n").append(value);
+      if (!leaves_plan_alone(key)) settings.append("\n").append(key).append(value);
     }
     if (errors_.contains(settings)) throw InputError(errors_.at(settings));
     try {
@@ -170,7 +174,10 @@ class Examiner {
 void resolve_run(Combination& choice, const SweepFile& sweep, const std::vector<Setting>& base,
                  int threads) {
   SweepRun& run = choice.run;
-  const config::Surroundings around{sweep.base, threads, run.row.ranks};
+  const config::Surroundings around{.config_file = sweep.base,
+                                    .threads = threads,
+                                    .ranks = run.row.ranks,
+                                    .count_epoch = train::count_epoch};
   std::vector<Setting> flags = choice.settings;
   run.config = config::resolve(base, flags, around);
   if (!sweep.is_weak) return;

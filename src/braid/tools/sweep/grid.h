@@ -57,7 +57,7 @@ void fill_cells(run::Row& row, const Config& config, const std::vector<std::stri
 
 /// Whether runs with the same other settings have the same plan, whatever this key's value.
 inline bool leaves_plan_alone(std::string_view key) {
-  return key == "train.seed" || key.starts_with("optim.");
+  return key == "train.seed" || key == "data.seed" || key.starts_with("optim.");
 }
 
 }  // namespace braid::sweep

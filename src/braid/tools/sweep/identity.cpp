@@ -9,7 +9,7 @@ namespace braid::sweep {
 bool is_circumstance(std::string_view key) {
   return key.starts_with("checkpoint.") || key.starts_with("run.") || is_for_slurm(key) ||
          key == "train.stop_after" || key == "train.max_minutes" || key == "comm.timeout" ||
-         key == "comm.failover_timeout" || key == "memory.poison";
+         key == "comm.failover_timeout" || key == "memory.poison" || key == "data.tokenizer";
 }
 
 bool follows_machine(std::string_view key) {
@@ -17,15 +17,16 @@ bool follows_machine(std::string_view key) {
 }
 
 bool is_default(const Config& config, const config::Option& option) {
-  return config.spellings.at(option.key) ==
+  return config.spelling(option.key) ==
          (option.derive ? option.derive(config, {}) : option.fallback);
 }
 
 run::Values digest_inputs(const Config& config, run::InputDigests& digests) {
   run::Values inputs;
-  for (const std::string key : run::kInputKeys) {
-    const std::string& value = config.spellings.at(key);
-    if (value.empty() || (key == "train.init" && !config.train.branch.empty())) continue;
+  for (const auto& [key, value] : config.spellings) {
+    if (!run::is_input(key) || value.empty() ||
+        (key == "train.init" && !config.train.branch.empty()))
+      continue;
     inputs[key] = digests.of(key, value);
   }
   return inputs;
@@ -38,7 +39,7 @@ Traits traits_of(const SweepRun& run, const std::vector<Setting>& base,
   traits.essence["ranks"] = std::to_string(run.row.ranks);
   // A file's name, too, may decide how its bytes are read.
   traits.essence["tokens"] = fmt::format("{} {}", run.fingerprint, run.valid_sequences);
-  for (const config::Option& option : config::options()) {
+  for (const config::Option& option : config::options_of(config)) {
     const std::string& key = option.key;
     const std::string& value = config.spellings.at(key);
     if (value == option.fallback || ignores(config, key)) continue;

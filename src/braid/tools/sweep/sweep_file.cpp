@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "braid/config/config.h"
+#include "braid/config/options.h"
 #include "braid/config/values.h"
 
 namespace braid::sweep {
@@ -115,8 +115,7 @@ void read_slurm(const config::IniSection& section, SweepFile& sweep) {
 
 bool are_rivals(const ValueList& a, const ValueList& b) {
   const auto is_length = [](const ValueList& list) {
-    return (list[0].key == "train.steps" || list[0].key == "train.tokens") &&
-           !list[0].value.empty();
+    return config::gives_length(list[0].key) && !list[0].value.empty();
   };
   return a[0].key == b[0].key || (is_length(a) && is_length(b));
 }
