@@ -3,6 +3,7 @@
 #include "braid/base/error.h"
 #include "braid/base/log.h"
 #include "braid/cluster/stop_requests.h"
+#include "braid/config/tokenizers.h"
 #include "braid/inference/saved_model.h"
 #include "flags.h"
 
@@ -13,8 +14,7 @@ int export_command(Arguments arguments) {
       "Writes a checkpoint's model, or that of a run's newest, for AutoModelForCausalLM");
   auto add = options.add_options();
   add("output", text(), "The folder to make.");
-  add("tokenizer", text(),
-      "A folder whose tokenizer to include. By default, that of the model that the run began as.");
+  add("tokenizer", text(), "A folder whose tokenizer to include. By default, the run's own.");
   add("dtype", text()->default_value("f32"),
       "Of the weights: f32, bf16 or f16. Mixing weights stay f32.");
   const auto values =
@@ -31,10 +31,14 @@ int export_command(Arguments arguments) {
     throw InputError("--dtype {}: expected f32, bf16 or f16", text_of(*values, "dtype"));
 
   const inference::SavedModel saved(arguments[0], {});
-  const std::filesystem::path tokenizer = values->count("tokenizer") > 0
-                                              ? std::filesystem::path(text_of(*values, "tokenizer"))
-                                              : saved.inherited_tokenizer();
-  const std::filesystem::path ancestor = saved.pretrained_ancestor();
+  if (!saved.checkpoint)
+    throw InputError("{} is a Hugging Face folder already; give a run or a checkpoint",
+                     arguments[0]);
+  const checkpoint::Weights& weights = *saved.checkpoint;
+  const bool is_own = values->count("tokenizer") == 0;
+  const std::filesystem::path tokenizer =
+      is_own ? saved.tokenizer : std::filesystem::path(text_of(*values, "tokenizer"));
+  const std::filesystem::path ancestor = config::pretrained_ancestor(weights.path());
   cluster::listen_for_stop_requests();
   const auto check_stop = [] {
     if (const cluster::Stop reason = cluster::stop_request(0); reason != cluster::Stop::None)
@@ -42,7 +46,7 @@ int export_command(Arguments arguments) {
   };
   std::vector<std::string> warnings =
       hf::export_model({saved.config.model, saved.config.data.seq_len, saved.config.spellings},
-                       saved.weights, output, {dtype->second, tokenizer, ancestor, check_stop});
+                       weights, output, {dtype->second, tokenizer, is_own, ancestor, check_stop});
   if (dtype->second == DType::BF16 && !ancestor.empty()) {
     warnings.emplace_back(
         "bf16 rounds each weight by up to 0.4%, which can undo much of a short fine-tune; "
@@ -51,7 +55,7 @@ int export_command(Arguments arguments) {
   log_to_stderr();
   for (const std::string& warning : warnings) log_warning(warning);
   fmt::print(
-      "wrote the model of step {} to {}, {}{}\n", saved.weights.header().step, output,
+      "wrote the model of step {} to {}, {}{}\n", weights.header().step, output,
       tokenizer.empty() ? "without a tokenizer" : "with the tokenizer of " + tokenizer.string(),
       saved.config.model.residual == model::ResidualForm::Plain
           ? ""

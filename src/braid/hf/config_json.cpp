@@ -208,6 +208,15 @@ KeyValues read_pretrained_model(const fs::path& folder, std::vector<std::string>
   }
 }
 
+int64_t context_length(const fs::path& folder) {
+  const fs::path file = folder / "config.json";
+  return blaming(file.string(), [&] {
+    json saved = without_nulls(read_object(file));
+    saved.emplace("max_position_embeddings", 2048);
+    return size_in(saved, "max_position_embeddings");
+  });
+}
+
 json to_config_json(const ModelDescription& config) {
   const model::ModelConfig& model = config.model;
   json saved = neutral_fields(model.hidden / model.heads);

@@ -30,6 +30,9 @@ bool is_pretrained(const std::filesystem::path& init);
 KeyValues read_pretrained_model(const std::filesystem::path& folder,
                                 std::vector<std::string>& warnings);
 
+/// The longest sequence that the folder's model is meant for.
+int64_t context_length(const std::filesystem::path& folder);
+
 nlohmann::json to_config_json(const ModelDescription& config);
 
 }  // namespace braid::hf

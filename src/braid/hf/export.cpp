@@ -8,7 +8,7 @@
 #include "braid/hf/partial_folder.h"
 #include "braid/hf/safetensors.h"
 #include "braid/hf/weights.h"
-#include "braid/model/transformer.h"
+#include "braid/model/weight_list.h"
 
 namespace braid::hf {
 namespace {
@@ -42,13 +42,10 @@ void inherit(const ExportOptions& options, json& config, TokenizerFiles& files) 
 
 void write_weights(const model::ModelConfig& model, const checkpoint::Weights& weights,
                    const fs::path& file, const ExportOptions& options) {
-  graph::Graph graph;
-  model::Parameters parameters(graph, 0);
-  model::token_logits(model, parameters, {graph.add(DType::I32, {{1}}), 1});
   std::vector<safetensors::NewTensor> tensors;
-  for (const model::Parameter& parameter : parameters.all()) {
+  for (const model::WeightInfo& parameter : model::list_weights(model)) {
     tensors.push_back({pretrained_name(parameter.name), sizes_of(parameter.shape),
-                       parameter.is_mixing ? DType::F32 : options.dtype, [&] {
+                       parameter.is_mixing ? DType::F32 : options.dtype, [&, parameter] {
                          if (options.check_stop) options.check_stop();
                          return weights.read(parameter.name, parameter.shape);
                        }});
@@ -71,7 +68,8 @@ std::vector<std::string> export_model(const ModelDescription& description,
   if (!options.tokenizer.empty()) {
     std::error_code absent;
     // An ancestor that is gone may have moved there.
-    const bool is_inherited = fs::equivalent(options.tokenizer, options.ancestor, absent) ||
+    const bool is_inherited = options.is_trained_with_tokenizer ||
+                              fs::equivalent(options.tokenizer, options.ancestor, absent) ||
                               (!options.ancestor.empty() && !fs::exists(options.ancestor, absent));
     files = adapt_tokenizer(options.tokenizer, is_inherited, config);
   }

@@ -9,8 +9,9 @@
 namespace braid::hf {
 
 struct ExportOptions {
-  DType dtype = DType::F32;          ///< Of all weights but the mixing weights, which stay f32.
-  std::filesystem::path tokenizer;   ///< A folder whose tokenizer to include, or empty.
+  DType dtype = DType::F32;         ///< Of all weights but the mixing weights, which stay f32.
+  std::filesystem::path tokenizer;  ///< A folder whose tokenizer to include, or empty.
+  bool is_trained_with_tokenizer = false;
   std::filesystem::path ancestor;    ///< The Hugging Face folder that the model began as, or empty.
   std::function<void()> check_stop;  ///< Called before each weight. It may throw.
 };

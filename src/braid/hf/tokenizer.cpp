@@ -81,7 +81,7 @@ class TokenizerAdapter {
         config_(config),
         vocab_(config.at("vocab_size").get<int64_t>()),
         settings_(object_in("tokenizer_config.json")),
-        vocabulary_(read_vocabulary(folder_, settings_)) {
+        vocabulary_(read_vocabulary(folder_)) {
     try {
       their_config_ = object_in("config.json");
     } catch (const InputError& error) {
@@ -133,8 +133,7 @@ class TokenizerAdapter {
   }
 
   void check_fit(bool is_inherited) {
-    int64_t size = 0;
-    for (const auto& [token, id] : vocabulary_.learnt) size = std::max(size, id + 1);
+    const int64_t size = vocabulary_.learnt_size();
     if (size > vocab_) {
       throw InputError("the tokenizer of {} has {} tokens, and the model only {}", folder_.string(),
                        size, vocab_);
@@ -188,33 +187,10 @@ class TokenizerAdapter {
   }
 
   void copy_files() {
-    size_t bytes = 0;
-    const auto copy = [&](const fs::path& name) {
-      const fs::path file = folder_ / name;
-      const std::string& content = files_.contents[name.string()] =
-          blaming(file.string(), [&] { return read_bounded(file, kMostTokenizerBytes); });
-      bytes += content.size();
-      if (bytes > 2 * kMostTokenizerBytes) {
-        throw InputError("the tokenizer of {} is larger than {} MiB", folder_.string(),
-                         2 * kMostTokenizerBytes >> 20U);
-      }
-    };
+    files_.contents = read_tokenizer_files(folder_);
+    files_.contents.erase("config.json");
     const json& map = field_of(settings_, "auto_map");
     const json& code = map.is_object() ? field_of(map, "AutoTokenizer") : map;
-    std::set<std::string> modules;
-    for (const json& reference : code)
-      modules.insert(fs::path(text_in(reference)).replace_extension("py").string());
-    for (const fs::path& file : fs::directory_iterator(folder_)) {
-      const std::string name = file.filename().string();
-      if (fs::is_directory(file) || !fs::exists(file)) continue;
-      if (name.starts_with("tokenizer.") || name == "vocab.json" || lists(kOtherFiles, name) ||
-          modules.contains(name))
-        copy(name);
-    }
-    std::error_code absent;
-    for (const fs::path& file : fs::directory_iterator(folder_ / kTemplates, absent)) {
-      if (file.extension() == ".jinja") copy(kTemplates / file.filename());
-    }
     if (code.is_null()) return;
     files_.warnings.push_back(fmt::format(
         "the tokenizer of {} has code of its own; copy any other files that the code reads",
@@ -241,7 +217,7 @@ class TokenizerAdapter {
   }
 
   /// Generation stops wherever the source's does, and at the tokenizer's eos_token, with which
-  /// scripts/tokenize_text.py ends each document.
+  /// `braid tokenize` ends each document.
   void set_token_ids() {
     copy_token_ids(their_config_, config_);
     for (const std::string role : {"bos_token", "pad_token"}) {
@@ -281,10 +257,44 @@ class TokenizerAdapter {
 
 }  // namespace
 
-bool has_tokenizer(const fs::path& folder) {
-  std::error_code unreadable;
-  return std::ranges::any_of(
-      kVocabularyFiles, [&](const char* name) { return fs::exists(folder / name, unreadable); });
+std::map<std::string, std::string> read_tokenizer_files(const fs::path& folder) {
+  std::map<std::string, std::string> contents;
+  size_t bytes = 0;
+  const auto take = [&](const fs::path& name) {
+    const fs::path file = folder / name;
+    bytes += (contents[name.string()] = blaming(file.string(), [&] {
+                return read_bounded(file, kMostTokenizerBytes);
+              })).size();
+    if (bytes > 2 * kMostTokenizerBytes) {
+      throw InputError("the tokenizer of {} is larger than {} MiB", folder.string(),
+                       2 * kMostTokenizerBytes >> 20U);
+    }
+  };
+  std::set<std::string> modules;
+  for (const char* name : {"tokenizer_config.json", "config.json"}) {
+    json settings;
+    try {
+      settings = read_object(folder / name);
+    } catch (const Error&) {
+      continue;  // Those who need the file report its fault.
+    }
+    take(name);
+    const json& map = field_of(settings, "auto_map");
+    for (const json& reference : map.is_object() ? field_of(map, "AutoTokenizer") : map)
+      modules.insert(fs::path(text_in(reference)).replace_extension("py").string());
+  }
+  for (const fs::path& file : fs::directory_iterator(folder)) {
+    const std::string name = file.filename().string();
+    if (fs::is_directory(file) || !fs::exists(file) || contents.contains(name)) continue;
+    if (name.starts_with("tokenizer.") || name == "vocab.json" || lists(kOtherFiles, name) ||
+        modules.contains(name))
+      take(name);
+  }
+  std::error_code absent;
+  for (const fs::path& file : fs::directory_iterator(folder / kTemplates, absent)) {
+    if (file.extension() == ".jinja") take(kTemplates / file.filename());
+  }
+  return contents;
 }
 
 TokenizerFiles adapt_tokenizer(const fs::path& folder, bool is_inherited, json& config) {

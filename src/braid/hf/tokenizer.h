@@ -8,7 +8,9 @@
 
 namespace braid::hf {
 
-bool has_tokenizer(const std::filesystem::path& folder);
+/// The files of a folder that make up its tokenizer, by path within it. config.json is one, since
+/// it decides the tokenizer's class.
+std::map<std::string, std::string> read_tokenizer_files(const std::filesystem::path& folder);
 
 /// What an export takes from a folder with a tokenizer.
 struct TokenizerFiles {

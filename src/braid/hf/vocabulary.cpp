@@ -55,9 +55,53 @@ void add_pieces(Tokens& tokens, std::string_view model) {
     add_token(tokens, take_first_field(*piece).value_or(""), id);
 }
 
+int64_t size_of_tokens(const Tokens& tokens) {
+  int64_t size = 0;
+  for (const auto& [token, id] : tokens) size = std::max(size, id + 1);
+  return size;
+}
+
+std::map<int64_t, std::string_view> by_id(const Vocabulary& vocabulary) {
+  std::map<int64_t, std::string_view> texts;
+  for (const Tokens* tokens : {&vocabulary.learnt, &vocabulary.added}) {
+    for (const auto& [token, id] : *tokens) texts[id] = token;
+  }
+  return texts;
+}
+
 }  // namespace
 
-Vocabulary read_vocabulary(const fs::path& folder, const json& settings) {
+bool has_tokenizer(const fs::path& folder) {
+  std::error_code unreadable;
+  return !folder.empty() &&
+         std::ranges::any_of(
+             std::array{"tokenizer.json", "tokenizer.model", "vocab.json"},
+             [&](const char* name) { return fs::exists(folder / name, unreadable); });
+}
+
+int64_t Vocabulary::learnt_size() const { return size_of_tokens(learnt); }
+
+int64_t Vocabulary::size() const {
+  return learnt.empty() ? 0 : std::max(learnt_size(), size_of_tokens(added));
+}
+
+std::optional<std::string> first_difference(const Vocabulary& one, const Vocabulary& other) {
+  const std::map<int64_t, std::string_view> others = by_id(other);
+  for (const auto& [id, token] : by_id(one)) {
+    const auto found = others.find(id);
+    if (found == others.end() || found->second == token) continue;
+    const auto shown = [](std::string_view text) { return excerpt(text); };
+    return fmt::format("token {} is {} in the first, and {} in the second", id, shown(token),
+                       shown(found->second));
+  }
+  return std::nullopt;
+}
+
+Vocabulary read_vocabulary(const fs::path& folder) {
+  if (!has_tokenizer(folder)) {
+    throw InputError("{} is no folder with a tokenizer.json, tokenizer.model or vocab.json",
+                     folder.string());
+  }
   Vocabulary vocabulary;
   const auto with = [&](const char* name, const std::function<void(const fs::path&)>& read) {
     const fs::path file = folder / name;
@@ -65,6 +109,8 @@ Vocabulary read_vocabulary(const fs::path& folder, const json& settings) {
     blaming(file.string(), [&] { read(file); });
     return true;
   };
+  json settings = json::object();
+  with("tokenizer_config.json", [&](const fs::path& file) { settings = read_object(file); });
   const auto read_whole = [&](const fs::path& file) {
     const json whole = read_object(file, kMostTokenizerBytes);
     add_tokens(vocabulary.learnt, field_of(field_of(whole, "model"), "vocab"));

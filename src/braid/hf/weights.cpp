@@ -49,18 +49,6 @@ StoredWeights weights_in(const fs::path& folder) {
   return weights;
 }
 
-void load(const StoredTensor& entry, const checkpoint::Shard& shard, Device& device) {
-  if (entry.sizes != sizes_of(shard.shape)) {
-    throw Error("it has shape {}, and config.json gives {}", describe(entry.sizes),
-                describe(sizes_of(shard.shape)));
-  }
-  checkpoint::for_chunks(shard, [&](const Box& box, Address address) {
-    const std::vector<float> values = safetensors::read(entry, box);
-    if (!checkpoint::are_finite(values)) throw Error("it holds numbers that are not finite");
-    device.upload(values, address);
-  });
-}
-
 }  // namespace
 
 std::vector<fs::path> weight_files(const fs::path& folder) {
@@ -111,39 +99,56 @@ bool has_own_head(const fs::path& folder, int64_t vocab, int64_t hidden) {
   return differs;
 }
 
+PretrainedWeights::PretrainedWeights(const fs::path& folder,
+                                     const std::set<std::string>& wanted) try {
+  stored_ = weights_in(folder);
+  // A tied model may save its table under either name, or both.
+  if (const auto head = stored_.find(kHead);
+      head != stored_.end() && !wanted.contains(head->first)) {
+    stored_.emplace(kTable, head->second);
+    stored_.erase(head);
+  }
+  for (const std::string& name : wanted) {
+    if (!stored_.contains(name)) throw Error("it has no {}", pretrained_name(name));
+  }
+  for (const auto& [name, entry] : stored_) {
+    if (!wanted.contains(name))
+      throw Error("Braid's model has no use for its {}", pretrained_name(name));
+  }
+} catch (const InputError&) {
+  throw;
+} catch (const std::runtime_error& error) {
+  throw InputError("{}: {}", folder.string(), error.what());
+}
+
+std::vector<float> PretrainedWeights::read(const std::string& name, const Shape& shape,
+                                           const Box& box) const {
+  const StoredTensor& entry = stored_.at(name);
+  try {
+    if (entry.sizes != sizes_of(shape)) {
+      throw Error("it has shape {}, and config.json gives {}", describe(entry.sizes),
+                  describe(sizes_of(shape)));
+    }
+    std::vector<float> values = safetensors::read(entry, box);
+    if (!checkpoint::are_finite(values)) throw Error("it holds numbers that are not finite");
+    return values;
+  } catch (const std::runtime_error& error) {
+    throw InputError("{} in {}: {}", pretrained_name(name), entry.file, error.what());
+  }
+}
+
 void load_pretrained(const fs::path& folder, std::span<const checkpoint::Shard> shards,
                      Device& device) {
-  std::string culprit = folder.string();
-  try {
-    StoredWeights weights = weights_in(folder);
-    const auto name_of = [](const checkpoint::Shard& shard) {
-      return shard.path.substr(shard.path.find('/') + 1);
-    };
-    std::set<std::string> wanted;
-    for (const checkpoint::Shard& shard : shards) wanted.insert(name_of(shard));
-    // A tied model may save its table under either name, or both.
-    if (const auto head = weights.find(kHead);
-        head != weights.end() && !wanted.contains(head->first)) {
-      weights.emplace(kTable, head->second);
-      weights.erase(head);
-    }
-    for (const checkpoint::Shard& shard : shards) {
-      if (!weights.contains(name_of(shard)))
-        throw Error("it has no {}", pretrained_name(name_of(shard)));
-    }
-    for (const auto& [name, entry] : weights) {
-      if (!wanted.contains(name))
-        throw Error("Braid's model has no use for its {}", pretrained_name(name));
-    }
-    for (const checkpoint::Shard& shard : shards) {
-      const StoredTensor& entry = weights.at(name_of(shard));
-      culprit = fmt::format("{} in {}", pretrained_name(name_of(shard)), entry.file);
-      load(entry, shard, device);
-    }
-  } catch (const InputError&) {
-    throw;
-  } catch (const std::runtime_error& error) {
-    throw InputError("{}: {}", culprit, error.what());
+  const auto name_of = [](const checkpoint::Shard& shard) {
+    return shard.path.substr(shard.path.find('/') + 1);
+  };
+  std::set<std::string> wanted;
+  for (const checkpoint::Shard& shard : shards) wanted.insert(name_of(shard));
+  const PretrainedWeights weights(folder, wanted);
+  for (const checkpoint::Shard& shard : shards) {
+    checkpoint::for_chunks(shard, [&](const Box& box, Address address) {
+      device.upload(weights.read(name_of(shard), shard.shape, box), address);
+    });
   }
 }
 

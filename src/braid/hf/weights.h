@@ -1,10 +1,12 @@
 #pragma once
 
 #include <filesystem>
+#include <set>
 #include <span>
 
 #include "braid/checkpoint/format.h"
 #include "braid/device/device.h"
+#include "braid/hf/safetensors.h"
 
 namespace braid::hf {
 
@@ -18,8 +20,20 @@ std::vector<std::filesystem::path> weight_files(const std::filesystem::path& fol
 /// does not tie them, whatever config.json says.
 bool has_own_head(const std::filesystem::path& folder, int64_t vocab, int64_t hidden);
 
-/// Reads shards of "params" from the safetensors of a Hugging Face folder, on this rank alone. The
-/// folder must hold exactly those weights. Anything wrong is an InputError.
+/// The safetensors of a Hugging Face folder, by Braid's names. Anything wrong is an InputError.
+class PretrainedWeights {
+ public:
+  /// The folder must hold exactly the `wanted` weights.
+  PretrainedWeights(const std::filesystem::path& folder, const std::set<std::string>& wanted);
+
+  /// Reads a box of a weight, which must have this shape.
+  std::vector<float> read(const std::string& name, const Shape& shape, const Box& box) const;
+
+ private:
+  std::map<std::string, safetensors::StoredTensor, std::less<>> stored_;
+};
+
+/// Reads shards of "params" from such a folder, on this rank alone.
 void load_pretrained(const std::filesystem::path& folder, std::span<const checkpoint::Shard> shards,
                      Device& device);
 

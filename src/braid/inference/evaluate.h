@@ -4,13 +4,23 @@
 
 namespace braid::inference {
 
-struct Evaluation {
-  double loss = 0;  ///< In nats per token.
+struct Score {
+  std::string name;  ///< Of a file or a source.
+  double loss = 0;   ///< In nats per counted target.
   int64_t tokens = 0;
+  std::optional<double> bits_per_byte;
 };
 
-/// Computes the loss on data.valid, or else on the tail of data.train, as a run's validation does.
-/// Doubts about the data go to the log.
-Evaluation evaluate(const SavedModel& saved);
+struct Evaluation {
+  Score total;
+  std::vector<Score> parts;  ///< A blend's sources, or the entries of data.valid, each by itself.
+};
+
+/// Computes the loss as the run's validation does. Doubts about the data go to the log.
+Evaluation evaluate_run(const SavedModel& saved);
+
+/// Computes the loss on data.valid, which the user has given. A model with a tokenizer gets text
+/// through that.
+Evaluation evaluate_files(const SavedModel& saved);
 
 }  // namespace braid::inference

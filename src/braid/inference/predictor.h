@@ -1,7 +1,6 @@
 #pragma once
 
-#include "braid/data/windows.h"
-#include "braid/executor/executor.h"
+#include "braid/compiler/batch_inputs.h"
 #include "braid/inference/saved_model.h"
 
 namespace braid::inference {
@@ -9,16 +8,16 @@ namespace braid::inference {
 /// A saved model's forward pass, in one process, without gradients or optimizer state.
 class Predictor {
  public:
-  enum class Output : bool { Losses, Logits };
+  /// Compiles for up to `sequences` at once.
+  Predictor(const SavedModel& saved, int64_t sequences);
 
-  /// Compiles for up to `sequences` of `seq_len` tokens at once. Logits are computed in f32.
-  Predictor(const SavedModel& saved, Output output, int64_t sequences, int64_t seq_len);
-
-  /// Returns the losses or logits of the batch's `tokens`. Logits need no targets.
-  std::vector<float> predict(const data::Batch& batch, Range tokens);
+  /// Each token's loss, which is 0 where its target does not count.
+  std::vector<float> losses(const data::Batch& batch);
 
  private:
-  graph::ValueId tokens_{}, targets_{}, result_{};
+  int64_t seq_len_;
+  compiler::BatchInputs inputs_;
+  graph::ValueId losses_{};
   executor::Program program_;
   std::unique_ptr<backend::Backend> backend_;
   Pool pool_{backend_->device()};

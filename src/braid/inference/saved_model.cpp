@@ -1,48 +1,26 @@
 #include "braid/inference/saved_model.h"
 
-#include <set>
-
 #include "braid/base/error.h"
 #include "braid/base/log.h"
 #include "braid/checkpoint/folder.h"
 #include "braid/cluster/affinity.h"
-#include "braid/config/saved_config.h"
+#include "braid/config/tokenizers.h"
 #include "braid/hf/config_json.h"
-#include "braid/hf/tokenizer.h"
+#include "braid/model/weight_list.h"
+#include "braid/train/data_changes.h"
+#include "braid/train/data_checks.h"
 
 namespace braid::inference {
 namespace {
 
 namespace fs = std::filesystem;
 
-/// What the run began from, what that began from, and so on while they can be read.
-std::vector<fs::path> ancestors_of(const fs::path& checkpoint) {
-  std::vector<fs::path> ancestors;
-  std::set<fs::path> seen;
-  for (config::Settings saved = config::settings_saved_in(checkpoint); !saved.empty();) {
-    const fs::path branch = config::path_in(saved, "train.branch");
-    config::Settings parent = config::settings_of_branch(saved);
-    if (!parent.empty() && seen.insert(branch).second) {
-      saved = std::move(parent);
-      continue;
-    }
-    const fs::path init = config::path_in(saved, "train.init");
-    if (init.empty() || !seen.insert(init).second) break;
-    ancestors.push_back(init);
-    if (hf::is_pretrained(init)) break;
-    saved = config::settings_if_readable(init);
-  }
-  return ancestors;
-}
-
-}  // namespace
-
-SavedModel::SavedModel(const fs::path& path, const std::vector<Setting>& flags)
-    : weights(checkpoint::find_checkpoint(path)) {
+std::vector<Setting> changes_for(const std::vector<Setting>& flags) {
   std::vector<Setting> changes{{"train.threads", std::to_string(cluster::threads_when_shared(1))},
                                {"train.micro_batch", ""},
                                {"train.device", ""},
-                               {"comm.backend", ""}};
+                               {"comm.backend", ""},
+                               {"data.tokenizer", ""}};
   for (const Setting& flag : flags) {
     if (flag.key.starts_with("model.") && flag.key != "model.dtype" &&
         !flag.key.starts_with("model.rope_"))
@@ -55,21 +33,56 @@ SavedModel::SavedModel(const fs::path& path, const std::vector<Setting>& flags)
       log_warning("train.init is ignored, since the model is the checkpoint's");
     }
   }
-  config = config::resolve_saved(weights.header().config, weights.path(), changes);
+  return changes;
 }
 
-fs::path SavedModel::pretrained_ancestor() const {
-  const std::vector<fs::path> ancestors = ancestors_of(weights.path());
-  if (ancestors.empty()) return "";
-  std::error_code unreadable;
-  const fs::path& first = ancestors.back();
-  return hf::is_pretrained(first) || !fs::exists(first, unreadable) ? first : "";
+Config pretrained_config(const fs::path& folder, const std::vector<Setting>& changes,
+                         int64_t longest) {
+  const fs::path origin = folder / "config.json";
+  std::vector<std::string> warnings;
+  hf::KeyValues values{{"model.residual", "plain"}, {"data.train", "synthetic"}};
+  std::ranges::move(hf::read_pretrained_model(folder, warnings), std::back_inserter(values));
+  values.emplace_back("data.seq_len",
+                      std::to_string(std::min(hf::context_length(folder), longest)));
+  for (const std::string& warning : warnings) log_warning(warning);
+  std::vector<Setting> settings;
+  for (const auto& [key, value] : values) settings.push_back({key, value, origin.string()});
+  return config::resolve(settings, changes, {origin});
 }
 
-fs::path SavedModel::inherited_tokenizer() const {
-  const std::vector<fs::path> ancestors = ancestors_of(weights.path());
-  const auto found = std::ranges::find_if(ancestors, hf::has_tokenizer);
-  return found == ancestors.end() ? "" : *found;
+}  // namespace
+
+SavedModel::SavedModel(const fs::path& path, const std::vector<Setting>& flags, int64_t longest) {
+  if (hf::is_pretrained(path)) {
+    config = pretrained_config(path, changes_for(flags), longest);
+    std::set<std::string> names;
+    for (const model::WeightInfo& weight : model::list_weights(config.model))
+      names.insert(weight.name);
+    pretrained_.emplace(path, names);
+  } else {
+    checkpoint.emplace(checkpoint::find_checkpoint(path));
+    config =
+        config::resolve_saved(checkpoint->header().config, checkpoint->path(), changes_for(flags));
+  }
+  tokenizer = train::agree_on_tokenizer(
+      config, {},
+      {"the model", config::tokenizer_of_model(checkpoint ? checkpoint->path() : path)});
+}
+
+std::vector<float> SavedModel::read(const std::string& name, const Shape& shape) const {
+  if (checkpoint) return checkpoint->read(name, shape);
+  return pretrained_->read(name, shape, {{0, rows_of(shape)}, {0, columns_of(shape)}});
+}
+
+data::Content SavedModel::content_learnt() const {
+  if (checkpoint) return train::content_learnt(*checkpoint);
+  if (!tokenizer.empty()) return data::Content::Tokens;
+  return config.model.vocab <= 256 ? data::Content::Bytes : data::Content::Unknown;
+}
+
+bool SavedModel::tokenizes_text() const {
+  if (tokenizer.empty() || config.data.format == data::Format::Text) return false;
+  return !config.data.tokenizer.empty() || content_learnt() != data::Content::Text;
 }
 
 }  // namespace braid::inference

@@ -6,7 +6,7 @@ namespace braid::inference {
 
 ReadWeight weights_of(const SavedModel& saved) {
   return [&saved](const model::Parameter& parameter) {
-    return saved.weights.read(parameter.name, parameter.shape);
+    return saved.read(parameter.name, parameter.shape);
   };
 }
 

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "braid/base/shape.h"
+#include "braid/model/model_config.h"
+
+namespace braid::model {
+
+struct WeightInfo {
+  std::string name;
+  Shape shape;
+  bool is_mixing = false;
+};
+
+/// The weights that the model has, in the order of their first use.
+std::vector<WeightInfo> list_weights(const ModelConfig& config);
+
+}  // namespace braid::model
