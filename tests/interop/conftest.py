@@ -1,11 +1,13 @@
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 MPIRUN = ["/usr/bin/mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "-np"]
+os.environ["BRAID_PYTHON"] = sys.executable
 
 
 @pytest.fixture(scope="session")

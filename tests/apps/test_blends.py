@@ -1,0 +1,185 @@
+"""Blends, epochs, documents and loss masks, through the real program."""
+
+import json
+import struct
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+from runs import Run, run_tests
+
+BRAID = sys.argv[1]
+SEQ_LEN, BATCH = 8, 5
+MODEL = f"""
+[model]
+layers = 1
+hidden = 16
+heads = 2
+ffn = 20
+[data]
+seq_len = {SEQ_LEN}
+[train]
+global_batch = {BATCH}
+micro_batch = 1
+[optim]
+warmup = 0
+lr = 0.01
+"""
+BLEND = """
+[source web]
+train = web
+valid = web-valid
+weight = 5
+[source code]
+train = code
+valid = code-valid
+weight = 2
+[source other]
+valid = other
+weight = 0
+"""
+
+
+def write_folder(name, documents, masks=None, words=50, spelling="w"):
+    """What `braid tokenize` would write."""
+    folder = Path(name)
+    folder.mkdir()
+    lengths = np.array([len(document) for document in documents], "i4")
+    np.concatenate(documents).astype("u2").tofile(folder / "shard-00000.bin")
+    offsets = 2 * (np.cumsum(lengths, dtype="i8") - lengths)
+    header = b"MMIDIDX\0\0" + struct.pack("<QBQQ", 1, 8, len(lengths), len(lengths) + 1)
+    tables = lengths.tobytes() + offsets.tobytes() + np.arange(len(lengths) + 1).tobytes()
+    (folder / "shard-00000.idx").write_bytes(header + tables)
+    if masks is not None:
+        np.concatenate(masks).astype("u1").tofile(folder / "shard-00000.mask")
+    tokens = int(lengths.sum())
+    shard = {"name": "shard-00000", "tokens": tokens, "bytes": 4 * tokens, "mask": bool(masks)}
+    manifest = {"format": 1, "complete": True, "shards": [shard]}
+    (folder / "braid-data.json").write_text(json.dumps(manifest))
+    vocab = {f"{spelling}{i}": i for i in range(words)}
+    tokenizer = {"model": {"type": "WordLevel", "vocab": vocab}, "added_tokens": []}
+    (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
+
+
+def documents(seed, count):
+    draws = np.random.default_rng(seed)
+    return [draws.zipf(1.5, draws.integers(1, 14)) % 50 for _ in range(count)]
+
+
+def new_run(name, *flags, text=BLEND):
+    Path("run.ini").write_text(MODEL + text)
+    return Run(BRAID, name, *flags, config="run.ini")
+
+
+def write_blend():
+    for seed, name in enumerate(("web", "code", "web-valid", "code-valid", "other")):
+        write_folder(name, documents(seed, 60 if name == "web" else 12))
+
+
+def braid(*arguments, status=0):
+    done = subprocess.run([BRAID, *map(str, arguments)], capture_output=True, text=True)
+    assert done.returncode == status, done.stdout + done.stderr
+    return done.stderr if status else done.stdout
+
+
+def test_a_blend_keeps_its_shares_and_its_bits(_):
+    write_blend()
+    flags = ["--train.steps=9", "--train.eval_every=4", "--train.reproducible=true"]
+    flags += ["--data.document_mask=true", "--data.packing=whole"]
+    whole = new_run("whole", *flags).train()
+    pieces = new_run("pieces", *flags).train(3, "--train.stop_after=4").train(2)
+    assert pieces.bits() == whole.bits()
+    for ours, line in zip(pieces.metrics(), whole.metrics(), strict=True):
+        for name in ("source_tokens", "valid_losses", "counted_tokens"):
+            assert ours.get(name) == line.get(name)
+        assert abs(line["source_tokens"]["web"] - line["tokens"] * 5 / 7) < 2 * SEQ_LEN
+        assert sum(line["source_tokens"].values()) == line["tokens"]
+        assert 0 < line["counted_tokens"] <= BATCH * SEQ_LEN
+    losses = line["valid_losses"]
+    assert abs(line["valid_loss"] - (5 * losses["web"] + 2 * losses["code"]) / 7) < 1e-12
+    assert "source code: 28.9% of the sequences, 1.3 epochs" in whole.log(), whole.log()
+    assert "vocab = 50" in (whole.dir / "config.ini").read_text()
+
+    again = json.loads(braid("eval", whole.dir, "--json"))
+    assert abs(again["loss"] - line["valid_loss"]) < 1e-5
+    assert [source["name"] for source in again["sources"]] == ["code", "other", "web"]
+    both = json.loads(braid("eval", whole.dir, "other", "web-valid", "--json"))["files"]
+    assert abs(both[1]["loss"] - losses["web"]) < 1e-5
+    assert abs(both[1]["bits_per_byte"] - losses["web"] / np.log(2) / 4) < 1e-5
+
+    for flag, named in (("web.weight=1", "weight was 5"), ("new.train=web", "other sources")):
+        assert named in whole.train(0, f"--source.{flag}", status=2).log(), whole.log()
+
+
+def test_epochs_give_the_length_and_data_seed_the_order(_):
+    write_folder("web", [np.arange(101 * SEQ_LEN + 1) % 47])
+
+    def losses(name, *flags):
+        run = new_run(name, "--data.train=web", *flags, text="").train()
+        return [line["loss"] for line in run.metrics()]
+
+    first = losses("a", "--train.epochs=0.5", "--train.seed=3")
+    assert len(first) == 11
+    assert losses("b", "--train.steps=11", "--train.seed=3", "--data.seed=3") == first
+    assert losses("c", "--train.steps=11", "--train.seed=3", "--data.seed=4") != first
+    braid("train", "a/config.ini", "--train.epochs=1")
+    assert Run(BRAID, "a").status()["step"] == 21
+
+
+def test_steps_and_ranks_without_a_counted_token(_):
+    texts = documents(1, 60)
+    masks = [np.full(len(text), i % 20 == 0) for i, text in enumerate(texts)]
+    write_folder("chats", texts, masks)
+    flags = ["--data.train=chats", "--data.valid=chats", "--data.shuffle=false", "--train.steps=9"]
+    alone = new_run("alone", *flags, text="").train().metrics()
+    mask = np.concatenate(masks)[1 : 9 * BATCH * SEQ_LEN + 1].reshape(9, -1)
+    assert [line["counted_tokens"] for line in alone] == mask.sum(1).tolist()
+    empty = [line for line in alone if line["counted_tokens"] == 0]
+    assert empty and all(line["loss"] == line["grad_norm"] == 0 for line in empty)
+    split = new_run("split", *flags, text="").train(4, "--parallel.tensor=2").metrics()
+    for name in ("loss", "grad_norm", "valid_loss"):
+        ours, theirs = ([line.get(name, 0) for line in lines] for lines in (split, alone))
+        np.testing.assert_allclose(ours, theirs, rtol=1e-4)
+
+    write_folder("silent", texts, [0 * mask for mask in masks])
+    run = new_run("no", "--data.train=chats", "--data.valid=silent", text="").train(status=2)
+    assert "no target counts" in run.log(), run.log()
+    Path("chats/shard-00000.mask").unlink()
+    assert ".mask is missing" in new_run("no", *flags, text="").train(status=2).log()
+
+
+def test_the_tokenizer_travels_and_another_is_refused(_):
+    write_blend()
+    write_folder("foreign", documents(7, 30), spelling="x")
+    first = new_run("first", "--train.steps=2").train()
+    assert (
+        Path("first/tokenizer/tokenizer.json").read_text() == Path("web/tokenizer.json").read_text()
+    )
+    second = new_run("second", "--train.steps=1", "--train.init=first").train()
+    assert second.metrics()[0]["initial_valid_losses"] == first.metrics()[-1]["valid_losses"]
+    assert "before the first step" in second.log()
+
+    np.save("raw.npy", np.arange(99) % 50)
+    Path("text.txt").write_text("0" * 99)
+    for flags, named in (
+        (["--source.code.valid=foreign"], "source.code.valid"),
+        (["--data.train=foreign", "--train.init=first"], "the tokenizer of train.init"),
+        (["--data.tokenizer=foreign"], "the tokenizer of data.tokenizer"),
+        (["--data.tokenizer=nowhere"], "data.tokenizer"),
+        (["--model.vocab=40"], "has 50 tokens, but model.vocab is 40"),
+        (["--data.train=text.txt", "--data.tokenizer=web"], "braid tokenize"),
+        (["--data.train=raw.npy", "--data.document_mask=true"], "set data.eos"),
+    ):
+        run = new_run("refused", *flags).train(status=2)
+        assert named in run.log(), run.log()
+        assert not run.dir.exists()
+    assert "is not the tokenizer of the model" in braid("eval", "first", "foreign", status=2)
+    Path("web").rename("gone")
+    braid("export", "second", "--output=export")
+    assert Path("export/tokenizer.json").exists()
+    ours, theirs = (json.loads(braid("eval", m, "other", "--json")) for m in ("second", "export"))
+    assert abs(ours["loss"] - theirs["loss"]) < 1e-6
+
+
+run_tests(globals())
