@@ -18,8 +18,8 @@ nlohmann::ordered_json json_of(const inference::Score& score) {
   return json;
 }
 
-void print_json(const inference::Evaluation& evaluation, std::optional<int64_t> step,
-                const char* parts) {
+void print_evaluation(const inference::Evaluation& evaluation, std::optional<int64_t> step,
+                      const char* parts) {
   nlohmann::ordered_json json{{"step", step ? nlohmann::ordered_json(*step) : nullptr}};
   json.update(json_of(evaluation.total));
   for (const inference::Score& part : evaluation.parts) {
@@ -77,7 +77,7 @@ int eval_command(Arguments arguments) {
   std::optional<int64_t> step;
   if (saved.checkpoint) step = saved.checkpoint->header().step;
   if (values->count("json") > 0) {
-    print_json(evaluation, step, has_files ? "files" : "sources");
+    print_evaluation(evaluation, step, has_files ? "files" : "sources");
     return 0;
   }
   print_line(evaluation.total, "", step ? fmt::format(", after step {}", *step) : "");
