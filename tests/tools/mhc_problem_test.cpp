@@ -98,21 +98,22 @@ TEST(MhcProblem, TheCheckNoticesAMissingPass) {
 }
 
 TEST(MhcProblem, CountsTheDocumentedWork) {
-  constexpr int64_t kTokens = 10;
+  constexpr int64_t kTokenCount = 10;
   constexpr int64_t kHidden = 100;
   const auto work = [&](MhcOperator op) {
     CpuTensors on;
-    const MhcProblem problem(op, {kTokens, kHidden, 4, DType::BF16}, on.tensors);
+    const MhcProblem problem(op, {kTokenCount, kHidden, 4, DType::BF16}, on.tensors);
     return std::array{problem.forward_work(), problem.backward_work()};
   };
   const auto flops = [&](MhcOperator op) {
-    return std::array{work(op)[0].flops / kTokens / kHidden, work(op)[1].flops / kTokens / kHidden};
+    return std::array{work(op)[0].flops / kTokenCount / kHidden,
+                      work(op)[1].flops / kTokenCount / kHidden};
   };
   EXPECT_THAT(flops(MhcOperator::Pre), ElementsAre(208, 408));
   EXPECT_THAT(flops(MhcOperator::Post), ElementsAre(40, 80));
   EXPECT_THAT(flops(MhcOperator::Shifted), ElementsAre(252, 496));
-  EXPECT_EQ(work(MhcOperator::Post)[0].bytes, kTokens * (9 * kHidden * 2 + 80));
-  EXPECT_EQ(work(MhcOperator::Post)[1].bytes, kTokens * (14 * kHidden * 2 + 160));
+  EXPECT_EQ(work(MhcOperator::Post)[0].bytes, kTokenCount * (9 * kHidden * 2 + 80));
+  EXPECT_EQ(work(MhcOperator::Post)[1].bytes, kTokenCount * (14 * kHidden * 2 + 160));
 }
 
 }  // namespace
