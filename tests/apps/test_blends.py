@@ -98,7 +98,8 @@ def test_a_blend_keeps_its_shares_and_its_bits(_):
         assert 0 < line["counted_tokens"] <= BATCH * SEQ_LEN
     losses = line["valid_losses"]
     assert abs(line["valid_loss"] - (5 * losses["web"] + 2 * losses["code"]) / 7) < 1e-12
-    assert "source code: 28.9% of the sequences, 1.3 epochs" in whole.log(), whole.log()
+    # It gives 13 of the 45 sequences, and its documents pack into 12.
+    assert "source code: 28.9% of the sequences, 1.08 epochs" in whole.log(), whole.log()
     assert "vocab = 50" in (whole.dir / "config.ini").read_text()
 
     again = json.loads(braid("eval", whole.dir, "--json"))
