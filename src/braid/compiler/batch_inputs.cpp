@@ -41,7 +41,7 @@ graph::Tensor add_masked_losses(graph::Graph& graph, const Config& config, int64
   if (config.data.document_mask)
     tokens.positions = input("the positions", DType::I32, inputs.positions);
   return ops::operator*(model::token_losses(config.model, parameters, tokens, targets), mask)
-      .named("counted_losses");
+      .named("losses");
 }
 
 }  // namespace braid::compiler

@@ -108,7 +108,7 @@ std::pair<Tensor, Tensor> decode(const ModelConfig& config, Parameters& paramete
 Tensor token_losses(const ModelConfig& config, Parameters& parameters, const Tokens& tokens,
                     Tensor targets) {
   const auto [x, head] = decode(config, parameters, tokens);
-  return ops::cross_entropy(ops::logit_statistics(x, head, targets)).named("losses");
+  return ops::cross_entropy(ops::logit_statistics(x, head, targets)).named("unmasked_losses");
 }
 
 Tensor token_logits(const ModelConfig& config, Parameters& parameters, const Tokens& tokens) {
