@@ -49,8 +49,11 @@ TEST_F(Verifier, RefusesAParameterOfThreeDimensions) {
 }
 
 TEST_F(Verifier, RefusesAnInputOfWhichTensorRanksWouldAllReadTheSameRows) {
-  ops::operator*(embedded().named("x"), mask());
+  const graph::Tensor whole = mask();
+  ops::operator*(embedded().named("x"), whole);
   parallel::apply_tensor_parallel(graph(), {.size = 2}, 1);
+  EXPECT_NO_THROW(verify(graph(), "apply_tensor_parallel"));
+  graph().nodes.back().inputs[1] = whole.id();
   EXPECT_THAT(fault(), HasSubstr("has x and mask, whose rows are for different tokens"));
 }
 
