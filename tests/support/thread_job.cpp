@@ -51,7 +51,10 @@ ThreadJob& ThreadJob::train(const compiler::ParallelPlan& plan, int64_t last_ste
     const parallel::Communicators communicators(plan.mesh(), world, [&](const std::vector<int>&) {
       return std::move(transports.at(next++)[rank]);
     });
-    const train::Datasets data = train::open_datasets(plan.config());
+    const train::Datasets data = [&] {
+      const std::lock_guard lock(mutex);  // It may read a checkpoint, and HDF5 is not thread-safe.
+      return train::open_datasets(plan.config());
+    }();
     // Real GPUs in one process would stall one another, so there the ranks share the first.
     const backend::DeviceKind kind = plan.config().train.device;
     const std::unique_ptr<backend::Backend> opened =
