@@ -183,4 +183,12 @@ def test_the_tokenizer_travels_and_another_is_refused(_):
     assert abs(ours["loss"] - theirs["loss"]) < 1e-6
 
 
+def test_whole_packing_holds_out_whole_documents(_):
+    write_folder("web", [np.arange(7) + i for i in range(10)])
+    flags = ["--data.train=web", "--data.packing=whole", "--train.steps=1"]
+    for fraction, held_out in ((0.04, 1), (0.1, 1), (0.15, 2)):
+        run = new_run(f"run{fraction}", *flags, f"--data.valid_fraction={fraction}", text="")
+        assert json.loads(braid("eval", run.train().dir, "--json"))["tokens"] == 6 * held_out
+
+
 run_tests(globals())

@@ -82,11 +82,10 @@ int64_t DocumentPacker::window_near(int64_t position) const {
   return after == blocks_.begin() ? 0 : after[-1].first_window;
 }
 
-int64_t next_document(Corpus& corpus, int64_t from) {
-  constexpr int64_t kSearchTokens = 1 << 20;
+int64_t document_start(Corpus& corpus, int64_t position, int64_t reach) {
   const std::vector<int64_t> ends =
-      corpus.document_ends(intersect({from - 1, from + kSearchTokens}, {0, corpus.size() - 1}));
-  return ends.empty() ? from : ends.front() + 1;
+      corpus.document_ends({std::max<int64_t>(position - reach - 1, 0), position});
+  return ends.empty() ? position : ends.back() + 1;
 }
 
 }  // namespace braid::data

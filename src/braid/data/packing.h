@@ -51,8 +51,8 @@ class DocumentPacker {
   size_t cached_pieces_ = 0;
 };
 
-/// The first position from `from` on at which a document begins, if that is within a million tokens
-/// and before the end of the corpus; else `from`.
-int64_t next_document(Corpus& corpus, int64_t from);
+/// Where the document begins that holds `position`, if that is at most `reach` tokens earlier and
+/// it is not the corpus's first; else `position`.
+int64_t document_start(Corpus& corpus, int64_t position, int64_t reach);
 
 }  // namespace braid::data

@@ -51,7 +51,10 @@ int64_t end_of_training(const Config& config, const SourceInputs& inputs) {
   const int64_t size = corpus.size();
   const int64_t end = size - std::llround(config.data.valid_fraction * static_cast<double>(size));
   if (inputs.valid.is_given() || end == size) return size;
-  return config.data.packing == data::Packing::Whole ? next_document(corpus, end) : end;
+  if (config.data.packing != data::Packing::Whole) return end;
+  // A long document is cut rather than take most of the training data with it.
+  constexpr int64_t kFarthest = 1 << 20;
+  return document_start(corpus, end, std::max(config.data.seq_len, std::min(end / 2, kFarthest)));
 }
 
 /// Finds every source's files, keeps those for validation out of training, and compares them.
