@@ -145,7 +145,7 @@ def test_steps_and_ranks_without_a_counted_token(_):
 
     write_folder("silent", texts, [0 * mask for mask in masks])
     run = new_run("no", "--data.train=chats", "--data.valid=silent", text="").train(status=2)
-    assert "no target counts" in run.log(), run.log()
+    assert "silent: no target counts" in run.log(), run.log()
     Path("chats/shard-00000.mask").unlink()
     assert ".mask is missing" in new_run("no", *flags, text="").train(status=2).log()
 
@@ -189,6 +189,18 @@ def test_whole_packing_holds_out_whole_documents(_):
     for fraction, held_out in ((0.04, 1), (0.1, 1), (0.15, 2)):
         run = new_run(f"run{fraction}", *flags, f"--data.valid_fraction={fraction}", text="")
         assert json.loads(braid("eval", run.train().dir, "--json"))["tokens"] == 6 * held_out
+
+
+def test_unfit_validation_data_is_named_with_a_remedy(_):
+    write_folder("web", [np.arange(1000) % 50])
+    write_folder("code", [np.arange(200) % 47])
+    flags = ["--source.web.train=web", "--source.code.train=code"]
+    log = new_run("no", *flags, "--data.valid_fraction=0.02", text="").train(status=2).log()
+    assert "holds out 4 tokens of source.code.train" in log and "source.code.valid" in log, log
+    Path("a.txt").write_text("some text " * 9)
+    write_folder("wide", [np.arange(300, 400)], words=400)
+    log = new_run("no", "--data.train=wide", "--data.valid=a.txt", text="").train(status=2).log()
+    assert "braid tokenize" in log, log
 
 
 run_tests(globals())

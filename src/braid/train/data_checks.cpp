@@ -49,9 +49,10 @@ void compare_contents(const DataInput& first, DataInput& other) {
   const data::Fit fit = fit_of(*first.content(), *other.content());
   if (fit == data::Fit::Good) return;
   (fit == data::Fit::Wrong ? other.faults : other.warnings)
-      .push_back(fmt::format("{} {}, but {} {}; give both the same kind", path,
-                             other.is_text() ? "is text, which is read as bytes" : "holds tokens",
-                             first.key(), other.is_text() ? "holds tokens" : "is text"));
+      .push_back(fmt::format(
+          "{} {}, but {} {}; give both the same kind: 'braid tokenize' makes tokens of text", path,
+          other.is_text() ? "is text, which is read as bytes" : "holds tokens", first.key(),
+          other.is_text() ? "holds tokens" : "is text"));
 }
 
 void warn_of_text(const Config& config, DataInput& train) {

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "braid/base/random.h"
+#include "braid/base/text.h"
 #include "braid/checkpoint/folder.h"
 #include "braid/data/packing.h"
 #include "braid/train/data_changes.h"
@@ -32,8 +33,10 @@ ValidationSet validation_set(const Config& config, const Config::Source& source,
                              bool pads_tail = false) {
   data::Dataset dataset = input.for_validation(key, tokens, pads_tail);
   if (!validated_sequences(config, dataset).has_counted_target(INT64_MAX)) {
-    throw InputError("{}: no target counts in what is validated of {}, so it has no loss", key,
-                     input.key());
+    throw InputError(
+        "{} = {}: no target counts in {}, so it has no loss{}", key, config.spelling(key),
+        key == input.key() ? "what is validated" : "the tail of " + input.key(),
+        input.corpus().has_loss_mask() ? "; of a chat, only the assistant's turns count" : "");
   }
   return {source.name, source.weight, std::move(dataset), input.tokens_per_byte()};
 }
@@ -43,6 +46,18 @@ ValidationSet open_valid(const Config& config, const Config::Source& source, Dat
   valid.join();
   warn_of_repeats(valid);
   return validation_set(config, source, valid, valid.key(), valid.corpus().size(), pads_tail);
+}
+
+ValidationSet open_tail(const Config& config, const SourceInputs& inputs, int64_t tokens) {
+  const int64_t least = config.data.packing == data::Packing::Whole ? 2 : config.data.seq_len + 1;
+  if (tokens < least) {
+    throw InputError(
+        "data.valid_fraction = {} holds out {} of {}, too few for a sequence of data.seq_len = {}; "
+        "give a larger fraction, or {}",
+        config.spelling("data.valid_fraction"), counted(tokens, "token"), inputs.train.key(),
+        config.data.seq_len, inputs.valid.key());
+  }
+  return validation_set(config, inputs.source, inputs.train, "data.valid_fraction", tokens);
 }
 
 /// Where the tail begins that data.valid_fraction holds out of a source.
@@ -97,10 +112,8 @@ Opened open_inputs(const Config& config, Take take, const NamedTokenizer& of_mod
       warn_of_repeats(train, end);
       warn_of_text(config, train);
       blend.push_back({source.name, source.weight, train.for_training(end)});
-      if (config.data.valid_fraction > 0 && !inputs.valid.is_given()) {
-        valid.push_back(validation_set(config, source, train, "data.valid_fraction",
-                                       train.corpus().size() - end));
-      }
+      if (config.data.valid_fraction > 0 && !inputs.valid.is_given())
+        valid.push_back(open_tail(config, inputs, train.corpus().size() - end));
     }
     if (inputs.valid.is_given()) valid.push_back(open_valid(config, source, inputs.valid));
   }
