@@ -203,4 +203,37 @@ def test_unfit_validation_data_is_named_with_a_remedy(_):
     assert "braid tokenize" in log, log
 
 
+def test_the_largest_tokenizer_travels_and_first_one_with_a_template(_):
+    def source(name, template=None, eos="w0", **options):
+        write_folder(name, documents(ord(name[0]), 20), **options)
+        settings = {"chat_template": template, "eos_token": eos}
+        Path(name, "tokenizer_config.json").write_text(json.dumps(settings))
+
+    def train(*names, flags=(), status=0):
+        sources = [f"--source.{name}.train={name}" for name in names]
+        run = new_run("-".join(names), *sources, "--train.steps=1", *flags, text="")
+        return run.train(status=status)
+
+    def kept(run):
+        return json.loads((run.dir / "tokenizer/tokenizer_config.json").read_text())
+
+    source("a")
+    source("b", "B")
+    source("c", "C", "w1", masks=[np.ones(len(text)) for text in documents(ord("c"), 20)])
+    source("d", "D", words=60)
+    source("e", words=60)
+    assert kept(run := train("a", "b"))["chat_template"] == "B" and "differs" not in run.log()
+    assert kept(train("a", flags=["--train.init=a-b"]))["chat_template"] == "B"
+    assert kept(run := train("a", "b", "c"))["chat_template"] == "C"
+    assert "/b) differs in its chat template and end token" in run.log(), run.log()
+    assert kept(run := train("c", "d"))["chat_template"] == "D"
+    assert "vocab = 60" in (run.dir / "config.ini").read_text()
+
+    changed = Path("e/tokenizer.json")
+    changed.write_text(changed.read_text().replace('"vocab"', '"merges": ["w1 w2"], "vocab"'))
+    assert "differs in its merges" in train("d", "e").log()
+    changed.write_text(changed.read_text().replace("w55", "other"))
+    assert 'token 55 is "w55" in the first' in train("a", "d", "e", status=2).log()
+
+
 run_tests(globals())

@@ -1,8 +1,10 @@
 #include "braid/hf/vocabulary.h"
 
 #include <nlohmann/json.hpp>
+#include <optional>
 
 #include "braid/base/error.h"
+#include "braid/base/random.h"
 #include "braid/base/text.h"
 #include "braid/hf/json_file.h"
 
@@ -61,12 +63,15 @@ int64_t size_of_tokens(const Tokens& tokens) {
   return size;
 }
 
-std::map<int64_t, std::string_view> by_id(const Vocabulary& vocabulary) {
-  std::map<int64_t, std::string_view> texts;
-  for (const Tokens* tokens : {&vocabulary.learnt, &vocabulary.added}) {
-    for (const auto& [token, id] : *tokens) texts[id] = token;
+/// A merge is written as "a b" or as ["a", "b"].
+uint64_t hash_of_merges(const json& merges) {
+  uint64_t sum = 1;
+  for (const json& merge : merges) {
+    std::string text;
+    for (const json& part : merge) text += (part.is_string() ? part.get<std::string>() : "") + ' ';
+    sum = hash(sum, text);
   }
-  return texts;
+  return sum;
 }
 
 }  // namespace
@@ -85,16 +90,12 @@ int64_t Vocabulary::size() const {
   return learnt.empty() ? 0 : std::max(learnt_size(), size_of_tokens(added));
 }
 
-std::optional<std::string> first_difference(const Vocabulary& one, const Vocabulary& other) {
-  const std::map<int64_t, std::string_view> others = by_id(other);
-  for (const auto& [id, token] : by_id(one)) {
-    const auto found = others.find(id);
-    if (found == others.end() || found->second == token) continue;
-    const auto shown = [](std::string_view text) { return excerpt(text); };
-    return fmt::format("token {} is {} in the first, and {} in the second", id, shown(token),
-                       shown(found->second));
+std::map<int64_t, std::string> Vocabulary::by_id() const {
+  std::map<int64_t, std::string> texts;
+  for (const Tokens* tokens : {&learnt, &added}) {
+    for (const auto& [token, id] : *tokens) texts[id] = token;
   }
-  return std::nullopt;
+  return texts;
 }
 
 Vocabulary read_vocabulary(const fs::path& folder) {
@@ -114,6 +115,8 @@ Vocabulary read_vocabulary(const fs::path& folder) {
   const auto read_whole = [&](const fs::path& file) {
     const json whole = read_object(file, kMostTokenizerBytes);
     add_tokens(vocabulary.learnt, field_of(field_of(whole, "model"), "vocab"));
+    vocabulary.merges = hash_of_merges(field_of(field_of(whole, "model"), "merges"));
+    vocabulary.normalizer = field_of(whole, "normalizer").dump();
     for (const json& token : field_of(whole, "added_tokens"))
       add_token(vocabulary.added, field_of(token, "content"), field_of(token, "id"));
   };
@@ -132,6 +135,14 @@ Vocabulary read_vocabulary(const fs::path& folder) {
   with("tokenizer_config.json", [&](const fs::path&) {
     for (const auto& [id, token] : field_of(settings, "added_tokens_decoder").items())
       add_token(vocabulary.added, field_of(token, "content"), parse_integer(id).value_or(-1));
+  });
+  const json& eos = field_of(settings, "eos_token");
+  if (const json& text = eos.is_object() ? field_of(eos, "content") : eos; text.is_string())
+    vocabulary.eos = text.get<std::string>();
+  if (const json& chat = field_of(settings, "chat_template"); !chat.is_null())
+    vocabulary.chat_template = chat.is_string() ? chat.get<std::string>() : chat.dump();
+  with("chat_template.jinja", [&](const fs::path& file) {
+    vocabulary.chat_template = read_bounded(file, kMostJsonBytes);
   });
   return vocabulary;
 }

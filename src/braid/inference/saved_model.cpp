@@ -8,7 +8,7 @@
 #include "braid/hf/config_json.h"
 #include "braid/model/weight_list.h"
 #include "braid/train/data_changes.h"
-#include "braid/train/data_checks.h"
+#include "braid/train/tokenizer_choice.h"
 
 namespace braid::inference {
 namespace {
@@ -65,8 +65,9 @@ SavedModel::SavedModel(const fs::path& path, const std::vector<Setting>& flags, 
         config::resolve_saved(checkpoint->header().config, checkpoint->path(), changes_for(flags));
   }
   tokenizer = train::agree_on_tokenizer(
-      config, {},
-      {"the model", config::tokenizer_of_model(checkpoint ? checkpoint->path() : path)});
+                  config, {},
+                  {"the model", config::tokenizer_of_model(checkpoint ? checkpoint->path() : path)})
+                  .folder;
 }
 
 std::vector<float> SavedModel::read(const std::string& name, const Shape& shape) const {

@@ -1,12 +1,8 @@
 #include "braid/train/data_checks.h"
 
-#include <set>
-
 #include "braid/base/error.h"
 #include "braid/checkpoint/folder.h"
-#include "braid/config/tokenizers.h"
 #include "braid/hf/config_json.h"
-#include "braid/hf/vocabulary.h"
 #include "braid/train/data_changes.h"
 
 namespace braid::train {
@@ -21,19 +17,6 @@ bool starts_from_tokens(const Config& config) {
   } catch (const std::runtime_error&) {
     return false;
   }
-}
-
-std::vector<NamedTokenizer> tokenizers_of(const std::vector<const DataInput*>& inputs) {
-  std::vector<NamedTokenizer> found;
-  std::set<std::filesystem::path> seen;
-  for (const DataInput* input : inputs) {
-    for (const data::TokenFile& file : input->files) {
-      if (!file.tokenized || !seen.insert(file.tokenized->path).second) continue;
-      if (hf::has_tokenizer(file.tokenized->path))
-        found.push_back({input->key(), file.tokenized->path});
-    }
-  }
-  return found;
 }
 
 }  // namespace
@@ -75,50 +58,6 @@ void warn_of_text(const Config& config, DataInput& train) {
                     "text keeps the bytes",
                     kText, config.model.vocab));
   }
-}
-
-NamedTokenizer tokenizer_of_start(const Config& config) {
-  const std::filesystem::path kept = config::tokenizer_in_run(config.run.dir);
-  if (hf::has_tokenizer(kept) && !checkpoint::Folder::of_run(config.run.dir).steps().empty())
-    return {"the run", kept};
-  if (!config.train.branch.empty())
-    return {"train.branch", config::tokenizer_of_model(config.train.branch)};
-  return {"train.init", config::tokenizer_of_model(config.train.init)};
-}
-
-std::filesystem::path agree_on_tokenizer(const Config& config,
-                                         const std::vector<const DataInput*>& inputs,
-                                         const NamedTokenizer& of_model) {
-  std::vector<NamedTokenizer> all = tokenizers_of(inputs);
-  if (const std::filesystem::path& given = config.data.tokenizer; hf::has_tokenizer(given)) {
-    all.insert(all.begin(), {"data.tokenizer", given});
-  } else if (!given.empty() && of_model.folder != config::tokenizer_in_run(config.run.dir)) {
-    throw InputError(
-        "data.tokenizer: {} is no folder with a tokenizer; 'hf download NAME --local-dir FOLDER' "
-        "makes one",
-        given.string());
-  }
-  if (all.empty()) return of_model.folder;
-  if (!of_model.folder.empty()) all.push_back(of_model);
-
-  const auto named = [](const NamedTokenizer& one) {
-    return fmt::format("the tokenizer of {} ({})", one.origin, one.folder.string());
-  };
-  const auto read = [&](const NamedTokenizer& one) {
-    return blaming(named(one), [&] { return hf::read_vocabulary(one.folder); });
-  };
-  const hf::Vocabulary first = read(all[0]);
-  for (size_t i = 1; i < all.size(); ++i) {
-    const std::optional<std::string> difference = first_difference(first, read(all[i]));
-    if (!difference) continue;
-    throw InputError("{} is not {}: {}; tokenize the data with one tokenizer, the model's",
-                     named(all[0]), named(all[i]), *difference);
-  }
-  if (first.learnt_size() > config.model.vocab) {
-    throw InputError("{} has {} tokens, but model.vocab is {}", named(all[0]), first.size(),
-                     config.model.vocab);
-  }
-  return all[0].folder;
 }
 
 }  // namespace braid::train

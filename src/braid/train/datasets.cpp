@@ -9,6 +9,7 @@
 #include "braid/data/packing.h"
 #include "braid/train/data_changes.h"
 #include "braid/train/data_checks.h"
+#include "braid/train/tokenizer_choice.h"
 
 namespace braid::train {
 namespace {
@@ -96,7 +97,7 @@ Opened open_inputs(const Config& config, Take take, const NamedTokenizer& of_mod
   std::vector<SourceInputs> all = find_inputs(config, take);
   std::vector<const DataInput*> every;
   for (const SourceInputs& inputs : all) every.insert(every.end(), {&inputs.train, &inputs.valid});
-  const std::filesystem::path tokenizer = agree_on_tokenizer(config, every, of_model);
+  const TokenizerChoice tokenizer = agree_on_tokenizer(config, every, of_model);
 
   std::vector<data::Blend::Source> blend;
   std::vector<ValidationSet> valid;
@@ -118,7 +119,8 @@ Opened open_inputs(const Config& config, Take take, const NamedTokenizer& of_mod
     if (inputs.valid.is_given()) valid.push_back(open_valid(config, source, inputs.valid));
   }
 
-  Opened opened{{data::Blend(std::move(blend)), std::move(valid), fingerprint, tokenizer}};
+  Opened opened{{data::Blend(std::move(blend)), std::move(valid), fingerprint, tokenizer.folder,
+                 tokenizer.warnings}};
   for (const SourceInputs& inputs : all) {
     opened.trims_train = opened.trims_train || inputs.train.is_trimmed;
     opened.trims_valid = opened.trims_valid || inputs.valid.is_trimmed;
