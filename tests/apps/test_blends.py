@@ -236,4 +236,18 @@ def test_the_largest_tokenizer_travels_and_first_one_with_a_template(_):
     assert 'token 55 is "w55" in the first' in train("a", "d", "e", status=2).log()
 
 
+def planned(*flags):
+    Path("run.ini").write_text(MODEL)
+    return json.loads(braid("plan", "run.ini", "--json", *flags))
+
+
+def test_the_vocabulary_comes_from_folders_at_any_depth(_):
+    Path("all/en/2024").mkdir(parents=True)
+    write_folder("all/en/2024/a", documents(1, 20))
+    write_folder("all/en/2024/b", documents(2, 20), words=70)
+    for entry in ("all", "all/*", "all/en/2024/b/shard-00000"):
+        run = new_run(f"run{len(entry)}", f"--data.train={entry}", "--train.steps=1", text="")
+        assert "vocab = 70" in (run.train().dir / "config.ini").read_text()
+
+
 run_tests(globals())

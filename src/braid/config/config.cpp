@@ -109,12 +109,15 @@ Setting setting_for(const Option& option, const Settings& given, const Config& c
           "by default", std::filesystem::current_path()};
 }
 
+std::filesystem::path run_dir_of(const Settings& given, const Surroundings& surroundings) {
+  return unquote(spelling_of(setting_for(option_for({"run.dir"}), given, {}, surroundings)));
+}
+
 /// The config in the checkpoint that the job will resume from, where it may decide a value.
 std::optional<Settings> resumed_settings(const Settings& given, const Surroundings& surroundings) {
   if (!surroundings.trains || (!given.contains("train.init") && !given.contains("run.dir")))
     return std::nullopt;
-  const Option dir = option_for({"run.dir"});
-  return settings_of_run(unquote(spelling_of(setting_for(dir, given, {}, surroundings))));
+  return settings_of_run(run_dir_of(given, surroundings));
 }
 
 Config read_checked(const Settings& given, const Surroundings& surroundings) {
@@ -220,7 +223,7 @@ Config resolve(const std::vector<Setting>& file, const std::vector<Setting>& fla
   const Settings defaults = spelt_out_defaults(in_file, flags, resumed, surroundings);
   for (const auto& [key, setting] : defaults) given.erase(key);
   Adoption adoption = adopt_initial_model(given, flags, resumed, surroundings.trains);
-  adopt_tokenizer_size(given);
+  adopt_tokenizer_size(given, run_dir_of(given, surroundings));
   Config config = read_checked(given, surroundings);
   if (config.train.epochs > 0 && surroundings.count_epoch) {
     count_epochs(given, config, surroundings, is_written_by_run(in_file), adoption.warnings);

@@ -5,7 +5,8 @@
 #include "braid/base/error.h"
 #include "braid/checkpoint/folder.h"
 #include "braid/config/saved_config.h"
-#include "braid/data/tokenized_folder.h"
+#include "braid/config/values.h"
+#include "braid/data/find_files.h"
 #include "braid/hf/config_json.h"
 #include "braid/hf/vocabulary.h"
 
@@ -14,18 +15,41 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// data.tokenizer, or else the first tokenized folder of the training data.
-Setting tokenizer_in(const Settings& settings) {
-  if (const fs::path given = path_in(settings, "data.tokenizer"); !given.empty())
-    return {"data.tokenizer", given, settings.at("data.tokenizer").origin};
+struct DataTokenizers {
+  std::map<fs::path, std::string> keys;  ///< By folder.
+  std::vector<std::string> faults;       ///< Of the entries whose files cannot be found.
+};
+
+DataTokenizers tokenizers_of_training(const Settings& settings, const fs::path& run_dir) {
+  DataTokenizers found;
   for (const auto& [key, setting] : settings) {
     if (!names_data(key) || !key.ends_with(".train")) continue;
     for (const std::string& entry : split_list(spelling_of(setting))) {
-      const fs::path folder = data::find_tokenized_folder(entry);
-      if (hf::has_tokenizer(folder)) return {key, folder, setting.origin};
+      if (entry == kSynthetic) continue;
+      try {
+        for (const data::FoundFile& file : data::find_files({entry}, run_dir)) {
+          if (file.tokenized) found.keys.emplace(file.tokenized->path, key);
+        }
+      } catch (const std::runtime_error& error) {
+        found.faults.push_back(fmt::format("{}: {}", key, error.what()));
+      }
     }
   }
-  return {};
+  std::erase_if(found.keys, [](const auto& entry) { return !hf::has_tokenizer(entry.first); });
+  return found;
+}
+
+/// The folder and size of the largest tokenizer, and among equals of one with a chat template.
+std::pair<fs::path, int64_t> largest_of(const DataTokenizers& tokenizers) {
+  fs::path largest;
+  std::pair<int64_t, bool> most{-1, false};
+  for (const auto& entry : tokenizers.keys) {
+    const hf::Vocabulary vocabulary =
+        blaming(entry.second, [&] { return hf::read_vocabulary(entry.first); });
+    const std::pair merit{vocabulary.size(), !vocabulary.chat_template.empty()};
+    if (merit > most) std::tie(largest, most) = std::tie(entry.first, merit);
+  }
+  return {largest, most.first};
 }
 
 /// `model`, what it began from, what that began from, and so on. The last may be gone.
@@ -44,15 +68,17 @@ std::vector<fs::path> lineage_of(fs::path model) {
 
 }  // namespace
 
-void adopt_tokenizer_size(Settings& given) {
+void adopt_tokenizer_size(Settings& given, const fs::path& run_dir) {
   if (given.contains("model.vocab")) return;
-  const Setting tokenizer = tokenizer_in(given);
-  if (tokenizer.value.empty()) return;
-  const int64_t size =
-      blaming(tokenizer.key, [&] { return hf::read_vocabulary(tokenizer.value).size(); });
-  if (size == 0) return;  // It is in a form that Braid cannot read.
-  given["model.vocab"] = {"model.vocab", std::to_string(size),
-                          "the tokenizer of " + tokenizer.value};
+  DataTokenizers tokenizers = tokenizers_of_training(given, run_dir);
+  const fs::path named = path_in(given, "data.tokenizer");
+  if (!named.empty()) tokenizers.keys[named] = "data.tokenizer";
+  const auto [folder, size] = largest_of(tokenizers);
+  // A tokenizer in a form that Braid cannot read has no size.
+  if (size > 0) {
+    given["model.vocab"] = {"model.vocab", std::to_string(size),
+                            "the tokenizer of " + folder.string()};
+  }
 }
 
 fs::path tokenizer_of_model(const fs::path& model) {
@@ -66,7 +92,9 @@ fs::path tokenizer_of_model(const fs::path& model) {
     if (folder == checkpoint::Folder::of_run(run).path() &&
         hf::has_tokenizer(tokenizer_in_run(run)))
       return tokenizer_in_run(run);
-    if (const Setting own = tokenizer_in(saved); hf::has_tokenizer(own.value)) return own.value;
+    if (fs::path named = path_in(saved, "data.tokenizer"); hf::has_tokenizer(named)) return named;
+    const DataTokenizers of_data = tokenizers_of_training(saved, path_in(saved, "run.dir"));
+    if (!of_data.keys.empty()) return largest_of(of_data).first;
   }
   return {};
 }

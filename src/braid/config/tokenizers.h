@@ -12,8 +12,9 @@ inline std::filesystem::path tokenizer_in_run(const std::filesystem::path& dir) 
   return dir / "tokenizer";
 }
 
-/// Unless model.vocab is given, gives it the size of data.tokenizer, or of the data's tokenizer.
-void adopt_tokenizer_size(Settings& given);
+/// Unless model.vocab is given, gives it the size of the largest of data.tokenizer and the training
+/// data's tokenizers.
+void adopt_tokenizer_size(Settings& given, const std::filesystem::path& run_dir);
 
 /// The tokenizer of a Hugging Face folder, a run or a checkpoint: its own, or else that of its
 /// data, or of the nearest model that it began from.

@@ -1,7 +1,5 @@
 #include "braid/data/tokenized_folder.h"
 
-#include <glob.h>
-
 #include <nlohmann/json.hpp>
 
 #include "braid/base/error.h"
@@ -32,19 +30,6 @@ std::shared_ptr<const TokenizedFolder> read_tokenized_folder(const fs::path& fol
     throw InputError("{} is damaged: {}", file.string(), error.what());
   }
   return tokenized;
-}
-
-fs::path find_tokenized_folder(const fs::path& entry) {
-  for (const fs::path& folder : {entry, entry.parent_path(), entry / "*"}) {
-    const fs::path manifest = folder / TokenizedFolder::kManifest;
-    if (std::error_code unreadable; fs::exists(manifest, unreadable)) return folder;
-    glob_t found{};
-    const bool matches = ::glob(manifest.c_str(), 0, nullptr, &found) == 0;
-    fs::path first = matches ? fs::path(found.gl_pathv[0]).parent_path() : "";
-    ::globfree(&found);
-    if (matches) return first;
-  }
-  return {};
 }
 
 }  // namespace braid::data

@@ -25,8 +25,4 @@ struct TokenizedFolder {
 /// Null if the folder has no manifest. A damaged or unfinished one is an InputError.
 std::shared_ptr<const TokenizedFolder> read_tokenized_folder(const std::filesystem::path& folder);
 
-/// The first tokenized folder that an entry of data.train is, lies in or holds; else an empty path.
-/// It lists at most one level, and opens no file.
-std::filesystem::path find_tokenized_folder(const std::filesystem::path& entry);
-
 }  // namespace braid::data
