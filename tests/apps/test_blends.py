@@ -250,4 +250,15 @@ def test_the_vocabulary_comes_from_folders_at_any_depth(_):
         assert "vocab = 70" in (run.train().dir / "config.ini").read_text()
 
 
+def test_a_run_resumes_once_its_tokenizer_is_gone(_):
+    write_folder("web", documents(1, 20))
+    write_folder("named", documents(1, 20), words=60)
+    flags = ["--data.train=web", "--data.tokenizer=named", "--train.steps=4"]
+    whole = new_run("whole", *flags, text="").train()
+    pieces = new_run("pieces", *flags, text="").train(0, "--train.stop_after=2")
+    Path("named").rename("gone")
+    assert pieces.train().bits() == whole.bits()
+    assert "w59" in Path("pieces/tokenizer/tokenizer.json").read_text()
+
+
 run_tests(globals())

@@ -72,7 +72,11 @@ void adopt_tokenizer_size(Settings& given, const fs::path& run_dir) {
   if (given.contains("model.vocab")) return;
   DataTokenizers tokenizers = tokenizers_of_training(given, run_dir);
   const fs::path named = path_in(given, "data.tokenizer");
-  if (!named.empty()) tokenizers.keys[named] = "data.tokenizer";
+  if (!named.empty()) {
+    const fs::path kept = tokenizer_in_run(run_dir);
+    tokenizers.keys[!hf::has_tokenizer(named) && hf::has_tokenizer(kept) ? kept : named] =
+        "data.tokenizer";
+  }
   const auto [folder, size] = largest_of(tokenizers);
   // A tokenizer in a form that Braid cannot read has no size.
   if (size > 0) {
