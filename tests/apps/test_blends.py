@@ -261,4 +261,12 @@ def test_a_run_resumes_once_its_tokenizer_is_gone(_):
     assert "w59" in Path("pieces/tokenizer/tokenizer.json").read_text()
 
 
+def test_plan_warns_of_absent_data_without_a_vocabulary(_):
+    (warning,) = planned("--data.train=web")["warnings"]
+    assert "web does not exist" in warning and "model.vocab" in warning
+    assert not planned("--data.train=web", "--model.vocab=50")["warnings"]
+    write_folder("web", documents(1, 20))
+    assert not planned("--data.train=web")["warnings"]
+
+
 run_tests(globals())

@@ -223,7 +223,7 @@ Config resolve(const std::vector<Setting>& file, const std::vector<Setting>& fla
   const Settings defaults = spelt_out_defaults(in_file, flags, resumed, surroundings);
   for (const auto& [key, setting] : defaults) given.erase(key);
   Adoption adoption = adopt_initial_model(given, flags, resumed, surroundings.trains);
-  adopt_tokenizer_size(given, run_dir_of(given, surroundings));
+  adopt_tokenizer_size(given, run_dir_of(given, surroundings), adoption.warnings);
   Config config = read_checked(given, surroundings);
   if (config.train.epochs > 0 && surroundings.count_epoch) {
     count_epochs(given, config, surroundings, is_written_by_run(in_file), adoption.warnings);

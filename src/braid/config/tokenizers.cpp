@@ -68,7 +68,8 @@ std::vector<fs::path> lineage_of(fs::path model) {
 
 }  // namespace
 
-void adopt_tokenizer_size(Settings& given, const fs::path& run_dir) {
+void adopt_tokenizer_size(Settings& given, const fs::path& run_dir,
+                          std::vector<std::string>& warnings) {
   if (given.contains("model.vocab")) return;
   DataTokenizers tokenizers = tokenizers_of_training(given, run_dir);
   const fs::path named = path_in(given, "data.tokenizer");
@@ -76,6 +77,10 @@ void adopt_tokenizer_size(Settings& given, const fs::path& run_dir) {
     const fs::path kept = tokenizer_in_run(run_dir);
     tokenizers.keys[!hf::has_tokenizer(named) && hf::has_tokenizer(kept) ? kept : named] =
         "data.tokenizer";
+  } else if (!tokenizers.faults.empty()) {
+    warnings.push_back(
+        tokenizers.faults.front() +
+        ". If it is to hold tokens, give model.vocab, whose default may be too small");
   }
   const auto [folder, size] = largest_of(tokenizers);
   // A tokenizer in a form that Braid cannot read has no size.

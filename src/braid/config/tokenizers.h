@@ -13,8 +13,9 @@ inline std::filesystem::path tokenizer_in_run(const std::filesystem::path& dir) 
 }
 
 /// Unless model.vocab is given, gives it the size of the largest of data.tokenizer and the training
-/// data's tokenizers.
-void adopt_tokenizer_size(Settings& given, const std::filesystem::path& run_dir);
+/// data's tokenizers. Warns of data that is not there to tell.
+void adopt_tokenizer_size(Settings& given, const std::filesystem::path& run_dir,
+                          std::vector<std::string>& warnings);
 
 /// The tokenizer of a Hugging Face folder, a run or a checkpoint: its own, or else that of its
 /// data, or of the nearest model that it began from.
