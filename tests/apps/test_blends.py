@@ -269,4 +269,24 @@ def test_plan_warns_of_absent_data_without_a_vocabulary(_):
     assert not planned("--data.train=web")["warnings"]
 
 
+def test_ranks_share_the_packing_and_a_resume_reads_it(_):
+    write_folder("web", documents(1, 3000))
+    flags = ["--data.train=web", "--data.packing=whole", "--data.valid_fraction=0.01"]
+    flags += ["--train.steps=3", "--train.reproducible=true"]
+    whole = new_run("whole", *flags, text="").train()
+    pieces = new_run("pieces", *flags, text="").train(3, "--train.stop_after=1")
+    kept = Path("pieces/packing.json")
+    text = kept.read_text()
+    assert text == Path("whole/packing.json").read_text()
+    kept.write_text(text[:20])
+    assert pieces.train(2, "--train.stop_after=2") and kept.read_text() == text
+    assert pieces.train().bits() == whole.bits()
+    counts = json.loads(text)
+    assert sum(count["documents"] for count in counts.values()) == 3000
+    for count in counts.values():
+        count["windows"] = [windows + 1 for windows in count["windows"]]
+    kept.write_text(json.dumps(counts))
+    assert "documents have changed" in pieces.train(0, "--train.steps=4", status=2).log()
+
+
 run_tests(globals())

@@ -131,6 +131,21 @@ TEST_F(Documents, WholePackingCountsEachTargetOnceAndCutsOnlyWhatCannotFit) {
   EXPECT_EQ(counts, expected);
 }
 
+TEST_F(Documents, SharesOfTheBlocksAddUpToThePackingsCount) {
+  Draws draws(4);
+  add_drawn_shard(draws, 900, 1, 12);
+  add_drawn_shard(draws, 4, 2000, 5000);
+  const data::DocumentPacker packer(corpus(), {0, size_}, 8);
+  data::PackingCount sum;
+  for (int share = 0; share < 5; ++share)
+    sum.append(packer.count(split(packer.blocks(), 5, share)));
+  EXPECT_EQ(sum.windows, packer.count({0, packer.blocks()}).windows);
+  EXPECT_EQ(sum.documents, std::ssize(ends_));
+  int64_t cut = 0;
+  for (size_t i = 1; i < ends_.size(); ++i) cut += ends_[i] - ends_[i - 1] > 9 ? 1 : 0;
+  EXPECT_EQ(sum.cut, cut);
+}
+
 TEST_F(Documents, WholePackingWastesLittleOnShortChats) {
   Draws draws(3);
   add_drawn_shard(draws, 3000, 30, 400);

@@ -2,18 +2,18 @@
 
 #include "braid/base/error.h"
 #include "braid/base/random.h"
-#include "braid/data/packing.h"
 
 namespace braid::data {
 
-Dataset::Dataset(std::shared_ptr<Corpus> corpus, Range part, SequenceOptions options)
+Dataset::Dataset(std::shared_ptr<Corpus> corpus, Range part, SequenceOptions options,
+                 const PackingCount& known)
     : corpus_(std::move(corpus)),
       part_(part),
       options_(options),
       packer_(options.packing == Packing::Whole
                   ? std::make_shared<DocumentPacker>(corpus_, part, options.seq_len)
                   : nullptr),
-      count_(packer_             ? packer_->count()
+      count_(packer_             ? packer_->number_windows(known)
              : options.pads_tail ? ceil_div(part.size() - 1, options.seq_len)
                                  : (part.size() - 1) / options.seq_len) {
   if (count_ < 1) {

@@ -5,11 +5,9 @@
 #include <optional>
 #include <vector>
 
-#include "braid/data/corpus.h"
+#include "braid/data/packing.h"
 
 namespace braid::data {
-
-class DocumentPacker;
 
 /// Sequences, one after another. Each field has an entry for every token.
 struct Batch {
@@ -37,7 +35,9 @@ struct SequenceOptions {
 /// with a `shuffle_key` in an order of that epoch's own.
 class Dataset {
  public:
-  Dataset(std::shared_ptr<Corpus> corpus, Range part, SequenceOptions options);
+  /// A `known` count of the part saves Packing::Whole its pass over the documents.
+  Dataset(std::shared_ptr<Corpus> corpus, Range part, SequenceOptions options,
+          const PackingCount& known = {});
 
   /// The number of sequences in one epoch.
   int64_t count() const { return count_; }

@@ -1,10 +1,18 @@
 #include "braid/data/packing.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "braid/base/error.h"
 
 namespace braid::data {
+namespace {
+
+constexpr int64_t kBlockWindows = 256;
+/// How far a block's bound moves back, at most, to the start of a document.
+constexpr int64_t kBoundWindows = 16;
+
+}  // namespace
 
 std::vector<Window> pack_by_best_fit(std::vector<Piece> pieces, int64_t capacity) {
   std::ranges::stable_sort(pieces, std::greater(), [](const Piece& p) { return p.tokens.size(); });
@@ -27,59 +35,88 @@ std::vector<Window> pack_by_best_fit(std::vector<Piece> pieces, int64_t capacity
   return windows;
 }
 
-DocumentPacker::DocumentPacker(std::shared_ptr<Corpus> corpus, Range part, int64_t seq_len)
-    : corpus_(std::move(corpus)), seq_len_(seq_len) {
-  constexpr int64_t kBlockWindows = 256;
-  for (Piece block{part}; !block.tokens.empty();) {
-    block.tokens.end = std::min(part.end, block.tokens.begin + kBlockWindows * seq_len + 1);
-    const std::vector<int64_t> ends = corpus_->document_ends(block.tokens);
-    const bool is_last = block.tokens.end == part.end;
-    if (!is_last && !ends.empty()) block.tokens.end = ends.back() + 1;
-    blocks_.push_back({block, count_});
-    count_ += std::ssize(pack(block, ends));
-    const bool is_cut = !is_last && ends.empty();
-    block = {{block.tokens.end - (is_cut ? 1 : 0), part.end}, is_cut};
-  }
+void PackingCount::append(const PackingCount& later) {
+  windows.insert(windows.end(), later.windows.begin(), later.windows.end());
+  documents += later.documents;
+  cut += later.cut;
+  padding += later.padding;
 }
 
-std::vector<Window> DocumentPacker::pack(Piece block,
-                                         const std::vector<int64_t>& document_ends) const {
+int64_t DocumentPacker::blocks() const {
+  return ceil_div(std::max<int64_t>(part_.size() - 1, 0), kBlockWindows * seq_len_);
+}
+
+std::vector<Window> DocumentPacker::pack(int64_t block, PackingCount& count) const {
+  const int64_t capacity = seq_len_ + 1;
+  const int64_t reach = kBoundWindows * seq_len_;
+  const Range stretch =
+      Range{0, kBlockWindows * seq_len_}.shifted(part_.begin + block * kBlockWindows * seq_len_);
+  const bool is_last = block + 1 == blocks();
+  const std::vector<int64_t> ends = corpus_->document_ends(
+      {std::max(stretch.begin - reach, part_.begin), is_last ? part_.end : stretch.end});
+  const auto own = std::ranges::lower_bound(ends, stretch.begin);
+  Piece next = own == ends.begin() ? Piece{{stretch.begin}, block > 0} : Piece{{own[-1] + 1}};
+
   std::vector<Piece> pieces;
-  Piece next = block;
   const auto add_up_to = [&](int64_t end) {
-    for (; end - next.tokens.begin > seq_len_ + 1; next = {{next.tokens.begin + seq_len_}, true})
-      pieces.push_back({{next.tokens.begin, next.tokens.begin + seq_len_ + 1}, next.continues});
-    if (next.tokens.begin < end) pieces.push_back({{next.tokens.begin, end}, next.continues});
+    if (next.tokens.begin == end) return;
+    if (!next.continues) ++count.documents;
+    if (!next.continues && end - next.tokens.begin > capacity) ++count.cut;
+    for (; end - next.tokens.begin > capacity; next = {{next.tokens.begin + seq_len_}, true})
+      pieces.push_back({{next.tokens.begin, next.tokens.begin + capacity}, next.continues});
+    pieces.push_back({{next.tokens.begin, end}, next.continues});
     next = {{end}};
   };
-  for (const int64_t last : document_ends) add_up_to(last + 1);
-  add_up_to(block.tokens.end);
-  return pack_by_best_fit(std::move(pieces), seq_len_ + 1);
+  for (auto last = own; last != ends.end(); ++last) add_up_to(*last + 1);
+  if (is_last) {
+    add_up_to(part_.end);
+  } else if (ends.empty() || ends.back() < stretch.end - reach) {
+    add_up_to(stretch.end + 1);  // The next block continues this document.
+  }
+
+  for (const Piece& piece : pieces) count.padding -= piece.tokens.size();
+  std::vector<Window> windows = pack_by_best_fit(std::move(pieces), capacity);
+  count.padding += count.windows.emplace_back(std::ssize(windows)) * capacity;
+  return windows;
+}
+
+PackingCount DocumentPacker::count(Range blocks) const {
+  PackingCount count;
+  for (int64_t block = blocks.begin; block < blocks.end; ++block) pack(block, count);
+  return count;
+}
+
+int64_t DocumentPacker::number_windows(const PackingCount& known) {
+  total_ = std::ssize(known.windows) == blocks() ? known : count({0, blocks()});
+  first_windows_ = {0};
+  std::partial_sum(total_.windows.begin(), total_.windows.end(),
+                   std::back_inserter(first_windows_));
+  return first_windows_.back();
 }
 
 Window DocumentPacker::window(int64_t index) {
   constexpr size_t kMostCachedPieces = size_t{1} << 20;
-  const Block& block = std::ranges::upper_bound(blocks_, index, {}, &Block::first_window)[-1];
+  const int64_t block =
+      std::ranges::upper_bound(first_windows_, index) - first_windows_.begin() - 1;
   const std::lock_guard lock(mutex_);
-  if (!cache_.contains(block.first_window)) {
+  if (!cache_.contains(block)) {
     if (cached_pieces_ > kMostCachedPieces) {
       cache_.clear();
       cached_pieces_ = 0;
     }
-    std::vector<Window> windows = pack(block.piece, corpus_->document_ends(block.piece.tokens));
+    PackingCount again;
+    std::vector<Window> windows = pack(block, again);
+    if (again.windows[0] != total_.windows[block])
+      throw InputError("the data's documents have changed since the run began");
     for (const Window& window : windows) cached_pieces_ += window.size();
-    cache_[block.first_window] = std::move(windows);
+    cache_[block] = std::move(windows);
   }
-  const std::vector<Window>& windows = cache_[block.first_window];
-  if (index - block.first_window >= std::ssize(windows))
-    throw InputError("the data's documents have changed since the run began");
-  return windows[index - block.first_window];
+  return cache_[block][index - first_windows_[block]];
 }
 
 int64_t DocumentPacker::window_near(int64_t position) const {
-  const auto after = std::ranges::upper_bound(
-      blocks_, position, {}, [](const Block& block) { return block.piece.tokens.begin; });
-  return after == blocks_.begin() ? 0 : after[-1].first_window;
+  const int64_t block = (position - part_.begin) / (kBlockWindows * seq_len_);
+  return first_windows_[std::clamp<int64_t>(block, 0, blocks())];
 }
 
 int64_t document_start(Corpus& corpus, int64_t position, int64_t reach) {

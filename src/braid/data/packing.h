@@ -20,34 +20,49 @@ using Window = std::vector<Piece>;
 /// The windows, and the pieces of each, come in the order of the corpus.
 std::vector<Window> pack_by_best_fit(std::vector<Piece> pieces, int64_t capacity);
 
+/// What packing some consecutive blocks gives.
+struct PackingCount {
+  std::vector<int64_t> windows;  ///< For each block.
+  int64_t documents = 0;
+  int64_t cut = 0;      ///< The documents that are longer than a window.
+  int64_t padding = 0;  ///< In tokens.
+
+  void append(const PackingCount& later);
+};
+
 /// Packs whole documents into windows. Only a document that is longer than a window is cut.
 ///
-/// It packs blocks of 256 windows' tokens, each by itself, and keeps only their bounds and a cache,
-/// so any window is soon found in little memory. Counting the windows takes one pass over the
-/// documents' ends. Resumed runs rely on the result, so it may never change.
+/// It packs blocks of about 256 windows' tokens, each by itself, and keeps only their counts and a
+/// cache, so any window is soon found in little memory. Resumed runs rely on the result, so it may
+/// never change.
 class DocumentPacker {
  public:
-  DocumentPacker(std::shared_ptr<Corpus> corpus, Range part, int64_t seq_len);
+  DocumentPacker(std::shared_ptr<Corpus> corpus, Range part, int64_t seq_len)
+      : corpus_(std::move(corpus)), part_(part), seq_len_(seq_len) {}
 
-  int64_t count() const { return count_; }
+  int64_t blocks() const;
+  /// Takes one pass over the ends of those blocks' documents.
+  PackingCount count(Range blocks) const;
+
+  /// Numbers the windows, for the methods below, and returns how many there are. It counts them
+  /// unless `known` has every block.
+  int64_t number_windows(const PackingCount& known);
+  const PackingCount& total() const { return total_; }
   Window window(int64_t index);
-  /// The first window of the block that holds this position of the corpus.
+  /// The first window of the block near this position of the corpus.
   int64_t window_near(int64_t position) const;
 
  private:
-  struct Block {
-    Piece piece;
-    int64_t first_window = 0;
-  };
-
-  std::vector<Window> pack(Piece block, const std::vector<int64_t>& document_ends) const;
+  /// Also appends the block to `count`.
+  std::vector<Window> pack(int64_t block, PackingCount& count) const;
 
   std::shared_ptr<Corpus> corpus_;
+  Range part_;
   int64_t seq_len_;
-  std::vector<Block> blocks_;
-  int64_t count_ = 0;
+  PackingCount total_;
+  std::vector<int64_t> first_windows_;  // Of each block, and then the number of windows.
   std::mutex mutex_;
-  std::map<int64_t, std::vector<Window>> cache_;  // By the block's first window.
+  std::map<int64_t, std::vector<Window>> cache_;  // By block.
   size_t cached_pieces_ = 0;
 };
 

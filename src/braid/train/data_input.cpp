@@ -6,8 +6,8 @@
 namespace braid::train {
 
 DataInput::DataInput(const Config& config, const Config::Source& source, const std::string& field,
-                     data::Take take)
-    : config_(&config), source_name_(source.name), key_(source.key(field)) {
+                     data::Take take, const PackingCounts* packing)
+    : config_(&config), packing_(packing), source_name_(source.name), key_(source.key(field)) {
   constexpr int64_t kSyntheticTrain = 16384;
   constexpr int64_t kSyntheticValid = 64;
   const std::vector<std::string>& entries = field == "train" ? source.train : source.valid;
@@ -59,18 +59,29 @@ uint64_t DataInput::join() try {
                                  synthetic_sequences_ * seq_len + 1, ids)
           : join_files(files, ids, config_->data.packing == data::Packing::Whole ? 1 : seq_len + 1,
                        std::max<size_t>(kMostOpenFiles / config_->data.sources().size(), 3));
-  return data::fingerprint(*corpus_);
+  return fingerprint_ = data::fingerprint(*corpus_);
 } catch (const std::runtime_error& error) {
   // A known fault is the cause of what follows from it.
   throw InputError("{}: {}", key_, faults.empty() ? error.what() : faults[0]);
 }
 
+std::string DataInput::packing_key(Range part) const {
+  uint64_t key = fingerprint_;
+  for (const int64_t number :
+       {part.begin, part.end, config_->data.seq_len, config_->data.eos.value_or(-1)})
+    key = hash(key, number);
+  for (const data::TokenFile& file : files) key = hash(key, file.layout.count);
+  return fmt::format("{:016x}", key);
+}
+
 data::Dataset DataInput::dataset(const std::string& blamed_key, Range part,
                                  std::optional<uint64_t> shuffle_key, bool pads_tail) const {
   const Config::Data& data = config_->data;
+  const bool is_known = packing_ != nullptr && packing_->contains(packing_key(part));
   return blaming(fmt::format("{} = {}", blamed_key, config_->spelling(blamed_key)), [&] {
     return data::Dataset(corpus_, part,
-                         {data.seq_len, data.packing, data.document_mask, shuffle_key, pads_tail});
+                         {data.seq_len, data.packing, data.document_mask, shuffle_key, pads_tail},
+                         is_known ? packing_->at(packing_key(part)) : data::PackingCount{});
   });
 }
 

@@ -4,7 +4,9 @@
 
 #include "braid/config/config.h"
 #include "braid/data/content.h"
+#include "braid/data/dataset.h"
 #include "braid/data/file_set.h"
+#include "braid/train/packing_counts.h"
 
 namespace braid::train {
 
@@ -12,9 +14,9 @@ namespace braid::train {
 /// Every fault is an InputError that names the key.
 class DataInput : public data::FileSet {
  public:
-  /// `config` must outlive the input. `field` is "train" or "valid".
+  /// `config` and any `packing` must outlive the input. `field` is "train" or "valid".
   DataInput(const Config& config, const Config::Source& source, const std::string& field,
-            data::Take take);
+            data::Take take, const PackingCounts* packing = nullptr);
 
   const std::string& key() const { return key_; }
   bool is_given() const { return is_given_; }
@@ -27,6 +29,10 @@ class DataInput : public data::FileSet {
   /// before the first step.
   uint64_t join();
   data::Corpus& corpus() const { return *corpus_; }
+  const std::shared_ptr<data::Corpus>& shared_corpus() const { return corpus_; }
+
+  /// What a count of `part` is known by.
+  std::string packing_key(Range part) const;
 
   /// The sequences of the first `tokens` of the corpus, in the order of training.
   data::Dataset for_training(int64_t tokens) const;
@@ -43,11 +49,13 @@ class DataInput : public data::FileSet {
                         std::optional<uint64_t> shuffle_key, bool pads_tail) const;
 
   const Config* config_;
+  const PackingCounts* packing_;
   std::string source_name_;
   std::string key_;
   bool is_given_;
   int64_t synthetic_sequences_;
   std::shared_ptr<data::Corpus> corpus_;
+  uint64_t fingerprint_ = 0;
 };
 
 }  // namespace braid::train

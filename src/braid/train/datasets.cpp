@@ -74,10 +74,14 @@ int64_t end_of_training(const Config& config, const SourceInputs& inputs) {
 }
 
 /// Finds every source's files, keeps those for validation out of training, and compares them.
-std::vector<SourceInputs> find_inputs(const Config& config, Take take) {
+std::vector<SourceInputs> find_inputs(const Config& config, Take take,
+                                      const PackingCounts& packing) {
   std::vector<SourceInputs> all;
-  for (const Config::Source& source : config.data.sources())
-    all.push_back({source, {config, source, "train", take}, {config, source, "valid", take}});
+  for (const Config::Source& source : config.data.sources()) {
+    all.push_back({source,
+                   {config, source, "train", take, &packing},
+                   {config, source, "valid", take, &packing}});
+  }
   for (SourceInputs& inputs : all) {
     for (const SourceInputs& other : all) {
       if (inputs.train.files.empty() || other.valid.files.empty()) continue;
@@ -93,8 +97,35 @@ std::vector<SourceInputs> find_inputs(const Config& config, Take take) {
   return all;
 }
 
-Opened open_inputs(const Config& config, Take take, const NamedTokenizer& of_model) {
-  std::vector<SourceInputs> all = find_inputs(config, take);
+/// Counts one rank's share of each part of the data that is not `known`.
+PackingCounts count_share(const Config& config, const PackingCounts& known, int rank,
+                          int ranks) try {
+  PackingCounts shares;
+  if (config.data.packing != data::Packing::Whole) return shares;
+  const auto count = [&](const DataInput& input, Range part) {
+    const std::string key = input.packing_key(part);
+    if (known.contains(key)) return;
+    const data::DocumentPacker packer(input.shared_corpus(), part, config.data.seq_len);
+    shares[key] = packer.count(split(packer.blocks(), ranks, rank));
+  };
+  for (SourceInputs& inputs : find_inputs(config, Take::Data, known)) {
+    for (DataInput* input : {&inputs.train, &inputs.valid}) {
+      if (!input->is_given()) continue;
+      input->join();
+      const int64_t size = input->corpus().size();
+      const int64_t end = input == &inputs.train ? end_of_training(config, inputs) : size;
+      count(*input, {0, end});
+      if (end < size) count(*input, {end, size});
+    }
+  }
+  return shares;
+} catch (const InputError&) {
+  return {};  // Opening the datasets reports the fault, after those that may have caused it.
+}
+
+Opened open_inputs(const Config& config, Take take, const NamedTokenizer& of_model,
+                   const PackingCounts& packing = {}) {
+  std::vector<SourceInputs> all = find_inputs(config, take, packing);
   std::vector<const DataInput*> every;
   for (const SourceInputs& inputs : all) every.insert(every.end(), {&inputs.train, &inputs.valid});
   const TokenizerChoice tokenizer = agree_on_tokenizer(config, every, of_model);
@@ -184,7 +215,7 @@ void warn_of_other_validation(const checkpoint::Header& header,
 /// The tails that data.valid_fraction holds out, and the other sources' own validation data.
 ValidationData open_held_out(const Config& config, const checkpoint::Header& header,
                              const NamedTokenizer& of_model) {
-  Opened opened = open_inputs(config, Take::Data, of_model);
+  Opened opened = open_inputs(config, Take::Data, of_model, kept_packing(config.run.dir));
   follow(config, header, opened);
   ValidationData tail{opened.datasets.valid, {}, opened.datasets.warnings};
   tail.warnings.insert(tail.warnings.end(), opened.faults.begin(), opened.faults.end());
@@ -200,8 +231,14 @@ ValidationData open_held_out(const Config& config, const checkpoint::Header& hea
 
 }  // namespace
 
-Datasets open_datasets(const Config& config) {
-  Opened opened = open_inputs(config, Take::Data, tokenizer_of_start(config));
+PackingCounts count_packing(const Config& config, comm::Communicator& world) {
+  return gather_packing(config.run.dir, world, [&](const PackingCounts& known) {
+    return count_share(config, known, world.rank(), world.size());
+  });
+}
+
+Datasets open_datasets(const Config& config, const PackingCounts& packing) {
+  Opened opened = open_inputs(config, Take::Data, tokenizer_of_start(config), packing);
   const auto differs = [&] {
     return validates_otherwise(config, opened.datasets.valid, opened.trims_valid);
   };

@@ -6,6 +6,7 @@
 #include "braid/config/config.h"
 #include "braid/data/blend.h"
 #include "braid/data/content.h"
+#include "braid/train/packing_counts.h"
 
 namespace braid::train {
 
@@ -28,10 +29,13 @@ struct Datasets {
 /// Opens the data that the config names. Any fault in the data is an InputError. A run that
 /// resumes or branches gets the files that its checkpoint was trained on, also those that a new run
 /// would leave out.
-Datasets open_datasets(const Config& config);
+Datasets open_datasets(const Config& config, const PackingCounts& packing = {});
 
 /// The same, whatever the checkpoints say. With Take::All, it reads what version 0.1.0 did.
 Datasets open_datasets(const Config& config, data::Take take);
+
+/// All ranks count together what whole packing makes of the data, for `open_datasets`.
+PackingCounts count_packing(const Config& config, comm::Communicator& world);
 
 /// For config::Surroundings.
 inline int64_t count_epoch(const Config& config) { return open_datasets(config).train.count(); }

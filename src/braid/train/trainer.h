@@ -71,6 +71,7 @@ class Trainer {
   std::unique_ptr<parallel::Communicators> communicators_;
   cluster::Route route_;
   std::unique_ptr<cluster::ProcessGroups> groups_;
+  PackingCounts packing_;
   std::unique_ptr<Datasets> data_;
   std::unique_ptr<Engine> engine_;
   std::unique_ptr<checkpoint::Store> store_;

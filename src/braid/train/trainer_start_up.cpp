@@ -67,13 +67,20 @@ void Trainer::configure(const fs::path& config_file, const std::vector<Setting>&
   const std::vector<uint64_t> threads =
       comm::all_reduce(communicator_, {static_cast<uint64_t>(own_threads)}, comm::Reduction::Max);
   const auto open_data = [&](const Config& config) {
-    if (!data_) data_ = std::make_unique<Datasets>(open_datasets(config));
+    if (!data_) data_ = std::make_unique<Datasets>(open_datasets(config, packing_));
     return data_->train.count();
   };
+  config::Surroundings surroundings{config_file, static_cast<int>(threads[0]), ranks,
+                                    /*trains=*/true};
+  std::vector<Setting> settings;
   comm::agree(communicator_, [&] {
-    config_ = config::resolve(
-        config::read_settings(config_file), flags,
-        {config_file, static_cast<int>(threads[0]), ranks, /*trains=*/true, open_data});
+    settings = config::read_settings(config_file);
+    config_ = config::resolve(settings, flags, surroundings);
+  });
+  packing_ = count_packing(config_, communicator_);
+  comm::agree(communicator_, [&] {
+    surroundings.count_epoch = open_data;
+    if (config_.train.epochs > 0) config_ = config::resolve(settings, flags, surroundings);
     plan = std::make_unique<compiler::ParallelPlan>(config_, ranks);
   });
   config_text_ = comm::broadcast(communicator_, config::to_ini(config_));
@@ -193,6 +200,7 @@ void Trainer::open_folder() {
     if (const auto aside = run::write_config(dir, config_text_, checkpoint_config))
       warnings_.push_back("the folder's config.ini is now " + aside->string());
     if (config_.checkpoint.saves()) keep_tokenizer();
+    if (config_.checkpoint.saves()) keep_packing(dir, packing_);
     metrics_ =
         std::make_unique<telemetry::MetricsLog>(current_dir, status_.step, config_.run.tensorboard);
   });
