@@ -289,4 +289,16 @@ def test_ranks_share_the_packing_and_a_resume_reads_it(_):
     assert "documents have changed" in pieces.train(0, "--train.steps=4", status=2).log()
 
 
+def test_the_log_tells_of_cuts_and_padding(_):
+    # The windows of 9 hold 9, 7, 5 + 4 and 6 tokens.
+    texts = [np.arange(length) for length in (15, 5, 4, 6)]
+    write_folder("web", texts)
+    write_folder("chats", texts, [np.ones(len(text)) for text in texts])
+    for name in ("web", "chats"):
+        flags = [f"--data.train={name}", "--data.packing=whole", "--train.steps=1"]
+        log = new_run(f"run-{name}", *flags, text="").train().log()
+        assert "cuts 1 of 4 documents, and 13.9% of the tokens are padding" in log, log
+        assert ("cuts 1 of its 4 documents" in log) == (name == "chats"), log
+
+
 run_tests(globals())

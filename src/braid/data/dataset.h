@@ -41,6 +41,8 @@ class Dataset {
 
   /// The number of sequences in one epoch.
   int64_t count() const { return count_; }
+  /// Null for Packing::Concat.
+  const PackingCount* packing() const { return packer_ ? &packer_->total() : nullptr; }
 
   /// At most `count` sequences of an unshuffled epoch: the first ones, or after `spread_samples`,
   /// ones at even distances. Each file gets one, if `count` allows, and its share of the rest.

@@ -60,4 +60,13 @@ void warn_of_text(const Config& config, DataInput& train) {
   }
 }
 
+void warn_of_cuts(const Config& config, DataInput& input, const data::Dataset& dataset) {
+  const data::PackingCount* packing = dataset.packing();
+  if (packing == nullptr || packing->cut == 0 || !input.corpus().has_loss_mask()) return;
+  input.warnings.push_back(fmt::format(
+      "data.seq_len = {} cuts {} of its {} documents, so answers after a cut lack their prompt; a "
+      "longer one keeps chats whole",
+      config.data.seq_len, packing->cut, packing->documents));
+}
+
 }  // namespace braid::train

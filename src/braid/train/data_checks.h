@@ -12,4 +12,7 @@ void compare_contents(const DataInput& first, DataInput& other);
 /// Warns of training data that is text, where the model seems to be meant for tokens.
 void warn_of_text(const Config& config, DataInput& train);
 
+/// Warns if whole packing cuts documents that have a loss mask.
+void warn_of_cuts(const Config& config, DataInput& input, const data::Dataset& dataset);
+
 }  // namespace braid::train

@@ -46,7 +46,10 @@ ValidationSet open_valid(const Config& config, const Config::Source& source, Dat
                          bool pads_tail = false) {
   valid.join();
   warn_of_repeats(valid);
-  return validation_set(config, source, valid, valid.key(), valid.corpus().size(), pads_tail);
+  ValidationSet set =
+      validation_set(config, source, valid, valid.key(), valid.corpus().size(), pads_tail);
+  warn_of_cuts(config, valid, set.dataset);
+  return set;
 }
 
 ValidationSet open_tail(const Config& config, const SourceInputs& inputs, int64_t tokens) {
@@ -144,6 +147,7 @@ Opened open_inputs(const Config& config, Take take, const NamedTokenizer& of_mod
       warn_of_repeats(train, end);
       warn_of_text(config, train);
       blend.push_back({source.name, source.weight, train.for_training(end)});
+      warn_of_cuts(config, train, blend.back().dataset);
       if (config.data.valid_fraction > 0 && !inputs.valid.is_given())
         valid.push_back(open_tail(config, inputs, train.corpus().size() - end));
     }

@@ -256,6 +256,15 @@ void Trainer::log_data() const {
         100 * static_cast<double>(taken[i]) / static_cast<double>(std::max<int64_t>(sequences, 1)),
         epochs(i), tokens(source.dataset.count())));
   }
+  for (const data::Blend::Source& source : blend.sources()) {
+    const data::PackingCount* packing = source.dataset.packing();
+    if (packing == nullptr) continue;
+    log_info(fmt::format("{}whole packing cuts {} of {}, and {:.1f}% of the tokens are padding",
+                         is_blend ? fmt::format("source {}: ", source.name) : "", packing->cut,
+                         counted(packing->documents, "document"),
+                         100 * static_cast<double>(packing->padding) /
+                             static_cast<double>(source.dataset.count() * (seq_len + 1))));
+  }
 }
 
 void Trainer::log_start_up_summary() const {
