@@ -1,7 +1,7 @@
 """What `braid` runs; hf/python_helper.cpp is the other end.
 
-command TOKENIZER OUTPUT FIELD WORKERS INPUT...   is `braid tokenize`
-quiet TOKENIZER OUTPUT FIELD WORKERS INPUT...     the same, with one line of JSON for an answer
+command TOKENIZER OUTPUT FIELD FORMAT WORKERS INPUT...   is `braid tokenize`
+quiet TOKENIZER OUTPUT FIELD FORMAT WORKERS INPUT...     the same, with one line of JSON for an answer
 codec TOKENIZER                                   answers calls of a Codec's methods
 """
 
@@ -25,8 +25,8 @@ def tokenize(arguments: list[str], quiet: bool) -> None:
     require("numpy", "transformers")
     from braid_tokenize.job import run
 
-    tokenizer, output, field, workers, *inputs = arguments
-    run(inputs, tokenizer, Path(output), field, int(workers), quiet)
+    tokenizer, output, field, form, workers, *inputs = arguments
+    run(inputs, tokenizer, Path(output), field, int(workers), quiet, form)
 
 
 def command(arguments: list[str]) -> int:

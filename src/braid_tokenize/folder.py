@@ -102,6 +102,8 @@ class Folder:
             difference = f"with another tokenizer, whose {name} differs"
         elif old["field"] != job["field"]:
             difference = f"with --field {old['field']}"
+        elif (form := old.get("inputs_as", "auto")) != job["inputs_as"]:
+            difference = f"with --format {form}"
         elif old["inputs"] != job["inputs"]:
             difference = self._compare_inputs(records)
         else:

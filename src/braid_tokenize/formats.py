@@ -19,6 +19,7 @@ BLOCK = 1 << 16  # In characters.
 PARQUET_ROWS = 32  # A row may be a whole book.
 CHAT_KEYS = ("messages", "prompt", "completion", "tools")
 NOT_UTF8 = "is not UTF-8; convert UTF-16 or a code page with iconv, and unpack a zip or tar archive"
+AS_TEXT = "`braid tokenize --format text` takes a file as it is"
 
 # Where it stands, and a text, a long text in blocks, or a chat.
 Document = tuple[str, str | Iterator[str] | Chat]
@@ -74,10 +75,12 @@ def wanted(field: str, keys: Iterable[str]) -> str:
 
 
 class Reader:
-    def __init__(self, path: Path, field: str) -> None:
+    def __init__(self, path: Path, field: str, is_text: bool = False) -> None:
         self.path = path
         self.field = field
+        self._is_text = is_text
         self.has_rows = False  # Known once the first document has been read.
+        self._has_good_row = False
         self._file: io.BufferedReader | None = None
         self._share_of_rows: float | None = None
 
@@ -89,13 +92,14 @@ class Reader:
     def documents(self) -> Iterator[Document]:
         """A long text's blocks must be read before the next document."""
         with self._naming_failures(), self.path.open("rb") as self._file:
-            if self._file.peek(5).startswith(b"PAR1\x15"):
+            if not self._is_text and self._file.peek(5).startswith(b"PAR1\x15"):
                 yield from self._parquet()
                 return
             # Invalid bytes pass here, so that their line can be named.
             text = io.TextIOWrapper(decompressed(self._file), "utf-8-sig", "surrogateescape")
             head = text.read(BLOCK)
-            if self._is_json(head):
+            self._check_head(head)
+            if not self._is_text and self._is_json(head):
                 self.has_rows = True
                 yield from self._json(itertools.chain(io.StringIO(head + text.readline()), text))
             else:
@@ -112,21 +116,24 @@ class Reader:
             cause = cause or f"it is truncated or damaged ({describe(error)})"
             raise InputError(f"cannot read {self.path}: {cause}") from error
 
-    def _is_json(self, head: str) -> bool:
+    def _check_head(self, head: str) -> None:
         if head.startswith("version https://git-lfs.github.com/spec/"):
             raise InputError(f"{self.path} is a Git LFS pointer; `git lfs pull` fetches the data")
         # UTF-16 and the header of a tar archive may be valid UTF-8, but are full of zeros.
         if head.count("\0", 0, 512) * 10 > min(len(head), 512):
             raise InputError(f"{self.path} {NOT_UTF8}")
+
+    def _is_json(self, head: str) -> bool:
         suffixes = {suffix.lower() for suffix in self.path.suffixes[-2:]}
         if re.match(r'\s*\[\s*\{\s*"', head) or (".json" in suffixes and re.match(r"\s*\[", head)):
             raise InputError(
-                f"{self.path} is a JSON array, not JSON lines; `jq -c '.[]'` converts it"
+                f"{self.path} is a JSON array, not JSON lines; `jq -c '.[]'` converts it, "
+                f"and {AS_TEXT}"
             )
         if re.match(r'\s*\{ *\n\s*"', head):
             raise InputError(
                 f"{self.path} is JSON with an object over several lines, not JSON lines; "
-                "`jq -c .` converts it"
+                f"`jq -c .` converts it, and {AS_TEXT}"
             )
         # A bad first row must not turn the rest into text.
         has_row = re.match(r"""\s*\{\s*["'}]|\s*.*\n\s*\{".*\}\s*\n\s*\{".*\}""", head)
@@ -144,6 +151,14 @@ class Reader:
                 block = text.read(BLOCK)
 
     def _json(self, lines: Iterable[str]) -> Iterator[Document]:
+        try:
+            yield from self._rows(lines)
+        except InputError as error:
+            if self._has_good_row:
+                raise
+            raise InputError(f"{error}. If it has no rows, {AS_TEXT}") from error
+
+    def _rows(self, lines: Iterable[str]) -> Iterator[Document]:
         for number, line in enumerate(lines, 1):
             where = f"{self.path}:{number}"
             if first_invalid(line) is not None:
@@ -161,6 +176,7 @@ class Reader:
                     cause += "; the file may be truncated"
                 raise InputError(f"{where}: expected a JSON object: {cause}") from error
             yield self._document(where, row)
+            self._has_good_row = True
 
     def _parquet(self) -> Iterator[Document]:
         require("pyarrow")

@@ -65,7 +65,7 @@ def has_rows(path: Path) -> bool:
     return reader.has_rows
 
 
-def expand(word: str, output: Path, warn: Callable[[str], None]) -> list[Path]:
+def expand(word: str, output: Path, is_text: bool, warn: Callable[[str], None]) -> list[Path]:
     if os.path.lexists(word) and not os.path.isdir(word):
         return [Path(word)]
     matches = [word] if os.path.isdir(word) else sorted(glob.glob(word, recursive=True))
@@ -80,7 +80,7 @@ def expand(word: str, output: Path, warn: Callable[[str], None]) -> list[Path]:
     }
     paths = [path for path in found if path.parent not in shards]
     data = [path for path in paths if not COMPANION.fullmatch(path.name)]
-    if len(data) < len(paths) and any(map(has_rows, data)):
+    if not is_text and len(data) < len(paths) and any(map(has_rows, data)):
         names = sorted({path.name for path in paths} - {path.name for path in data})
         warn(f"{word}: leaving out {', '.join(names)}, as no part of the data")
         return data
@@ -89,9 +89,15 @@ def expand(word: str, output: Path, warn: Callable[[str], None]) -> list[Path]:
     return paths
 
 
-def find_inputs(words: list[str], output: Path, warn: Callable[[str], None]) -> list[Input]:
+def find_inputs(
+    words: list[str], output: Path, is_text: bool, warn: Callable[[str], None]
+) -> list[Input]:
     try:
-        inputs = [input_at(path) for word in words for path in expand(word, output.resolve(), warn)]
+        inputs = [
+            input_at(path)
+            for word in words
+            for path in expand(word, output.resolve(), is_text, warn)
+        ]
     except OSError as error:
         raise InputError(f"cannot read {error.filename}: {error.strerror}") from error
     if repeats := len(inputs) - len({os.path.abspath(each.path) for each in inputs}):

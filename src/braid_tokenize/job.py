@@ -64,7 +64,9 @@ class Job:
         first, done, done_crc = self._position
         passed = sum(each.size for each in self._inputs[:first])
         for file, source in enumerate(self._inputs[first:], first):
-            reader = Reader(source.path, self._manifest["field"])
+            reader = Reader(
+                source.path, self._manifest["field"], self._manifest["inputs_as"] == "text"
+            )
             self._reading = reader, source.size, passed
             count = crc = 0
             for count, piece in enumerate(pieces_of(reader, self._tokenizer), 1):
@@ -146,13 +148,26 @@ def records_of(inputs: list[Input], workers: int, progress: Progress) -> list[Re
     return records
 
 
-def run(words: list[str], name: str, output: Path, field: str, workers: int, quiet: bool) -> None:
+def run(
+    words: list[str],
+    name: str,
+    output: Path,
+    field: str,
+    workers: int,
+    quiet: bool,
+    form: str = "auto",
+) -> None:
     progress = Progress(quiet)
     workers = workers or core_count()
-    inputs = find_inputs(words, output, progress.warn)
+    inputs = find_inputs(words, output, form == "text", progress.warn)
     tokenizer = Tokenizer(name)
     folder = Folder(output)
-    job = {"vocab_size": tokenizer.vocab_size, "eos": tokenizer.eos, "field": field}
+    job = {
+        "vocab_size": tokenizer.vocab_size,
+        "eos": tokenizer.eos,
+        "field": field,
+        "inputs_as": form,
+    }
     try:
         folder.begin(job, records_of(inputs, workers, progress), tokenizer.files())
         manifest = folder.manifest

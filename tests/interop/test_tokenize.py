@@ -244,6 +244,17 @@ def test_folders_and_globs_are_read_in_order(tokenize, saved):
         assert documents == own_tokens(saved["bytes"], TEXTS)
 
 
+@pytest.mark.parametrize("package", ['{\n  "name": "a"\n}', '{"name": "a"}', "[1]"])
+def test_a_source_tree_can_be_read_as_text(braid, saved, tmp_path, package):
+    texts = {"README.md": "a rank", "package.json": package, "rows.jsonl": ROWS.decode()}
+    for name, text in texts.items():
+        write(f"tree/{name}", text.encode())
+    command = ["tokenize", "tree", "--tokenizer", saved["bytes"], "--output"]
+    assert "--format text" in braid(*command, "refused", status=2)
+    braid(*command, "out", "--format=text")
+    assert read(tmp_path / "out")[0] == own_tokens(saved["bytes"], list(texts.values()))
+
+
 BAD = [
     (ROWS + b'{"text": "cut', r"bad:5: .*truncated"),
     (b'{"text": oops}\n' + ROWS, "bad:1: expected a JSON object"),

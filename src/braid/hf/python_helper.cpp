@@ -51,8 +51,8 @@ class PythonCommand {
 };
 
 std::vector<std::string> job_arguments(const std::string& mode, const TokenizeJob& job) {
-  std::vector<std::string> words{mode, job.tokenizer, job.output, job.field,
-                                 std::to_string(job.workers)};
+  std::vector<std::string> words{mode,      job.tokenizer, job.output,
+                                 job.field, job.format,    std::to_string(job.workers)};
   words.insert(words.end(), job.inputs.begin(), job.inputs.end());
   return words;
 }

@@ -48,6 +48,7 @@ struct TokenizeJob {
   std::string tokenizer;
   std::string output;
   std::string field = "text";
+  std::string format = "auto";
   int64_t workers = 0;  ///< 0 is one for each core.
 };
 
