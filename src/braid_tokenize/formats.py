@@ -42,10 +42,16 @@ def decompressed(file: io.BufferedReader) -> Any:
     return file
 
 
+def has_chat(row: dict[str, Any]) -> bool:
+    return bool(row.get("messages")) or None not in (row.get("prompt"), row.get("completion"))
+
+
 def content_of(row: Any, field: str) -> str | Chat:
     if not isinstance(row, dict):
         raise InputError(f'expected a JSON object with a "{field}"')
     value = row.get(field)
+    if isinstance(value, str) and has_chat(row) and not value.strip():
+        value = None
     if isinstance(value, str):
         if first_invalid(value) is not None:
             raise InputError(f'"{field}" has half of a surrogate pair, which is no character')
@@ -80,6 +86,7 @@ class Reader:
         self.field = field
         self._is_text = is_text
         self.has_rows = False  # Known once the first document has been read.
+        self.first_with_both = ""  # Where a row's text was taken, though it has a chat too.
         self._has_good_row = False
         self._file: io.BufferedReader | None = None
         self._share_of_rows: float | None = None
@@ -197,6 +204,9 @@ class Reader:
 
     def _document(self, where: str, row: Any) -> Document:
         try:
-            return where, content_of(row, self.field)
+            content = content_of(row, self.field)
         except InputError as error:
             raise InputError(f"{where}: {error}") from error
+        if isinstance(content, str) and self.field not in CHAT_KEYS and has_chat(row):
+            self.first_with_both = self.first_with_both or where
+        return where, content

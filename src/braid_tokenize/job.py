@@ -37,7 +37,7 @@ class Job:
         self._chats = manifest.setdefault("chats", {"documents": 0, "tokens": 0, "counted": 0})
         self._total = sum(each.size for each in inputs)
         self._reading: tuple[Reader, int, int] | None = None  # With its size, and all before it.
-        self._warned = False
+        self._warned: set[str] = set()
 
     def run(self, workers: int) -> None:
         saved = time.monotonic()
@@ -73,6 +73,12 @@ class Job:
                 content = repr(piece.chat) if piece.chat else piece.text
                 crc = zlib.crc32(content.encode() + bytes([piece.last]), crc)
                 piece.position = file, count, crc
+                if reader.first_with_both:
+                    self._warn_once(
+                        reader.first_with_both,
+                        f'a row with both a "{reader.field}" and a chat gives its text, without a '
+                        "loss mask; `braid tokenize --field messages` takes the chat",
+                    )
                 if count > done:
                     yield piece
                 elif count == done and crc != done_crc:
@@ -96,11 +102,16 @@ class Job:
             self._chats["documents"] += 1
             self._chats["tokens"] += len(tokens)
             self._chats["counted"] += piece.mask.count(1)
-            if 1 not in piece.mask and not self._warned:
-                self._progress.warn(
-                    f'{piece.where}: nothing counts in a chat, such as this, without an "assistant" turn'
+            if 1 not in piece.mask:
+                self._warn_once(
+                    piece.where,
+                    'nothing counts in a chat, such as this, without an "assistant" turn',
                 )
-                self._warned = True
+
+    def _warn_once(self, where: str, text: str) -> None:
+        if text not in self._warned:
+            self._warned.add(text)
+            self._progress.warn(f"{where}: {text}")
 
     def _save(self) -> None:
         self._manifest["resume"] = {

@@ -413,6 +413,16 @@ def test_workers_and_interruptions_change_no_shard(tokenize, monkeypatch, capsys
     assert capsys.readouterr().err.count("going on after") > 5
 
 
+def test_a_chat_beside_a_text_is_not_lost_silently(tokenize, capsys):
+    row = {"messages": chat(random.Random(1), 2)}
+    expected = read(tokenize(write("a", lines([row])), output="1"))
+    assert read(tokenize(write("b", lines([row | {"text": ""}])), output="2")) == expected
+    assert "warning" not in capsys.readouterr().err
+    tokenize(write("c", lines([row | {"text": "a"}] * 2)), output="3")
+    assert capsys.readouterr().err.count("a row with both") == 1
+    assert read(tokenize("c", output="4", field="messages"))[1] == expected[1] * 2
+
+
 def test_a_mended_row_lets_the_job_go_on(tokenize, saved):
     with pytest.raises(InputError, match="a:5"):
         tokenize(write("a", ROWS + b"{oops\n"))
