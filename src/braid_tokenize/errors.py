@@ -20,8 +20,9 @@ def require(*packages: str) -> None:
     missing = [name for name in packages if importlib.util.find_spec(name) is None]
     if missing:
         raise InputError(
-            f"{sys.executable} lacks {' and '.join(missing)}; install with `{sys.executable} -m pip "
-            "install transformers jinja2 pyarrow`, or name another Python in BRAID_PYTHON"
+            f"{sys.executable} lacks {' and '.join(missing)}; run `python3 -m venv venv && "
+            "venv/bin/pip install transformers jinja2 pyarrow`, and set BRAID_PYTHON to "
+            "venv/bin/python"
         )
 
 

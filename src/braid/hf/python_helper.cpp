@@ -41,8 +41,9 @@ class PythonCommand {
 
   [[noreturn]] void fail(int error) const {
     throw InputError(
-        "cannot run {}: {}; tokenizers need Python with transformers (pip install transformers "
-        "jinja2 pyarrow), and BRAID_PYTHON names the Python to use",
+        "cannot run {}: {}; tokenizers need Python with transformers: run `python3 -m venv venv && "
+        "venv/bin/pip install transformers jinja2 pyarrow`, and set BRAID_PYTHON to "
+        "venv/bin/python",
         python(), std::strerror(error));
   }
 
