@@ -1,8 +1,8 @@
 """What `braid` runs; hf/python_helper.cpp is the other end.
 
 command TOKENIZER OUTPUT FIELD FORMAT WORKERS INPUT...   is `braid tokenize`
-quiet TOKENIZER OUTPUT FIELD FORMAT WORKERS INPUT...     the same, with one line of JSON for an answer
-codec TOKENIZER                                   answers calls of a Codec's methods
+each TOKENIZER OUTPUT INPUT...                           answers with `job.run_each`
+codec TOKENIZER                                          answers calls of a Codec's methods
 """
 
 import json
@@ -21,12 +21,12 @@ sys.path = [str(PACKAGE.parent), *(entry for entry in sys.path if entry != str(P
 from braid_tokenize.errors import InputError, describe, require  # noqa: E402
 
 
-def tokenize(arguments: list[str], quiet: bool) -> None:
+def tokenize(arguments: list[str]) -> None:
     require("numpy", "transformers")
     from braid_tokenize.job import run
 
     tokenizer, output, field, form, workers, *inputs = arguments
-    run(inputs, tokenizer, Path(output), field, int(workers), quiet, form)
+    run(inputs, tokenizer, Path(output), field, int(workers), form)
 
 
 def command(arguments: list[str]) -> int:
@@ -34,7 +34,7 @@ def command(arguments: list[str]) -> int:
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
     try:
-        tokenize(arguments, quiet=False)
+        tokenize(arguments)
     except BaseException as error:  # A panic in the tokenizers library is no Exception.
         print(f"braid: {describe(error)}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
@@ -53,7 +53,6 @@ def answer(parent: TextIO, **reply: Any) -> None:
 
 
 def serve_codec(folder: str, parent: TextIO) -> None:
-    require("numpy", "transformers")
     from braid_tokenize.codec import Codec
 
     codec = Codec(folder)
@@ -71,11 +70,13 @@ def serve(mode: str, arguments: list[str]) -> int:
     parent = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # What a library prints is no answer.
     try:
+        require("numpy", "transformers")
         if mode == "codec":
             serve_codec(arguments[0], parent)
         else:
-            tokenize(arguments, quiet=True)
-            answer(parent, result=None)
+            from braid_tokenize.job import run_each
+
+            answer(parent, result=run_each(arguments[2:], arguments[0], Path(arguments[1])))
     except BaseException as error:
         answer(parent, error=describe(error))
     return 0

@@ -1,5 +1,6 @@
 """`braid tokenize`: from the inputs to a folder of shards, going on from where it last stood."""
 
+import os
 import time
 import zlib
 from collections.abc import Iterator
@@ -49,7 +50,7 @@ class Job:
                     self._show()
                     saved = time.monotonic()
             if not self._writer.shards:
-                raise InputError("the inputs hold no text")
+                raise InputError(f"the inputs, from {self._inputs[0].path} on, hold no text")
         except InputError:
             self._manifest["refused"] = True
             self._save()
@@ -159,28 +160,20 @@ def records_of(inputs: list[Input], workers: int, progress: Progress) -> list[Re
     return records
 
 
-def run(
-    words: list[str],
-    name: str,
+def fill(
     output: Path,
-    field: str,
+    inputs: list[Input],
+    tokenizer: Tokenizer,
+    files: dict[str, bytes],
+    options: dict[str, str],
     workers: int,
-    quiet: bool,
-    form: str = "auto",
-) -> None:
-    progress = Progress(quiet)
-    workers = workers or core_count()
-    inputs = find_inputs(words, output, form == "text", progress.warn)
-    tokenizer = Tokenizer(name)
+) -> str:
+    """Tokenizes into a folder that also gets `files`, and says what it holds."""
+    progress = Progress()
     folder = Folder(output)
-    job = {
-        "vocab_size": tokenizer.vocab_size,
-        "eos": tokenizer.eos,
-        "field": field,
-        "inputs_as": form,
-    }
+    job = {"vocab_size": tokenizer.vocab_size, "eos": tokenizer.eos, **options}
     try:
-        folder.begin(job, records_of(inputs, workers, progress), tokenizer.files())
+        folder.begin(job, records_of(inputs, workers, progress), files)
         manifest = folder.manifest
         check_shards(output, tokenizer.vocab_size, manifest["shards"])
         verb = "already holds" if manifest["complete"] else "holds"
@@ -193,5 +186,29 @@ def run(
     finally:
         folder.close()
         progress.clear()
-    if not quiet:
-        print(f"{output} {verb} {summary_of(manifest)}", flush=True)
+    return f"{output} {verb} {summary_of(manifest)}"
+
+
+def run(words: list[str], name: str, output: Path, field: str, workers: int, form: str) -> None:
+    inputs = find_inputs(words, output, form == "text", Progress().warn)
+    tokenizer = Tokenizer(name)
+    options = {"field": field, "inputs_as": form}
+    print(
+        fill(output, inputs, tokenizer, tokenizer.files(), options, workers or core_count()),
+        flush=True,
+    )
+
+
+def run_each(words: list[str], name: str, output: Path) -> list[list[tuple[str, str]]]:
+    """Gives each file a folder of shards, without the tokenizer. Lists both for each word."""
+    tokenizer = Tokenizer(name)
+    options = {"field": "text", "inputs_as": "auto"}
+    made: list[list[tuple[str, str]]] = []
+    for word in words:
+        inputs = find_inputs([word], output, False, Progress().warn)
+        made.append([])
+        for each in [each for each in inputs if each.size] or inputs:
+            folder = output / f"{len(made)}-{len(made[-1])}"
+            fill(folder, [each], tokenizer, {}, options, core_count())
+            made[-1].append((os.fsencode(each.path).decode(errors="replace"), str(folder)))
+    return made

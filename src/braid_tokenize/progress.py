@@ -9,8 +9,7 @@ LOG_SECONDS = 30
 
 
 class Progress:
-    def __init__(self, quiet: bool) -> None:
-        self._quiet = quiet
+    def __init__(self) -> None:
         self._terminal = sys.stderr.isatty()
         self._start: tuple[float, float] | None = None
         self._logged = time.monotonic()
@@ -45,6 +44,5 @@ class Progress:
         self._has_line, self._start = False, None
 
     def _write(self, text: str) -> None:
-        if not self._quiet:
-            with contextlib.suppress(OSError):  # A lost log is no reason to stop.
-                print(text, end="", file=sys.stderr, flush=True)
+        with contextlib.suppress(OSError):  # A lost log is no reason to stop.
+            print(text, end="", file=sys.stderr, flush=True)

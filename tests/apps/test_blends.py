@@ -179,7 +179,10 @@ def test_the_tokenizer_travels_and_another_is_refused(_):
     Path("web").rename("gone")
     braid("export", "second", "--output=export")
     assert Path("export/tokenizer.json").exists()
-    ours, theirs = (json.loads(braid("eval", m, "other", "--json")) for m in ("second", "export"))
+    ours, theirs = (
+        json.loads(braid("eval", model, "other", "--json", "--data.document_mask=false"))
+        for model in ("second", "export")
+    )
     assert abs(ours["loss"] - theirs["loss"]) < 1e-6
 
 
@@ -299,6 +302,24 @@ def test_the_log_tells_of_cuts_and_padding(_):
         log = new_run(f"run-{name}", *flags, text="").train().log()
         assert "cuts 1 of 4 documents, and 13.9% of the tokens are padding" in log, log
         assert ("cuts 1 of its 4 documents" in log) == (name == "chats"), log
+
+
+def test_eval_gives_each_file_one_line_and_bits_per_byte(_):
+    Path("texts").mkdir()
+    for name, text in (("a", "some text " * 30), ("b", "short"), ("c", "x")):
+        Path("texts", name).write_text(text)
+    flags = ["--data.train=texts/a", "--data.valid_fraction=0.2", "--train.steps=1"]
+    loss = new_run("run", *flags, text="").train().metrics()[-1]["valid_loss"]
+    first, second = braid("eval", "run").splitlines()
+    assert first.endswith("tokens, after step 1") and second.endswith(" bits per byte")
+    assert abs(float(second.split()[0]) - loss / np.log(2)) < 1e-3
+    alone = [braid("eval", "run", f"texts/{name}").splitlines() for name in "ab"]
+    assert [len(lines) for lines in alone] == [2, 2] and "on 4 tokens" in alone[1][0]
+    for entry in ("texts", "texts/*"):
+        lines = braid("eval", "run", entry).splitlines()[2:]
+        for name, line, own in zip("ab", lines, alone, strict=True):
+            assert f"texts/{name}: loss " in line
+            assert abs(float(line.split()[2]) - float(own[0].split()[1])) < 1e-5
 
 
 run_tests(globals())

@@ -1,8 +1,10 @@
 """Documents, chats and text, against transformers."""
 
+import gzip
 import json
 import math
 
+import pyarrow.parquet
 import pytest
 import tokenizers
 import torch
@@ -95,6 +97,31 @@ def test_a_chats_loss_is_that_of_its_answers(braid, judge, chats, tmp_path, rank
     line = judge.train(braid, tmp_path / "run", ranks, *data, "--train.steps=1", *flags)[0]
     assert line["initial_valid_loss"] == pytest.approx(sum(chats) / len(chats), abs=1e-5)
     assert line["loss"] == pytest.approx(line["initial_valid_loss"], abs=0.5)
+
+
+def test_eval_scores_each_chat_alone_in_any_format(braid, folder, chats, tmp_path):
+    rows = (folder / "chats.jsonl").read_bytes()
+    (tmp_path / "a.jsonl.gz").write_bytes(gzip.compress(rows))
+    (tmp_path / "b.zst").write_bytes(pyarrow.compress(rows, "zstd", asbytes=True))
+    table = pyarrow.Table.from_pylist([json.loads(row) for row in rows.splitlines()])
+    pyarrow.parquet.write_table(table, tmp_path / "c.parquet")
+    expected = pytest.approx((sum(chats) / len(chats), len(chats)), abs=1e-5)
+    scores = json.loads(braid("eval", folder / "hf", tmp_path, folder / "chats", "--json"))
+    assert [(score["loss"], score["tokens"]) for score in scores["files"]] == [expected] * 4
+    short = json.loads(
+        braid(
+            "eval",
+            folder / "hf",
+            folder / "chats",
+            "--json",
+            "--data.seq_len=1e6",
+            "--data.packing=concat",
+        )
+    )
+    assert (short["loss"], short["tokens"]) == expected
+    (tmp_path / "asks.jsonl").write_text(json.dumps({"messages": chat_of(0)[:1]}))
+    said = braid("eval", folder / "hf", tmp_path / "asks.jsonl", status=2)
+    assert "asks.jsonl: no target counts" in said
 
 
 def test_eval_scores_text_with_the_models_tokenizer(braid, folder, tokenizer, tmp_path):

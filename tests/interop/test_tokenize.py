@@ -139,7 +139,7 @@ def scratch(tmp_path, monkeypatch):
 @pytest.fixture
 def tokenize(saved, tmp_path):
     def run(*inputs, tokenizer=saved["bytes"], output="out", field="text", threads=2):
-        job.run(list(map(str, inputs)), str(tokenizer), tmp_path / output, field, threads, False)
+        job.run(list(map(str, inputs)), str(tokenizer), tmp_path / output, field, threads, "auto")
         return tmp_path / output
 
     return run

@@ -29,13 +29,14 @@ void print_evaluation(const inference::Evaluation& evaluation, std::optional<int
   fmt::print("{}\n", json.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace));
 }
 
-void print_line(const inference::Score& score, const std::string& before,
-                const std::string& after) {
-  fmt::print("{}loss {:.6f}  perplexity {:.4f}  on {} tokens{}{}\n", before, score.loss,
-             std::exp(score.loss), score.tokens, after,
-             score.bits_per_byte && !before.empty()
-                 ? fmt::format(", {:.4f} bits per byte", *score.bits_per_byte)
-                 : "");
+std::string line_of(const inference::Score& score) {
+  return fmt::format("loss {:.6f}  perplexity {:.4f}  on {} tokens", score.loss,
+                     std::exp(score.loss), score.tokens);
+}
+
+std::string bits_of(const inference::Score& score, const char* before) {
+  if (!score.bits_per_byte) return "";
+  return fmt::format("{}{:.4f} bits per byte", before, *score.bits_per_byte);
 }
 
 }  // namespace
@@ -71,7 +72,8 @@ int eval_command(Arguments arguments) {
   data::Format& format = saved.config.data.format;
   if (has_files && !has_key(given.flags, "data.format") && format == data::Format::Text)
     format = data::Format::Auto;
-  const inference::Evaluation evaluation = has_files ? evaluate_files(saved) : evaluate_run(saved);
+  const inference::Evaluation evaluation =
+      has_files ? evaluate_files(saved, given.flags) : evaluate_run(saved);
   if (const double loss = evaluation.total.loss; !std::isfinite(std::exp(loss)))
     throw Error("the loss is {}", loss);
   std::optional<int64_t> step;
@@ -80,8 +82,11 @@ int eval_command(Arguments arguments) {
     print_evaluation(evaluation, step, has_files ? "files" : "sources");
     return 0;
   }
-  print_line(evaluation.total, "", step ? fmt::format(", after step {}", *step) : "");
-  for (const inference::Score& part : evaluation.parts) print_line(part, part.name + ": ", "");
+  fmt::print("{}{}{}\n", line_of(evaluation.total),
+             step ? fmt::format(", after step {}", *step) : "", bits_of(evaluation.total, "\n"));
+  if (evaluation.parts.size() == 1) return 0;
+  for (const inference::Score& part : evaluation.parts)
+    fmt::print("{}: {}{}\n", part.name, line_of(part), bits_of(part, ", "));
   return 0;
 }
 

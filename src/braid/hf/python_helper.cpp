@@ -51,13 +51,6 @@ class PythonCommand {
   std::vector<std::string> words_;
 };
 
-std::vector<std::string> job_arguments(const std::string& mode, const TokenizeJob& job) {
-  std::vector<std::string> words{mode,      job.tokenizer, job.output,
-                                 job.field, job.format,    std::to_string(job.workers)};
-  words.insert(words.end(), job.inputs.begin(), job.inputs.end());
-  return words;
-}
-
 }  // namespace
 
 /// A child process that answers each line of JSON with another. Its standard input and output are
@@ -189,13 +182,19 @@ std::vector<int32_t> TextCodec::stop_tokens() {
   return helper_->call(nlohmann::json::array({"stop_tokens"})).get<std::vector<int32_t>>();
 }
 
-void tokenize_files(const std::vector<std::string>& inputs, const std::filesystem::path& tokenizer,
-                    const std::filesystem::path& output) {
-  PythonHelper(job_arguments("quiet", {inputs, tokenizer.string(), output.string()})).reply();
+std::vector<std::vector<TokenizedFile>> tokenize_files(const std::vector<std::string>& inputs,
+                                                       const std::filesystem::path& tokenizer,
+                                                       const std::filesystem::path& output) {
+  std::vector<std::string> words{"each", tokenizer.string(), output.string()};
+  words.insert(words.end(), inputs.begin(), inputs.end());
+  return PythonHelper(words).reply().get<std::vector<std::vector<TokenizedFile>>>();
 }
 
 void exec_tokenize(const TokenizeJob& job) {
-  PythonCommand command(job_arguments("command", job));
+  std::vector<std::string> words{"command", job.tokenizer, job.output,
+                                 job.field, job.format,    std::to_string(job.workers)};
+  words.insert(words.end(), job.inputs.begin(), job.inputs.end());
+  PythonCommand command(words);
   ::execvp(command.python().c_str(), command.argv().data());
   command.fail(errno);
 }

@@ -39,9 +39,13 @@ class TextCodec {
   std::unique_ptr<PythonHelper> helper_;
 };
 
-/// Does what `braid tokenize` does, and prints nothing.
-void tokenize_files(const std::vector<std::string>& inputs, const std::filesystem::path& tokenizer,
-                    const std::filesystem::path& output);
+/// A file, and the folder of its shards.
+using TokenizedFile = std::pair<std::string, std::string>;
+
+/// Tokenizes each file of each input by itself, into a folder within `output`.
+std::vector<std::vector<TokenizedFile>> tokenize_files(const std::vector<std::string>& inputs,
+                                                       const std::filesystem::path& tokenizer,
+                                                       const std::filesystem::path& output);
 
 struct TokenizeJob {
   std::vector<std::string> inputs;

@@ -1,36 +1,15 @@
 #include "braid/inference/evaluate.h"
 
-#include <cstdlib>
 #include <numbers>
 #include <numeric>
 
 #include "braid/base/log.h"
-#include "braid/hf/python_helper.h"
+#include "braid/inference/eval_inputs.h"
 #include "braid/inference/predictor.h"
-#include "braid/train/data_input.h"
 #include "braid/train/datasets.h"
 
 namespace braid::inference {
 namespace {
-
-/// A new folder, which goes with the object.
-class ScratchFolder {
- public:
-  ScratchFolder() : path_(std::filesystem::temp_directory_path() / "braid-eval-XXXXXX") {
-    if (::mkdtemp(path_.data()) == nullptr) throw Error("cannot create {}", path_);
-  }
-  ScratchFolder(const ScratchFolder&) = delete;
-  ScratchFolder& operator=(const ScratchFolder&) = delete;
-  ~ScratchFolder() {
-    std::error_code ignored;
-    std::filesystem::remove_all(path_, ignored);
-  }
-
-  std::string operator/(size_t number) const { return fmt::format("{}/{}", path_, number); }
-
- private:
-  std::string path_;
-};
 
 void check_content(const SavedModel& saved, data::Content given) {
   const data::Fit fit = fit_of(given, saved.content_learnt());
@@ -52,37 +31,40 @@ train::Evaluated evaluated(const SavedModel& saved) {
   return {saved.checkpoint ? &saved.checkpoint->header() : nullptr, saved.tokenizer};
 }
 
-std::vector<train::ValidationSet> open_checked(const SavedModel& saved, const Config& config,
-                                               bool pads_tail) {
-  train::ValidationData valid = train::open_validation(config, evaluated(saved), pads_tail);
+void report_doubts(const SavedModel& saved, const train::ValidationData& valid) {
   if (valid.content) check_content(saved, *valid.content);
   for (const std::string& warning : valid.warnings) log_warning(warning);
-  return std::move(valid.sets);
 }
 
-std::vector<Score> score(const SavedModel& saved, const std::vector<train::ValidationSet>& sets) {
-  const Config& config = saved.config;
-  int64_t at_once = 1;
-  for (const train::ValidationSet& set : sets)
-    at_once = std::clamp(set.dataset.count(), at_once, config.train.micro_batch);
-  Predictor predictor(saved, at_once);
-  std::vector<Score> scores;
-  for (const train::ValidationSet& set : sets) {
-    const data::Dataset dataset = train::validated_sequences(config, set.dataset);
-    Score& own = scores.emplace_back(Score{set.name});
-    for_blocks({0, dataset.count()}, at_once, [&](Range sequences) {
+/// Scores one set after another, with one copy of the weights.
+class Scorer {
+ public:
+  Scorer(const SavedModel& saved, int64_t most_sequences)
+      : saved_(saved),
+        at_once_(std::clamp<int64_t>(most_sequences, 1, saved.config.train.micro_batch)) {}
+
+  Score operator()(const std::string& name, const train::ValidationSet& set) {
+    if (!predictor_) predictor_.emplace(saved_, at_once_);
+    const data::Dataset dataset = train::validated_sequences(saved_.config, set.dataset);
+    Score score{name};
+    for_blocks({0, dataset.count()}, at_once_, [&](Range sequences) {
       data::Batch batch;
       dataset.read(sequences, batch);
-      const std::vector<float> losses = predictor.losses(batch);
-      own.loss = std::accumulate(losses.begin(), losses.end(), own.loss);
-      own.tokens += batch.counted();
+      const std::vector<float> losses = predictor_->losses(batch);
+      score.loss = std::accumulate(losses.begin(), losses.end(), score.loss);
+      score.tokens += batch.counted();
     });
-    own.loss /= static_cast<double>(own.tokens);
+    score.loss /= static_cast<double>(score.tokens);
     if (set.tokens_per_byte)
-      own.bits_per_byte = own.loss * *set.tokens_per_byte / std::numbers::ln2;
+      score.bits_per_byte = score.loss * *set.tokens_per_byte / std::numbers::ln2;
+    return score;
   }
-  return scores;
-}
+
+ private:
+  const SavedModel& saved_;
+  int64_t at_once_;
+  std::optional<Predictor> predictor_;
+};
 
 Score pooled(const std::vector<Score>& parts) {
   Score total;
@@ -98,62 +80,71 @@ Score pooled(const std::vector<Score>& parts) {
   return total;
 }
 
-Config with_valid(Config config, const std::string& entry) {
-  config.data.valid = {entry};
-  config.spellings["data.valid"] = entry;
-  return config;
-}
-
-bool is_text(const Config& config) {
-  return train::DataInput(config, config.data.sources()[0], "valid", data::Take::Data).is_text();
-}
-
 }  // namespace
 
 Evaluation evaluate_run(const SavedModel& saved) {
-  const std::vector<train::ValidationSet> sets = open_checked(saved, saved.config, false);
-  const std::vector<Score> scores = score(saved, sets);
+  const train::ValidationData valid = train::open_validation(saved.config, evaluated(saved));
+  report_doubts(saved, valid);
+  int64_t most = 0;
+  for (const train::ValidationSet& set : valid.sets) most = std::max(most, set.dataset.count());
+  Scorer score(saved, most);
+  std::vector<Score> scores;
+  for (const train::ValidationSet& set : valid.sets) scores.push_back(score(set.name, set));
   if (saved.config.data.blend.empty()) return {scores[0]};
   std::vector<double> losses(scores.size());
   std::ranges::transform(scores, losses.begin(), &Score::loss);
-  return {{"", blended_loss(sets, losses), pooled(scores).tokens}, scores};
+  return {{"", blended_loss(valid.sets, losses), pooled(scores).tokens}, scores};
 }
 
-Evaluation evaluate_files(const SavedModel& saved) {
-  const std::vector<std::string>& entries = saved.config.data.valid;
-  const auto is_to_tokenize = [&](const std::string& entry) {
-    return is_text(with_valid(saved.config, entry));
-  };
-  const bool tokenizes = saved.tokenizes_text() && std::ranges::any_of(entries, is_to_tokenize);
-  // The total is that of the files end to end, as a run would validate on them.
-  std::vector<train::ValidationSet> sets;
-  if (!tokenizes) sets = open_checked(saved, saved.config, false);
-  if (!tokenizes && entries.size() == 1) {
-    const Score only = score(saved, sets)[0];
-    return {only, {{entries[0], only.loss, only.tokens, only.bits_per_byte}}};
-  }
+Evaluation evaluate_files(SavedModel& saved, const std::vector<Setting>& flags) {
+  const EvalInputs inputs(saved);
+  const std::vector<EvalInput>& parts = inputs.parts();
+  std::optional<EvalInput> joined;
+  if (std::ranges::none_of(parts, &EvalInput::is_tokenized)) joined = inputs.joined();
 
-  std::optional<ScratchFolder> scratch;
-  if (tokenizes) scratch.emplace();
-  for (const std::string& entry : entries) {
-    Config own = with_valid(saved.config, entry);
-    const bool is_tokenized = tokenizes && is_to_tokenize(entry);
-    if (is_tokenized) {
-      own.data.valid = {*scratch / sets.size()};
-      own.data.format = data::Format::Auto;
-      hf::tokenize_files({entry}, saved.tokenizer, own.data.valid[0]);
-    }
-    try {
-      sets.push_back(train::open_validation(own, evaluated(saved), is_tokenized).sets[0]);
-    } catch (const InputError&) {
-      // It may be shorter than a sequence. Any other fault comes again.
-      sets.push_back(train::open_validation(own, evaluated(saved), /*pads_tail=*/true).sets[0]);
-    }
-    sets.back().name = entry;
+  // One sequence that holds all of the longest input gives the same losses as a longer one.
+  Config::Data& data = saved.config.data;
+  const int64_t longest =
+      joined ? joined->tokens : std::ranges::max(parts, {}, &EvalInput::tokens).tokens;
+  if (longest > 1) data.seq_len = std::min(data.seq_len, longest - 1);
+
+  // A Hugging Face model has no run that could tell how to read documents.
+  const bool chooses_mask = !saved.checkpoint && !has_key(flags, "data.document_mask");
+  const bool chooses_packing = !saved.checkpoint && !has_key(flags, "data.packing");
+  if (chooses_mask) data.document_mask = std::ranges::any_of(parts, &EvalInput::has_index);
+  const auto open = [&](const EvalInput& input) {
+    Config own = input.as_valid(saved.config);
+    if (chooses_mask) own.data.document_mask = input.has_index;
+    if (chooses_packing && input.has_index && input.has_loss_mask)
+      own.data.packing = data::Packing::Whole;
+    train::ValidationData valid = train::open_validation(
+        own, evaluated(saved), /*pads_tail=*/input.is_tokenized || input.tokens <= data.seq_len);
+    if (input.is_scratch) valid.content.reset();
+    return valid;
+  };
+  Scorer score(saved, longest > 0 ? ceil_div(longest - 1, data.seq_len) : INT64_MAX);
+  const auto checked_score = [&](const EvalInput& input) {
+    const train::ValidationData valid = open(input);
+    report_doubts(saved, valid);
+    return score(input.name, valid.sets[0]);
+  };
+
+  std::vector<Score> scores;
+  if (!joined) {
+    std::ranges::transform(parts, std::back_inserter(scores), checked_score);
+    return {pooled(scores), scores};
   }
-  const std::vector<Score> scores = score(saved, sets);
-  if (tokenizes) return {pooled(scores), scores};
-  return {scores[0], {scores.begin() + 1, scores.end()}};
+  const Score total = checked_score(*joined);
+  if (parts.size() == 1)
+    return {total, {{parts[0].name, total.loss, total.tokens, total.bits_per_byte}}};
+  for (const EvalInput& part : parts) {
+    try {
+      scores.push_back(score(part.name, open(part).sets[0]));
+    } catch (const InputError& error) {
+      log_warning(fmt::format("a file gets no line of its own: {}", error.what()));
+    }
+  }
+  return {total, scores};
 }
 
 }  // namespace braid::inference
