@@ -214,7 +214,7 @@ def test_the_largest_tokenizer_travels_and_first_one_with_a_template(_):
 
     def train(*names, flags=(), status=0):
         sources = [f"--source.{name}.train={name}" for name in names]
-        run = new_run("-".join(names), *sources, "--train.steps=1", *flags, text="")
+        run = new_run("-".join(("run", *names)), *sources, "--train.steps=1", *flags, text="")
         return run.train(status=status)
 
     def kept(run):
@@ -226,7 +226,7 @@ def test_the_largest_tokenizer_travels_and_first_one_with_a_template(_):
     source("d", "D", words=60)
     source("e", words=60)
     assert kept(run := train("a", "b"))["chat_template"] == "B" and "differs" not in run.log()
-    assert kept(train("a", flags=["--train.init=a-b"]))["chat_template"] == "B"
+    assert kept(train("a", flags=["--train.init=run-a-b"]))["chat_template"] == "B"
     assert kept(run := train("a", "b", "c"))["chat_template"] == "C"
     assert "/b) differs in its chat template and end token" in run.log(), run.log()
     assert kept(run := train("c", "d"))["chat_template"] == "D"
