@@ -154,8 +154,9 @@ KernelCases attention_cases() {
                       {1, 200, 1, 1, 96},
                       {2, 50, 2, 1, 104},
                       {1, 270, 2, 1, 128}});
-  // Documents within a tile and across several, in shards, and in GQA splits.
-  add({DType::F32, DType::BF16}, {AttentionCase{2, 70, 2, 1, 8}.in_documents(1),
+  // Documents within a tile and across several, in shards, and in GQA splits. If all had one
+  // token, dq and dk would be nothing but rounding.
+  add({DType::F32, DType::BF16}, {AttentionCase{2, 70, 2, 1, 8}.in_documents(2),
                                   AttentionCase{2, 150, 4, 1, 6}.in_documents(20),
                                   AttentionCase{1, 400, 1, 1, 16}.in_documents(250),
                                   AttentionCase{2, 263, 2, 1, 8, {0, 2}}.in_documents(150),
