@@ -85,7 +85,8 @@ void expect_tiles_skipped(const emulator::Counts& masked, const emulator::Counts
     if (name == "attention_summaries") continue;
     EXPECT_EQ(kernel.bank_conflicts, 0) << name;
     EXPECT_LE(3 * kernel.mmas, whole.kernels.at(name).mmas) << name;
-    EXPECT_LE(3 * kernel.read_bytes, whole.kernels.at(name).read_bytes) << name;
+    // A block reads its own tile however much it skips.
+    EXPECT_LE(5 * kernel.read_bytes, 2 * whole.kernels.at(name).read_bytes) << name;
   }
 }
 
