@@ -151,6 +151,7 @@ def validation(tmp):
     (tmp / "endless.u16").touch()
     os.truncate(tmp / "endless.u16", 1 << 33)
     flags = [f"--data.valid={tmp / 'endless.u16'}", "--train.eval_every=0"]
+    flags += ["--train.init="]  # A run that starts from weights would validate first.
     run = Run(BRAID, tmp / "run", *flags).start(2).reach(7)
     time.sleep(0.5)
     os.kill(run.ranks()[1], signal.SIGUSR1)
