@@ -34,6 +34,7 @@ EXPECTED = {
     r"logit_gradients_kernel<.*[48]>": STREAMS,
     r"rms_norm_forward_kernel<.*[48]>|rms_norm_backward_kernel": STREAMS,
     r"embedding_(forward|segments)_kernel": STREAMS,
+    r"(gather|scatter_add)_rows_kernel": STREAMS,
     r"sum_in_order_kernel<(float|braid::Bf16)>": STREAMS,
     **{
         rf"\b{name}_kernel": STREAMS

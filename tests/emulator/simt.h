@@ -102,6 +102,7 @@ BRAID_DEVICE T shuffle_xor(T value, int mask, emulator::Site site = emulator::Si
   return cuda::shuffle(value, thread_index() ^ mask, site);
 }
 uint32_t ballot(bool holds, emulator::Site site = emulator::Site::current()) noexcept;
+BRAID_DEVICE int count_bits(uint32_t bits) { return std::popcount(bits); }
 
 BRAID_DEVICE void atomic_add(int64_t* to, int64_t value) {
   emulator::add_atomically(to, value);

@@ -76,6 +76,7 @@ using KernelCases = std::vector<KernelCase>;
 KernelCases mhc_cases();
 KernelCases attention_cases();
 KernelCases decoding_cases();
+KernelCases routing_cases();
 KernelCases loss_cases();
 KernelCases fused_cases();
 KernelCases layer_cases();   ///< The embedding, norms and RoPE.

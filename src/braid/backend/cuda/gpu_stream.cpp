@@ -141,6 +141,15 @@ void GpuStream::wait(EventPtr event) {
   check(cudaStreamWaitEvent(handle_, on_gpu->handle(), cudaEventWaitDefault), "order its streams");
 }
 
+void GpuStream::download(Address from, std::span<std::byte> to) {
+  use_gpu(ordinal_);
+  if (!to.empty()) {
+    check(cudaMemcpyAsync(to.data(), pointer(from), to.size(), cudaMemcpyDefault, handle_),
+          "copy memory");
+  }
+  check(cudaStreamSynchronize(handle_), "finish its work");
+}
+
 Matmuls& GpuStream::matmuls() {
   if (!matmuls_) matmuls_ = std::make_unique<Matmuls>();
   return *matmuls_;

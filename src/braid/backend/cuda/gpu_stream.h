@@ -2,6 +2,7 @@
 
 #include <cuda_runtime_api.h>
 
+#include <span>
 #include <string_view>
 
 #include "braid/device/stream.h"
@@ -41,6 +42,9 @@ class GpuStream final : public Stream {
   void fill_bytes(Address to, int64_t bytes, uint8_t value) override;
   EventPtr record() override;
   void wait(EventPtr event) override;
+
+  /// Waits for the earlier work, and copies to any memory of the host.
+  void download(Address from, std::span<std::byte> to);
 
   cudaStream_t handle() const { return handle_; }
   Matmuls& matmuls();

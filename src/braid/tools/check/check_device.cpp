@@ -23,8 +23,8 @@ class DeviceCheck {
   void check_kernels() {
     // Two threads, so that a CPU is compared with another order of its sums.
     const kernels::Target target = backend::target_of(kind_, DType::F32, 2);
-    for (const auto make : {matmul_cases, mhc_cases, attention_cases, decoding_cases, loss_cases,
-                            layer_cases, fused_cases, update_cases}) {
+    for (const auto make : {matmul_cases, mhc_cases, attention_cases, decoding_cases, routing_cases,
+                            loss_cases, layer_cases, fused_cases, update_cases}) {
       train::compare_kernels(
           backend_, target, make(), /*repeats=*/true,
           [&](const auto& one, const auto& run) { add(one.kernel, one.variant, run); });

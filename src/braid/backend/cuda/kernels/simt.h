@@ -67,6 +67,7 @@ BRAID_DEVICE T shuffle_xor(T value, int mask) {
 }
 /// Bit i is lane i's `holds`.
 BRAID_DEVICE uint32_t ballot(bool holds) { return __ballot_sync(~0U, holds); }
+BRAID_DEVICE int count_bits(uint32_t bits) { return __popc(bits); }
 
 /// Adds in global memory. Integer sums are the same in any order; there are no floating-point
 /// atomics.

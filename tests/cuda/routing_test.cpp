@@ -1,0 +1,22 @@
+#include "cuda/traffic.h"
+
+namespace braid::test {
+namespace {
+
+TEST(CudaRouting, MatchesTheCpu) { expect_cpus_results(check::routing_cases()); }
+
+TEST(CudaRouting, MovesRowsInWholeVectors) {
+  constexpr int64_t kRows = 16, kWidth = 2048, kElements = kRows * kWidth;
+  const emulator::Counts counts = on_gpu([](Trial& t) {
+    const kernels::View rows = t.given(DType::I32, kRows, 1, [](int64_t i) { return 2 * i; });
+    const kernels::View whole = t.normal(DType::F32, 2 * kRows, kWidth);
+    const kernels::View packed = t.blank(DType::BF16, kRows, kWidth);
+    t.kernels.gather_rows(whole, rows, {0, kWidth}, packed);
+    t.kernels.scatter_add_rows(packed, rows, {0, kWidth}, whole);
+  });
+  expect_streamed(counts, "gather_rows", 4 * kElements, 2 * kElements);
+  expect_streamed(counts, "scatter_add_rows", 6 * kElements, 4 * kElements);
+}
+
+}  // namespace
+}  // namespace braid::test
