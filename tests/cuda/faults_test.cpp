@@ -129,8 +129,10 @@ TEST(GpuCheck, ComparesEveryCollectiveOnBothRoutes) {
   for (const char* order : {"BRAID_EMULATOR_ORDER=lazy", "BRAID_EMULATOR_ORDER=eager"}) {
     const Outcome outcome = run_check(3, order, " over ");
     EXPECT_EQ(outcome.status, 0) << outcome.out << outcome.err;
-    EXPECT_THAT(outcome.out, AllOf(HasSubstr("reduce_scatter_v over NCCL"),
-                                   HasSubstr("send_receive over the host")));
+    EXPECT_THAT(
+        outcome.out,
+        AllOf(HasSubstr("reduce_scatter_v over NCCL"), HasSubstr("all_to_all_v over NCCL"),
+              HasSubstr("download over the host"), HasSubstr("send_receive over the host")));
   }
   expect_failure(run_check(3, "BRAID_EMULATOR_FAULT=wrong:sum_in_order", "all_reduce"), 1,
                  "the device is wrong in all_reduce over NCCL");

@@ -58,14 +58,50 @@ struct CollectiveProblem {
          {comm::Operation::Recv, before, received.address, received.rows, dtype}}});
     t.expect("the message", received, 0);
   }
+
+  /// Ranks r and p swap their parts r + p, and each leaves a gap behind what it receives.
+  kernels::View exchange_blocks(Trial& t, const kernels::View& input) const {
+    const auto ranks = static_cast<int>(parts.size());
+    std::vector<Range> to(ranks), from(ranks);
+    int64_t end = 0;
+    for (int peer = 0; peer < ranks; ++peer) {
+      to[peer] = parts[(rank + peer) % ranks];
+      from[peer] = {end, end + to[peer].size()};
+      end = from[peer].end + 1;
+    }
+    const kernels::View output = t.given(input.dtype, end, 1, [](int64_t) { return -1; });
+    group.all_to_all_v(input.address, to, output.address, from, input.dtype);
+    return output;
+  }
+
+  void all_to_all_v(Trial& t) const {
+    t.expect("the blocks", exchange_blocks(t, terms(t, parts.back().end)), 0);
+  }
+
+  /// The host must see what the collective before has delivered.
+  void download(Trial& t) const {
+    const kernels::View counts = exchange_blocks(
+        t, t.given(DType::I32, parts.back().end, 1,
+                   [&](int64_t i) { return static_cast<double>(hash(rank, i) % 1000); }));
+    std::vector<int32_t> on_host(counts.rows);
+    group.download(counts.address, on_host);
+    t.expect("the counts",
+             t.given(DType::I32, counts.rows, 1, [&](int64_t i) { return on_host[i]; }), 0);
+  }
 };
 
-/// Each way has a name, and gives the size of a rank's part.
-std::vector<std::pair<const char*, std::function<int64_t(int)>>> ways_to_cut(int64_t most) {
-  return {{"even", [=](int) { return most; }},
-          {"uneven", [=](int rank) { return static_cast<int64_t>(hash(most, rank) % most); }},
-          {"partly empty", [](int rank) { return rank % 2 * 3; }},
-          {"empty", [](int) { return 0; }}};
+/// Each way has a name, and a part for each rank.
+std::vector<std::pair<const char*, std::vector<Range>>> ways_to_cut(int ranks, int64_t most) {
+  const auto cut = [=](const std::function<int64_t(int)>& size) {
+    std::vector<Range> parts(ranks);
+    for (int64_t i = 0, end = 0; i < ranks; end = parts[i++].end)
+      parts[i] = {end, end + size(static_cast<int>(i))};
+    return parts;
+  };
+  return {{"even", cut([=](int) { return most; })},
+          {"uneven", cut([=](int rank) { return static_cast<int64_t>(hash(most, rank) % most); })},
+          {"partly empty", cut([](int rank) { return rank % 2 * 3; })},
+          {"empty", cut([](int) { return 0; })}};
 }
 
 }  // namespace
@@ -78,10 +114,7 @@ KernelCases collective_cases(comm::Collectives& group, int rank, int ranks, int6
                                    std::pair("all_reduce", &Problem::all_reduce),
                                    std::pair("send_receive", &Problem::send_receive)}) {
     for (const DType dtype : kSummedTypes) {
-      for (const auto& [cut, size] : ways_to_cut(most)) {
-        std::vector<Range> parts(ranks);
-        for (int64_t i = 0, end = 0; i < ranks; end = parts[i++].end)
-          parts[i] = {end, end + size(static_cast<int>(i))};
+      for (const auto& [cut, parts] : ways_to_cut(ranks, most)) {
         for (const bool is_in_place : {false, true}) {
           cases.push_back(
               {name,
@@ -90,6 +123,15 @@ KernelCases collective_cases(comm::Collectives& group, int rank, int ranks, int6
         }
       }
     }
+  }
+  for (const auto& [cut, parts] : ways_to_cut(ranks, most)) {
+    const auto add = [&, cut = cut, parts = parts](const char* name, auto call, DType dtype) {
+      cases.push_back({name, fmt::format("{}, {} parts", name_of(dtype), cut),
+                       std::bind_front(call, Problem{group, rank, dtype, parts, false})});
+    };
+    for (const DType dtype : {DType::F32, DType::BF16})
+      add("all_to_all_v", &Problem::all_to_all_v, dtype);
+    add("download", &Problem::download, DType::I32);
   }
   return cases;
 }

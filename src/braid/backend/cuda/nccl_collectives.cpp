@@ -108,6 +108,27 @@ class NcclCollectives final : public comm::Collectives {
     watched("send or receive", [&] { exchange(messages); });
   }
 
+  void all_to_all_v(Address input, Parts to, Address output, Parts from, DType dtype) override {
+    const int64_t width = size_of(dtype);
+    std::vector<Message> messages;
+    for (int peer = 0; peer < size_; ++peer) {
+      const Address sent = input + to[peer].begin * width;
+      const Address received = output + from[peer].begin * width;
+      if (peer != rank_) {
+        messages.push_back({Operation::Send, peer, sent, to[peer].size(), dtype});
+        messages.push_back({Operation::Recv, peer, received, from[peer].size(), dtype});
+        sent_bytes_ += to[peer].size() * width;
+      } else {
+        stream_.copy(sent, received, to[peer].size() * width);
+      }
+    }
+    watched("all-to-all", [&] { exchange(messages); });
+  }
+
+  void download(Address from, std::span<int32_t> to) override {
+    stream_.download(from, std::as_writable_bytes(to));
+  }
+
  private:
   void watched(const char* operation, const std::function<void()>& start) {
     watchdog_.watch(operation, [&] {

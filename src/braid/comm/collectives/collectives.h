@@ -58,6 +58,12 @@ class Collectives {
   virtual void reduce_scatter_v(Address whole, Address part, Parts parts, DType dtype) = 0;
   virtual void all_reduce(Address input, Address output, int64_t count, DType dtype) = 0;
   virtual void send_receive(std::span<const Message> messages) = 0;
+  /// Sends `to[r]` of `input` to rank r, and receives `from[r]` of `output` from it. The two
+  /// buffers lie apart.
+  virtual void all_to_all_v(Address input, Parts to, Address output, Parts from, DType dtype) = 0;
+
+  /// Waits for the stream's earlier work, and copies counts from device memory to the host.
+  virtual void download(Address from, std::span<int32_t> to) = 0;
 };
 
 }  // namespace braid::comm

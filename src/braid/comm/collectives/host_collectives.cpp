@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "braid/comm/collectives/parts.h"
 #include "braid/device/pinned_buffer.h"
 
 namespace braid::comm {
@@ -25,6 +26,12 @@ class DirectCollectives final : public Collectives {
   }
   void send_receive(std::span<const Message> messages) override {
     communicator_.send_receive(messages);
+  }
+  void all_to_all_v(Address input, Parts to, Address output, Parts from, DType dtype) override {
+    communicator_.all_to_all_v(input, to, dtype, output, from, dtype);
+  }
+  void download(Address from, std::span<int32_t> to) override {
+    move_bytes({pointer(from), to.size_bytes()}, std::as_writable_bytes(to));
   }
 
  private:
@@ -112,6 +119,24 @@ class StagedCollectives final : public Collectives {
     }
   }
 
+  void all_to_all_v(Address input, Parts to, Address output, Parts from, DType dtype) override {
+    const int64_t input_bytes = bytes_spanned(to, dtype);
+    const Address sent = reserve(input_bytes + bytes_spanned(from, dtype));
+    const Address received = sent + input_bytes;
+    copy_parts(input, sent, to, dtype);
+    copies_->synchronize();
+    communicator_.all_to_all_v(sent, to, dtype, received, from, dtype);
+    copy_parts(received, output, from, dtype);
+  }
+
+  void download(Address from, std::span<int32_t> to) override {
+    const auto bytes = static_cast<int64_t>(to.size_bytes());
+    const Address staged = reserve(bytes);
+    copies_->copy(from, staged, bytes);
+    copies_->synchronize();
+    move_bytes(PinnedBuffer::on_host(staged, bytes), std::as_writable_bytes(to));
+  }
+
  private:
   static int64_t bytes_in(const Message& message) { return message.count * size_of(message.dtype); }
 
@@ -121,11 +146,13 @@ class StagedCollectives final : public Collectives {
     return buffer_.reserve(bytes);
   }
 
-  Address room_for(Parts parts, DType dtype) {
+  static int64_t bytes_spanned(Parts parts, DType dtype) {
     int64_t end = 0;
     for (const Range part : parts) end = std::max(end, part.end);
-    return reserve(end * size_of(dtype));
+    return end * size_of(dtype);
   }
+
+  Address room_for(Parts parts, DType dtype) { return reserve(bytes_spanned(parts, dtype)); }
 
   void copy_parts(Address from, Address to, Parts parts, DType dtype) {
     for (const Range part : parts) {
