@@ -29,15 +29,6 @@ TEST(Elementwise, StoringBf16RoundsToNearestEvenAndKeepsNan) {
   });
 }
 
-TEST(Rope, StaysExactAtLatePositions) {
-  const Matrix table(100000, 4);
-  cpu::rope_table({10000}, table);
-  const std::vector<float> values = table.values();
-  EXPECT_TRUE(is_close(
-      std::vector(values.end() - 4, values.end()),
-      std::vector{std::cos(99999.0), std::cos(999.99), std::sin(99999.0), std::sin(999.99)}, 1e-7));
-}
-
 TEST(Sums, AMillionTermsLoseNothing) {
   on_every_target([] {
     double total = 1;

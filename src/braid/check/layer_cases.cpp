@@ -83,40 +83,49 @@ void check_rms_norm(Trial& t, LayerShape shape) {
 
 void add_rms_norm_cases(KernelCases& cases, DType dtype) {
   const int64_t widest_held = (16 << 10) / size_of(dtype);
-  const LayerShape shapes[] = {{dtype, 0, 24},          {dtype, 1, 24},
-                               {dtype, 150, 24},        {dtype, 13, 29},
-                               {dtype, 7, 200, 1},      {dtype, 11, 1'096},
-                               {dtype, 4, widest_held}, {dtype, 5, widest_held + 40}};
+  const LayerShape shapes[] = {
+      {dtype, 0, 24},     {dtype, 1, 24},          {dtype, 5, 0},
+      {dtype, 150, 24},   {dtype, 13, 29},         {dtype, 7, 200, 1},
+      {dtype, 11, 1'096}, {dtype, 4, widest_held}, {dtype, 5, widest_held + 40}};
   for (const LayerShape shape : shapes)
     cases.push_back({"rms_norm", shape.describe(), [=](Trial& t) { check_rms_norm(t, shape); }});
 }
 
 void add_rope_cases(KernelCases& cases, DType dtype) {
   const auto add = [&](int64_t seq_len, int64_t heads, int64_t head_size, ContextShard part,
-                       int64_t shift) {
+                       int64_t shift, int64_t kept = 0, bool is_interleaved = false) {
+    using enum kernels::RopeDirection;
+    const kernels::RopeLayout layout{kept == 0 ? 0 : head_size, is_interleaved};
     const LayerShape shape{dtype, 3 * part.size(seq_len), heads * head_size, shift};
-    cases.push_back(
-        {"rotate", fmt::format("{}, heads of {}", shape.describe(), head_size), [=](Trial& t) {
-           const View table = t.normal(DType::F32, seq_len, head_size);
-           const View x = shape.normal(t), y = shape.normal(t), own = shape.normal(t);
-           const View placed = shape.normal(t);
-           const View positions = t.given(DType::I32, x.rows, 1, [=](int64_t i) {
-             return static_cast<double>(i * i % seq_len);
-           });
-           t.kernels.apply_rope({kernels::RopeDirection::Forward, part}, x, table, {}, y);
-           t.kernels.apply_rope({kernels::RopeDirection::Backward, part}, own, table, {}, own);
-           t.kernels.apply_rope({kernels::RopeDirection::Forward, part}, x, table, positions,
-                                placed);
-           t.expect("y at given positions", placed);
-           t.expect("y", y);
-           t.expect("rotated back in place", own);
-         }});
+    cases.push_back({"rotate",
+                     fmt::format("{}, {} of {} channels{}", shape.describe(), head_size - kept,
+                                 head_size, is_interleaved ? ", interleaved" : ""),
+                     [=](Trial& t) {
+                       const View table = t.normal(DType::F32, seq_len, head_size - kept);
+                       const View x = shape.normal(t), y = shape.normal(t), own = shape.normal(t);
+                       const View placed = shape.normal(t);
+                       const View positions = t.given(DType::I32, x.rows, 1, [=](int64_t i) {
+                         return static_cast<double>(i * i % seq_len);
+                       });
+                       t.kernels.apply_rope({Forward, part, layout}, x, table, {}, y);
+                       t.kernels.apply_rope({Backward, part, layout}, own, table, {}, own);
+                       t.kernels.apply_rope({Forward, part, layout}, x, table, positions, placed);
+                       t.expect("y at given positions", placed);
+                       t.expect("y", y);
+                       t.expect("rotated back in place", own);
+                     }});
   };
   add(13, 6, 4, {}, 0);
   add(13, 0, 4, {}, 0);
   add(1, 2, 4, {1, 2}, 0);
   add(45, 3, 64, {1, 3}, 0);
   add(21, 2, 16, {0, 2}, 1);
+  add(7, 2, 32, {}, 0, 0, true);
+  for (const bool is_interleaved : {false, true}) {
+    add(9, 2, 192, {1, 2}, 0, 128, is_interleaved);
+    add(9, 3, 13, {}, 0, 7, is_interleaved);
+    add(9, 0, 13, {}, 0, 7, is_interleaved);
+  }
 }
 
 void add_rope_table_cases(KernelCases& cases) {
@@ -129,6 +138,7 @@ void add_rope_table_cases(KernelCases& cases) {
   };
   add({10'000}, 20'000, 6);
   add({500'000, 8, 64, 1, 4}, 13, 300);
+  add({.theta = 10'000, .factor = 40, .length = 4096, .type = RopeType::Yarn}, 13, 64);
 }
 
 void check_logsumexp(Trial& t, int64_t rows, int64_t parts) {
