@@ -14,6 +14,7 @@ struct AttentionSizes {
   DType dtype;
   int64_t sequences, seq_len, heads, kv_heads, head_dim;
   int64_t document_len = 0;  ///< With 0, there are no positions.
+  int64_t window = 0, value_dim = 0;
 };
 
 /// Both passes, on operands of any content.
@@ -21,13 +22,16 @@ emulator::Counts count_attention(const AttentionSizes& sizes, int64_t sampled_bl
   return on_gpu(
       [&](Trial& trial) {
         const int64_t tokens = sizes.sequences * sizes.seq_len;
-        const auto matrix = [&](int64_t heads) {
-          return trial.untouched(sizes.dtype, tokens, heads * sizes.head_dim);
+        const kernels::AttentionShape shape{
+            sizes.seq_len, sizes.head_dim, {}, sizes.window, sizes.value_dim};
+        const auto matrix = [&](int64_t columns) {
+          return trial.untouched(sizes.dtype, tokens, columns);
         };
         const auto qkv = [&] {
-          return kernels::Qkv{matrix(sizes.heads), matrix(sizes.kv_heads), matrix(sizes.kv_heads)};
+          return kernels::Qkv{matrix(sizes.heads * shape.head_dim),
+                              matrix(sizes.kv_heads * shape.head_dim),
+                              matrix(sizes.kv_heads * shape.value_width())};
         };
-        const kernels::AttentionShape shape{sizes.seq_len, sizes.head_dim};
         const kernels::Qkv in = qkv();
         // No document but the first begins with a tile.
         const auto position = [&](int64_t row) {
@@ -37,11 +41,11 @@ emulator::Counts count_attention(const AttentionSizes& sizes, int64_t sampled_bl
         const kernels::View positions = sizes.document_len == 0
                                             ? kernels::View{}
                                             : trial.given(DType::I32, tokens, 1, position);
-        const kernels::View y = matrix(sizes.heads);
+        const kernels::View y = matrix(sizes.heads * shape.value_width());
         const kernels::View logsumexp = trial.untouched(DType::F32, tokens, sizes.heads);
         const int64_t bytes = trial.workspaces.attention_backward_workspace(shape, in, 1);
         trial.kernels.attention_forward(shape, in, positions, y, logsumexp, {});
-        trial.kernels.attention_backward(shape, in, positions, y, logsumexp, matrix(sizes.heads),
+        trial.kernels.attention_backward(shape, in, positions, y, logsumexp, matrix(y.columns),
                                          qkv(), trial.untouched(DType::U8, bytes, 1).address);
       },
       sampled_blocks);
@@ -90,13 +94,22 @@ void expect_tiles_skipped(const emulator::Counts& masked, const emulator::Counts
   }
 }
 
-TEST(CudaAttention, SkipsTheTilesOfOtherDocuments) {
+TEST(CudaAttention, SkipsTheTilesOutsideADocumentOrAWindow) {
   for (AttentionSizes sizes :
        {AttentionSizes{DType::BF16, 1, 2048, 1, 1, 32}, {DType::F32, 1, 1024, 1, 1, 8}}) {
     const emulator::Counts whole = count_attention(sizes);
     sizes.document_len = sizes.seq_len / (sizes.dtype == DType::BF16 ? 8 : 16);
     expect_tiles_skipped(count_attention(sizes), whole);
+    sizes.window = std::exchange(sizes.document_len, 0) / 2;
+    expect_tiles_skipped(count_attention(sizes), whole);
   }
+}
+
+TEST(CudaAttention, LatentHeadsRunOnTensorCoresWithoutConflicts) {
+  const emulator::Counts counts = count_attention({DType::BF16, 1, 128, 1, 1, 192, 0, 0, 128});
+  expect_wide_attention_accesses(counts);
+  for (const char* name : {"attention_forward", "attention_dq", "attention_dkv"})
+    EXPECT_GT(counts.kernels.at(name).mmas, 0) << name;
 }
 
 TEST(CudaAttention, PlainKernelsAreFedWithoutConflicts) {

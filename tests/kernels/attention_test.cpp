@@ -63,7 +63,7 @@ AttentionOperands draw_operands(const AttentionCase& p, DType dtype) {
   const auto draw = [&](int64_t columns) {
     return Matrix(p.tokens(), draws.normals(p.tokens() * columns, 1.5F), dtype).values();
   };
-  const int64_t width = p.shape.head_dim, value_width = p.shape.head_dim;
+  const int64_t width = p.shape.head_dim, value_width = p.shape.value_width();
   return {positions, draw(p.heads * width), draw(p.kv_heads * width),
           draw(p.kv_heads * value_width), draw(p.heads * value_width)};
 }
@@ -72,10 +72,11 @@ AttentionOperands draw_operands(const AttentionCase& p, DType dtype) {
 AttentionResults reference_attention(const AttentionCase& p, const AttentionOperands& in) {
   const auto& [positions, q, k, v, dy] = in;
   AttentionResults r{Doubles(dy.size()), Doubles(q.size()), Doubles(k.size()), Doubles(v.size())};
-  const int64_t width = p.shape.head_dim, value_width = p.shape.head_dim;
-  const double scale = 1 / std::sqrt(width);
+  const int64_t width = p.shape.head_dim, value_width = p.shape.value_width();
+  const double scale = p.shape.scale == 0 ? 1 / std::sqrt(width) : p.shape.scale;
   for (const int64_t token : p.query_tokens()) {
-    const int64_t count = static_cast<int64_t>(positions[token]) + 1;
+    int64_t count = static_cast<int64_t>(positions[token]) + 1;
+    if (p.shape.window > 0) count = std::min(count, p.shape.window);
     for (int64_t head = 0; head < p.heads; ++head) {
       const int64_t query = token * p.heads + head;
       const auto key = [&](int64_t i) {
@@ -227,6 +228,29 @@ TEST(Attention, DocumentsMayBeginAtTheEdgesOfBlocks) {
     check_attention({1, 1, 1, {300, 8}, documents});
     // The chunks of the shards begin at those edges too.
     for (const int64_t shard : {0, 1}) check_attention({1, 1, 1, {256, 8, {shard, 2}}, documents});
+  }
+}
+
+TEST(Attention, SeesOnlyItsWindow) {
+  Draws draws(2);
+  for (const int64_t window : {1, 2, 31, 64, 65, 128, 200, 1000}) {
+    SCOPED_TRACE(window);
+    AttentionCase p = draw_attention_case(draws);
+    p.shape.window = window;
+    check_attention(p);
+    p.documents = draw_documents(draws, 2 * window);
+    check_attention(p);
+  }
+}
+
+TEST(Attention, ValuesHaveAWidthOfTheirOwnAndScoresAScale) {
+  for (const AttentionCase& p : {AttentionCase{2, 4, 2, {70, 7, {}, 0, 3}},
+                                 {1, 2, 1, {130, 5, {1, 2}, 40, 21, 0.3F}, {50, 1, 70}},
+                                 {1, 4, 1, {130, 24, {}, 0, 16, 0.125F}},
+                                 {1, 2, 1, {20, 8, {}, 0, 136}},
+                                 {1, 2, 2, {70, 192, {}, 0, 128, 0.05F}}}) {
+    SCOPED_TRACE(p.shape.value_dim);
+    check_attention(p);
   }
 }
 

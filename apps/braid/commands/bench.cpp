@@ -131,10 +131,11 @@ void bench_kernels(const Arguments& arguments) {
 }
 
 void bench_attention(const Arguments& arguments) {
-  po::options_description options("Times attention within documents, beside causal attention");
+  po::options_description options(
+      "Times attention within documents and within a window, beside causal attention");
   auto add = options.add_options();
   add("seq-len", number(2048), "Tokens in a sequence.");
-  add("documents", number(8), "Documents in a sequence.");
+  add("documents", number(8), "Documents in a sequence. The window is as long as one.");
   add("heads", number(9), "Query heads.");
   add("kv-heads", number(3), "Key-value heads.");
   add_device_flag(options);

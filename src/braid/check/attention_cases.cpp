@@ -22,10 +22,24 @@ struct AttentionCase {
   ContextShard part{};
   AttentionOddity oddity = AttentionOddity::None;
   int64_t longest_document = 0;  ///< With 0, there are no positions.
+  int64_t window = 0, value_dim = 0;
+  float scale = 0;
 
   AttentionCase in_documents(int64_t longest) const {
     AttentionCase changed = *this;
     changed.longest_document = longest;
+    return changed;
+  }
+
+  AttentionCase in_window(int64_t keys) const {
+    AttentionCase changed = *this;
+    changed.window = keys;
+    return changed;
+  }
+  AttentionCase with_values(int64_t width, float score_scale = 0) const {
+    AttentionCase changed = *this;
+    changed.value_dim = width;
+    changed.scale = score_scale;
     return changed;
   }
 
@@ -54,6 +68,9 @@ struct AttentionCase {
                     part.index + 1, part.count, sequences, seq_len, heads, kv_heads, head_dim,
                     kOddities.at(static_cast<size_t>(oddity)));
     if (longest_document > 0) text += fmt::format(", documents of up to {}", longest_document);
+    if (window > 0) text += fmt::format(", a window of {}", window);
+    if (value_dim > 0) text += fmt::format(", values of {}", value_dim);
+    if (scale > 0) text += fmt::format(", scale {}", scale);
     return text;
   }
 
@@ -65,32 +82,32 @@ struct AttentionCase {
     using kernels::View;
     const int64_t tokens = sequences * part.size(seq_len);
     const int64_t all_tokens = sequences * seq_len;
-    const auto matrix = [&](int64_t rows, int64_t count, const auto& value) {
-      return trial.given(dtype, rows, count * head_dim, value,
-                         oddity == AttentionOddity::Unaligned ? 1 : 0);
+    const auto matrix = [&](int64_t rows, int64_t columns, const auto& value) {
+      return trial.given(dtype, rows, columns, value, oddity == AttentionOddity::Unaligned ? 1 : 0);
     };
-    const auto output = [&](int64_t rows, int64_t count) {
-      return matrix(rows, count, [](int64_t) { return NAN; });
+    const auto output = [&](int64_t rows, int64_t columns) {
+      return matrix(rows, columns, [](int64_t) { return NAN; });
     };
     // Scores deviate by about two, so that single keys matter and the running maxima keep rising.
-    const auto input = [&](char name, int64_t rows, int64_t count) {
-      const int64_t in_sequence = seq_len * count * head_dim;
-      return matrix(rows, count, [&](int64_t i) -> double {
+    const auto input = [&](char name, int64_t rows, int64_t columns) {
+      const int64_t in_sequence = seq_len * columns;
+      return matrix(rows, columns, [&](int64_t i) -> double {
         if (oddity == AttentionOddity::NanKey && name == 'k' && i == in_sequence) return NAN;
         if (oddity == AttentionOddity::NanSequence && i / in_sequence == 1) return NAN;
         return 1.4 * normal(name, i);
       });
     };
 
-    const kernels::AttentionShape shape{seq_len, head_dim, part};
-    const kernels::Qkv in{input('q', tokens, heads), input('k', all_tokens, kv_heads),
-                          input('v', all_tokens, kv_heads)};
+    const kernels::AttentionShape shape{seq_len, head_dim, part, window, value_dim, scale};
+    const kernels::Qkv in{input('q', tokens, heads * head_dim),
+                          input('k', all_tokens, kv_heads * head_dim),
+                          input('v', all_tokens, kv_heads * shape.value_width())};
     const View in_document = positions(trial);
-    const View dy = input('y', tokens, heads);
-    const View y = output(tokens, heads);
+    const View dy = input('y', tokens, heads * shape.value_width());
+    const View y = output(tokens, dy.columns);
     const View logsumexp = trial.blank(DType::F32, tokens, heads);
-    const kernels::Qkv gradients{output(tokens, heads), output(all_tokens, kv_heads),
-                                 output(all_tokens, kv_heads)};
+    const kernels::Qkv gradients{output(tokens, in.q.columns), output(all_tokens, in.k.columns),
+                                 output(all_tokens, in.v.columns)};
     trial.kernels.attention_forward(
         shape, in, in_document, y, logsumexp,
         trial.workspace(trial.workspaces.attention_forward_workspace(shape, in, trial.threads)));
@@ -165,6 +182,19 @@ KernelCases attention_cases() {
   add({DType::BF16}, {AttentionCase{1, 270, 2, 1, 64}.in_documents(120),
                       AttentionCase{1, 200, 1, 1, 96}.in_documents(90),
                       AttentionCase{1, 270, 1, 1, 128}.in_documents(140)});
+  // Windows of one key, within a tile, across several, and with documents in shards.
+  add({DType::F32, DType::BF16},
+      {AttentionCase{1, 70, 2, 1, 8}.in_window(1), AttentionCase{2, 150, 4, 1, 8}.in_window(19),
+       AttentionCase{1, 330, 1, 1, 16}.in_window(129),
+       AttentionCase{2, 263, 2, 1, 8, {0, 2}}.in_documents(150).in_window(64)});
+  // Values narrower and wider than keys, in GQA splits, in other slabs, and with a scale.
+  add({DType::F32, DType::BF16}, {AttentionCase{2, 37, 2, 1, 22}.with_values(10, 0.3F),
+                                  AttentionCase{2, 13, 0, 0, 22}.with_values(10).in_window(5),
+                                  AttentionCase{1, 128, 4, 1, 8}.with_values(40),
+                                  AttentionCase{2, 50, 2, 2, 48, {1, 2}}.with_values(32, 0.1F),
+                                  AttentionCase{1, 20, 2, 1, 12}.with_values(140),
+                                  AttentionCase{1, 140, 2, 1, 192}.with_values(128)});
+  add({DType::BF16}, {AttentionCase{2, 90, 1, 1, 136}.with_values(24).in_documents(50)});
   return cases;
 }
 

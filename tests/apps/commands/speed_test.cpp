@@ -120,7 +120,7 @@ TEST(Bench, AttentionReportsBothPassesUnderEachMask) {
     masks.push_back(row.at("mask"));
     for (const char* time : {"forward_ms", "backward_ms"}) EXPECT_GT(row.at(time), 0);
   }
-  EXPECT_EQ(masks, (Words{"causal", "documents", "unaligned documents"}));
+  EXPECT_EQ(masks, (Words{"causal", "documents", "unaligned documents", "window"}));
 }
 
 TEST(Bench, NamesABadArgument) {

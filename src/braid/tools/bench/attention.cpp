@@ -64,6 +64,8 @@ std::vector<AttentionTiming> bench_attention(const AttentionSizes& sizes, backen
   add("documents", causal, tensors.integers(document_positions(sizes, 1)));
   add("unaligned documents", causal,
       tensors.integers(document_positions(sizes, std::min<int64_t>(sizes.document_len, 64))));
+  add("window",
+      {.seq_len = sizes.seq_len, .head_dim = sizes.head_dim, .window = sizes.document_len}, {});
 
   const std::vector<double> seconds = time_in_turn(works, 3, least_seconds, &tensors.stream());
   for (size_t i = 0; i < timings.size(); ++i) {

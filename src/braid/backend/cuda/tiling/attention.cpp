@@ -25,22 +25,22 @@ AttentionBackwardLayout::AttentionBackwardLayout(const AttentionShape& shape, co
 
   // More keys take fewer splits. The workspace is that of the worst case up to this many keys.
   const int64_t keys = in.k.size() / shape.head_dim;
-  const int64_t bytes =
-      std::min(most_splits * keys, kEnoughKeys) * shape.head_dim * size_of(in.k.dtype);
-  const Address dk = allocator.bytes(bytes);
-  const Address dv = allocator.bytes(bytes);
+  const int64_t channel_bytes = std::min(most_splits * keys, kEnoughKeys) * size_of(in.k.dtype);
+  const Address dk = allocator.bytes(channel_bytes * shape.head_dim);
+  const Address dv = allocator.bytes(channel_bytes * shape.value_width());
   splits = std::clamp<int64_t>(kEnoughKeys / keys, 1, most_splits);
   if (splits == 1) return;
   dk_splits = {dk, in.k.dtype, splits * in.k.rows, in.k.columns};
   dv_splits = {dv, in.v.dtype, splits * in.v.rows, in.v.columns};
 }
 
-int64_t attention_forward_workspace(const AttentionShape& /*shape*/, const Qkv& in,
-                                    int /*threads*/) {
-  if (in.k.rows > kMostTokens || in.q.columns > kMostChannels) {
+int64_t attention_forward_workspace(const AttentionShape& shape, const Qkv& in, int /*threads*/) {
+  const int64_t channels =
+      std::max(in.q.columns, in.q.columns / shape.head_dim * shape.value_width());
+  if (in.k.rows > kMostTokens || channels > kMostChannels) {
     throw InputError(
         "attention on a GPU takes at most {} tokens at once and {} channels, not {} and {}",
-        kMostTokens, kMostChannels, in.k.rows, in.q.columns);
+        kMostTokens, kMostChannels, in.k.rows, channels);
   }
   return 0;
 }

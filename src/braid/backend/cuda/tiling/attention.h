@@ -14,7 +14,7 @@ constexpr int kQuerySummarySize = 4;
 struct AttentionBackwardLayout {
   View summaries;  ///< [heads * tokens, kQuerySummarySize]
   int64_t splits = 1;
-  View dk_splits, dv_splits;  ///< [splits * all tokens, kv_heads * E]. Absent with one split.
+  View dk_splits, dv_splits;  ///< [splits * all tokens, columns of k or v]. Absent with one split.
 
   AttentionBackwardLayout(const AttentionShape& shape, const Qkv& in,
                           WorkspaceAllocator& allocator);

@@ -17,13 +17,15 @@ class BackwardHead {
   static constexpr BlockMatmuls kMatmuls{.for_queries = 3, .for_keys = 4};
 
   BackwardHead(const AttentionShape& shape, WorkspaceAllocator& allocator) : shape_(shape) {
-    for (VectorRows* rows : {&k_, &v_, &dk_, &dv_}) {
-      *rows = allocate_rows(allocator, shape.seq_len, shape.head_dim);
-    }
-    for (VectorRows* rows : {&q_, &dy_}) *rows = allocate_rows(allocator, kBlock, shape.head_dim);
-    for (VectorRows* rows : {&q_lanes_, &dy_lanes_, &dq_lanes_}) {
-      *rows = allocate_rows(allocator, shape.head_dim, kBlock);
-    }
+    const int64_t width = shape.head_dim, value_width = shape.value_width();
+    for (VectorRows* rows : {&k_, &dk_}) *rows = allocate_rows(allocator, shape.seq_len, width);
+    for (VectorRows* rows : {&v_, &dv_})
+      *rows = allocate_rows(allocator, shape.seq_len, value_width);
+    q_ = allocate_rows(allocator, kBlock, width);
+    dy_ = allocate_rows(allocator, kBlock, value_width);
+    for (VectorRows* rows : {&q_lanes_, &dq_lanes_})
+      *rows = allocate_rows(allocator, width, kBlock);
+    dy_lanes_ = allocate_rows(allocator, value_width, kBlock);
     for (VectorRows* rows : {&weights_, &d_scores_})
       *rows = allocate_rows(allocator, kBlock, kBlock);
   }
@@ -31,9 +33,9 @@ class BackwardHead {
   template <class T>
   void run(const HeadTask& task, const Qkv& in, const View& y, const View& logsumexp,
            const View& dy, const Qkv& gradients) {
-    const int64_t width = shape_.head_dim;
+    const int64_t width = shape_.head_dim, value_width = shape_.value_width();
     read_keys<T>(in.k, task, width, k_);
-    read_keys<T>(in.v, task, width, v_);
+    read_keys<T>(in.v, task, value_width, v_);
     for (const SequenceBlock& keys : task.blocks(task.owned)) {
       for (const VectorRows& rows : {dk_, dv_})
         std::fill(rows[keys.places.begin], rows[keys.places.end], 0.0F);
@@ -51,13 +53,13 @@ class BackwardHead {
         });
         if (!task.owns(queries)) continue;
         transpose(dq_lanes_, width, tokens.size(), q_);
-        write_head<T>(q_, score_scale(shape_), gradients.q, tokens, head, width);
+        write_head<T>(q_, shape_.score_scale(), gradients.q, tokens, head, width);
       }
     }
     for (const SequenceBlock& keys : task.blocks(task.owned)) {
       const Range tokens = keys.key_rows(task.sequence.index);
       write_head<T>(dk_.from(keys.places.begin), 1, gradients.k, tokens, task.kv_head, width);
-      write_head<T>(dv_.from(keys.places.begin), 1, gradients.v, tokens, task.kv_head, width);
+      write_head<T>(dv_.from(keys.places.begin), 1, gradients.v, tokens, task.kv_head, value_width);
     }
   }
 
@@ -69,15 +71,15 @@ class BackwardHead {
   template <class T>
   HWY_FLATTEN void read_queries(const View& q, const View& y, const View& logsumexp, const View& dy,
                                 Range tokens, int64_t head) {
-    const int64_t width = shape_.head_dim;
-    read_head<T>(q, tokens, head, width, score_scale(shape_), q_);
-    read_head<T>(dy, tokens, head, width, 1, dy_);
+    const int64_t width = shape_.head_dim, value_width = shape_.value_width();
+    read_head<T>(q, tokens, head, width, shape_.score_scale(), q_);
+    read_head<T>(dy, tokens, head, value_width, 1, dy_);
     transpose(q_, tokens.size(), width, q_lanes_);
-    transpose(dy_, tokens.size(), width, dy_lanes_);
+    transpose(dy_, tokens.size(), value_width, dy_lanes_);
     for (int64_t i = 0; i < tokens.size(); ++i) {
-      const T* result = row<T>(y, tokens.begin + i) + head * width;
+      const T* result = row<T>(y, tokens.begin + i) + head * value_width;
       Vec dot = zero();
-      for_vectors(width, [&](auto at) INLINED {
+      for_vectors(value_width, [&](auto at) INLINED {
         __builtin_prefetch(result + kRowsAhead * y.columns + at.index);
         dot = hn::MulAdd(load(result, at), load(dy_[i] + at.index), dot);
       });
@@ -89,7 +91,7 @@ class BackwardHead {
   /// Adds the gradients of one block of queries and keys.
   HWY_NOINLINE void visit(const BlockMask& mask, Range keys, Range lanes, Owned owned) {
     if (!owned.queries && !owned.keys) return;
-    const int64_t width = shape_.head_dim;
+    const int64_t width = shape_.head_dim, value_width = shape_.value_width();
     const int64_t first = lanes.begin, count = lanes.size();
     const ScalarMatrix k = k_.from(keys.begin).scalars();
     const VectorRows weights = weights_.from(0, first);
@@ -97,11 +99,11 @@ class BackwardHead {
     tile_matmul(k, q_lanes_.from(0, first), weights, keys.size(), count, width, Write::Overwrite);
     mask.hide(weights_, keys, lanes);
     tile_matmul(v_.from(keys.begin).scalars(), dy_lanes_.from(0, first), d_scores, keys.size(),
-                count, width, Write::Overwrite);
+                count, value_width, Write::Overwrite);
     for (int64_t lane = 0; lane < count; lane += kLanes) through_softmax(first + lane, keys.size());
     if (owned.keys) {
-      tile_matmul(weights.scalars(), dy_.from(first), dv_.from(keys.begin), keys.size(), width,
-                  count, Write::Accumulate);
+      tile_matmul(weights.scalars(), dy_.from(first), dv_.from(keys.begin), keys.size(),
+                  value_width, count, Write::Accumulate);
       tile_matmul(d_scores.scalars(), q_.from(first), dk_.from(keys.begin), keys.size(), width,
                   count, Write::Accumulate);
     }

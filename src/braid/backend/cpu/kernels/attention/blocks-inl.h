@@ -99,10 +99,6 @@ inline VectorRows allocate_rows(WorkspaceAllocator& allocator, int64_t rows, int
   return {allocator.floats(round_up(rows, kMaxLanes) * stride), stride};
 }
 
-inline float score_scale(const AttentionShape& shape) {
-  return 1 / std::sqrt(static_cast<float>(shape.head_dim));
-}
-
 /// Copies one head of some tokens into f32 rows, padded with zeros to whole vectors.
 template <class T>
 HWY_FLATTEN void read_head(const View& from, Range tokens, int64_t head, int64_t width, float scale,

@@ -19,26 +19,26 @@ class ForwardHead {
   ForwardHead(const AttentionShape& shape, WorkspaceAllocator& allocator)
       : shape_(shape),
         k_(allocate_rows(allocator, shape.seq_len, shape.head_dim)),
-        v_(allocate_rows(allocator, shape.seq_len, shape.head_dim)),
-        rows_(allocate_rows(allocator, kBlock, shape.head_dim)),
+        v_(allocate_rows(allocator, shape.seq_len, shape.value_width())),
+        rows_(allocate_rows(allocator, kBlock, std::max(shape.head_dim, shape.value_width()))),
         q_lanes_(allocate_rows(allocator, shape.head_dim, kBlock)),
-        y_lanes_(allocate_rows(allocator, shape.head_dim, kBlock)),
+        y_lanes_(allocate_rows(allocator, shape.value_width(), kBlock)),
         scores_(allocate_rows(allocator, kBlock, kBlock)) {}
 
   template <class T>
   void run(const HeadTask& task, const Qkv& in, const View& y, const View& logsumexp) {
-    const int64_t width = shape_.head_dim;
+    const int64_t width = shape_.head_dim, value_width = shape_.value_width();
     read_keys<T>(in.k, task, width, k_);
-    read_keys<T>(in.v, task, width, v_);
+    read_keys<T>(in.v, task, value_width, v_);
     for (int64_t head = task.heads.begin; head < task.heads.end; ++head) {
       for (const SequenceBlock& queries : task.blocks(task.owned)) {
         if (!queries.has_queries) continue;
         const Range tokens = queries.query_rows(task.sequence.index);
-        read_head<T>(in.q, tokens, head, width, score_scale(shape_), rows_);
+        read_head<T>(in.q, tokens, head, width, shape_.score_scale(), rows_);
         transpose(rows_, tokens.size(), width, q_lanes_);
         attend(task, queries);
-        transpose(y_lanes_, width, tokens.size(), rows_);
-        write_head<T>(rows_, 1, y, tokens, head, width);
+        transpose(y_lanes_, value_width, tokens.size(), rows_);
+        write_head<T>(rows_, 1, y, tokens, head, value_width);
         for (int64_t i = 0; i < tokens.size(); ++i) {
           row(logsumexp, tokens.begin + i)[head] = maxima_[i] + std::log(sums_[i]);
         }
@@ -48,12 +48,12 @@ class ForwardHead {
 
  private:
   HWY_NOINLINE void attend(const HeadTask& task, const SequenceBlock& queries) {
-    const int64_t width = shape_.head_dim;
+    const int64_t width = shape_.head_dim, value_width = shape_.value_width();
     const int64_t count = queries.places.size();
     // The first maximum is finite, so that keys which are all hidden change nothing.
     maxima_.fill(std::numeric_limits<float>::lowest());
     sums_.fill(0);
-    std::fill_n(y_lanes_.data, width * kBlock, 0.0F);
+    std::fill_n(y_lanes_.data, value_width * kBlock, 0.0F);
     const BlockMask mask(task, queries);
     mask.for_visible_keys([&](const SequenceBlock&, Range keys, Range lanes) HWY_ATTR {
       const VectorRows scores = scores_.from(0, lanes.begin);
@@ -62,7 +62,7 @@ class ForwardHead {
       mask.hide(scores_, keys, lanes);
       for (int64_t lane = lanes.begin; lane < lanes.end; lane += kLanes) weigh(lane, keys.size());
       tile_matmul(v_.from(keys.begin).scalars().transposed(), scores, y_lanes_.from(0, lanes.begin),
-                  width, lanes.size(), keys.size(), Write::Accumulate);
+                  value_width, lanes.size(), keys.size(), Write::Accumulate);
     });
     for (int64_t lane = 0; lane < count; lane += kLanes) {
       rescale(lane, hn::Div(splat(1), load(&sums_[lane])));
@@ -89,7 +89,7 @@ class ForwardHead {
 
   HWY_INLINE void rescale(int64_t lane, Vec factor) {
     const VectorRows y = y_lanes_.from(0, lane);
-    const int64_t width = shape_.head_dim;
+    const int64_t width = shape_.value_width();
     for (int64_t e = 0; e < width; ++e) store(hn::Mul(load(y[e]), factor), y[e]);
   }
 

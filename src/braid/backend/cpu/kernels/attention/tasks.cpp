@@ -58,6 +58,7 @@ HeadTasks::HeadTasks(const AttentionShape& shape, const Qkv& in, const View& pos
     : sequences_(in.k.rows / shape.seq_len),
       kv_heads_(in.k.columns / shape.head_dim),
       group_(in.q.columns / in.k.columns),
+      most_keys_(shape.most_keys()),
       positions_(row<int32_t>(positions)),
       blocks_(blocks_of(shape, sequences_)),
       work_before_(sequences_ * blocks_.size() + 1, 1) {

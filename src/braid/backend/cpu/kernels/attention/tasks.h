@@ -32,6 +32,7 @@ struct BlockedSequence {
   std::span<const SequenceBlock> blocks;
   int64_t index;
   const int32_t* positions;  ///< Of all sequences. May be null.
+  int64_t most_keys;
 
   /// The place of the first key that query `i` of a block sees. It never falls from one query to
   /// the next.
@@ -39,7 +40,7 @@ struct BlockedSequence {
     const int64_t place = queries.places.begin + i;
     const int64_t earlier =
         positions == nullptr ? place : positions[queries.query_rows(index).begin + i];
-    return place - std::clamp<int64_t>(earlier, 0, place);
+    return place - std::clamp<int64_t>(earlier, 0, std::min(place, most_keys - 1));
   }
 
   /// The indices of the blocks whose keys some of `queries` see.
@@ -82,9 +83,9 @@ class HeadTasks {
   std::vector<HeadTask> in(Range share) const;
 
  private:
-  BlockedSequence sequence(int64_t index) const { return {blocks_, index, positions_}; }
+  BlockedSequence sequence(int64_t index) const { return {blocks_, index, positions_, most_keys_}; }
 
-  int64_t sequences_, kv_heads_, group_;
+  int64_t sequences_, kv_heads_, group_, most_keys_;
   const int32_t* positions_;
   std::vector<SequenceBlock> blocks_;
   std::vector<int64_t> work_before_;  // For one head, by sequence and block, and then in all.

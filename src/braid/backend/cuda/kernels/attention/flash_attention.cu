@@ -20,7 +20,7 @@ struct SummaryArgs {
   Reach reach;
   int64_t tokens;
   int heads;
-  int head_dim;
+  int value_dim;
 };
 
 template <class T, int kCount>
@@ -28,7 +28,7 @@ __global__ void __launch_bounds__(kThreads)
     attention_summaries_kernel(const __grid_constant__ SummaryArgs<T> args) {
   const int64_t query = block_index() * kSummariesInBlock + thread_index() / kLanesInSummary;
   const int lane = thread_index() % kLanesInSummary;
-  const int width = query < args.tokens * args.heads ? args.head_dim : 0;
+  const int width = query < args.tokens * args.heads ? args.value_dim : 0;
   float dot = 0;
   for (int channel = lane * kCount; channel < width; channel += kLanesInSummary * kCount) {
     float y[kCount];
@@ -50,7 +50,7 @@ void summarize(const BackwardPass& pass, const View& y, const View& logsumexp) {
   const Problem& problem = pass.problem;
   with_type(y.dtype, [&]<class T>(T) {
     const bool is_aligned =
-        problem.head_dim % kVectorSize<T> == 0 && rows_are_aligned({y, pass.dy});
+        problem.value_dim % kVectorSize<T> == 0 && rows_are_aligned({y, pass.dy});
     KernelCall call("attention_summaries");
     call.launch(is_aligned ? attention_summaries_kernel<T, kVectorSize<T>>
                            : attention_summaries_kernel<T, 1>,
@@ -58,24 +58,30 @@ void summarize(const BackwardPass& pass, const View& y, const View& logsumexp) {
                 SummaryArgs<T>{call.reads<T>(y), call.reads<T>(pass.dy), call.reads(logsumexp),
                                call.writes(pass.summaries),
                                Reach(pass.shape, call.reads<int32_t>(pass.positions)), y.rows,
-                               problem.heads, problem.head_dim});
+                               problem.heads, problem.value_dim});
   });
 }
 
-Problem problem_of(const AttentionShape& shape, const Qkv& in) {
+Problem problem_of(const AttentionShape& shape, const Qkv& in, const View& y) {
   return {.sequences = Sequences(shape, in.k.rows),
           .head_dim = static_cast<int>(shape.head_dim),
+          .value_dim = static_cast<int>(shape.value_width()),
           .heads = static_cast<int>(in.q.columns / shape.head_dim),
           .kv_heads = static_cast<int>(in.k.columns / shape.head_dim),
           .group = static_cast<int>(in.q.columns / in.k.columns),
           .query_stride = static_cast<int>(in.q.columns),
           .key_stride = static_cast<int>(in.k.columns),
-          .scale = 1 / std::sqrt(static_cast<float>(shape.head_dim))};
+          .value_stride = static_cast<int>(in.v.columns),
+          .result_stride = static_cast<int>(y.columns),
+          .scale = shape.score_scale()};
 }
 
 bool suits_mma(const AttentionShape& shape, std::initializer_list<View> operands) {
-  return operands.begin()->dtype == DType::BF16 && shape.head_dim % kVectorSize<Bf16> == 0 &&
-         shape.head_dim <= kWidestMmaHead && rows_are_aligned(operands);
+  const auto fits = [](int64_t width, int widest) {
+    return width % kVectorSize<Bf16> == 0 && width <= widest;
+  };
+  return operands.begin()->dtype == DType::BF16 && fits(shape.head_dim, kWidestMmaKey) &&
+         fits(shape.value_width(), kWidestMmaValue) && rows_are_aligned(operands);
 }
 
 void add_splits(const View& splits, const View& to) {
@@ -90,7 +96,7 @@ void attention_forward(const AttentionShape& shape, const Qkv& in, const View& p
                        const View& y, const View& logsumexp, Address /*workspace*/) {
   if (in.q.size() == 0) return;
   const attention::ForwardPass pass{
-      attention::problem_of(shape, in), shape, in, positions, y, logsumexp};
+      attention::problem_of(shape, in, y), shape, in, positions, y, logsumexp};
   if (attention::suits_mma(shape, {in.q, in.k, in.v, y})) {
     flash_mma_forward(pass);
   } else {
@@ -107,8 +113,8 @@ void attention_backward(const AttentionShape& shape, const Qkv& in, const View& 
   const bool has_splits = layout.splits > 1;
   const Qkv out = has_splits ? Qkv{gradients.q, layout.dk_splits, layout.dv_splits} : gradients;
   const attention::BackwardPass pass{
-      attention::problem_of(shape, in), shape, in, positions, dy, layout.summaries,
-      static_cast<int>(layout.splits),  out};
+      attention::problem_of(shape, in, y), shape, in, positions, dy, layout.summaries,
+      static_cast<int>(layout.splits),     out};
 
   attention::summarize(pass, y, logsumexp);
   if (attention::suits_mma(shape, {in.q, in.k, in.v, dy, out.q, out.k, out.v})) {

@@ -29,28 +29,36 @@ struct HeadRows {
 
 struct Problem {
   Sequences sequences;
-  int head_dim;
+  int head_dim, value_dim;
   int heads;
   int kv_heads;
   int group;  ///< The query heads in a GQA group, which read one KV head.
-  int query_stride, key_stride;
+  int query_stride, key_stride, value_stride, result_stride;
   float scale;  ///< Turns a dot product into a score.
 
-  /// A tile's rows in q, y or their gradients.
+  /// A tile's rows in q or its gradient. The next three are for k, v and y.
   template <class T>
   BRAID_DEVICE HeadRows<T> query_rows(T* matrix, const TokenTile& queries, int head) const {
-    return rows(matrix, query_stride, queries, head);
+    return rows(matrix, query_stride, head_dim, queries, head);
   }
-  /// A tile's rows in k, v or their gradients.
   template <class T>
   BRAID_DEVICE HeadRows<T> key_rows(T* matrix, const TokenTile& keys, int kv_head) const {
-    return rows(matrix, key_stride, keys, kv_head);
+    return rows(matrix, key_stride, head_dim, keys, kv_head);
+  }
+  template <class T>
+  BRAID_DEVICE HeadRows<T> value_rows(T* matrix, const TokenTile& keys, int kv_head) const {
+    return rows(matrix, value_stride, value_dim, keys, kv_head);
+  }
+  template <class T>
+  BRAID_DEVICE HeadRows<T> result_rows(T* matrix, const TokenTile& queries, int head) const {
+    return rows(matrix, result_stride, value_dim, queries, head);
   }
 
   template <class T>
-  BRAID_DEVICE HeadRows<T> rows(T* matrix, int stride, const TokenTile& tile, int head) const {
-    const int channel = head * head_dim;
-    return {matrix + (int64_t{tile.row} * stride + channel), stride, tile.count, head_dim};
+  static BRAID_DEVICE HeadRows<T> rows(T* matrix, int stride, int width, const TokenTile& tile,
+                                       int head) {
+    const int channel = head * width;
+    return {matrix + (int64_t{tile.row} * stride + channel), stride, tile.count, width};
   }
 };
 
@@ -70,8 +78,9 @@ struct BackwardPass {
   Qkv gradients;  ///< dk and dv hold one GQA split after another.
 };
 
-/// The mma kernels take bf16 in aligned rows, and head sizes that are multiples of 8 up to this.
-constexpr int kWidestMmaHead = 128;
+/// The mma kernels take bf16 in aligned rows, and head sizes that are multiples of 8 up to these.
+constexpr int kWidestMmaKey = 192;
+constexpr int kWidestMmaValue = 128;
 void flash_mma_forward(const ForwardPass& pass);
 void flash_mma_backward(const BackwardPass& pass);
 

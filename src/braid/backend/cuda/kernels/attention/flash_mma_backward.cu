@@ -14,30 +14,34 @@ namespace {
 
 /// A block owns `kOwned` tokens, and visits `kVisited` at a time. Its sums, P and dS together take
 /// at most 192 registers of each thread.
-template <int kWidth, int kStripCount, int kVisitedCount>
+template <class W, int kStripCount, int kVisitedCount>
 struct Tiling {
   static constexpr int kStrips = kStripCount;
   static constexpr int kWarpOwned = kStrips * kStrip;
   static constexpr int kOwned = kWarps * kWarpOwned;
   static constexpr int kVisited = kVisitedCount;
-  /// Two operands of the owned tokens, and two stages of two operands of the visited ones.
-  static constexpr int kTileBytes = (2 * kOwned + 4 * kVisited) * SharedTile<kWidth>::kRowBytes;
+
+  /// Shared memory holds the operands of the owned tokens, and two stages of the visited ones'.
+  using Owned = TilePair<W, kOwned>;
+  using Visited = TilePair<W, kVisited>;
+  static constexpr int kTileBytes = Owned::kBytes + 2 * Visited::kBytes;
+  static BRAID_DEVICE Visited visited(int stage) { return Visited(Owned::kBytes, stage); }
 };
 
-template <int kWidth>
-using QueryTiling = Tiling<kWidth, 2, kWidth <= 64 ? 64 : 32>;
-template <int kWidth>
-using KeyTiling = Tiling<kWidth, kWidth <= 64 ? 2 : 1, kWidth <= 64 ? 32 : 64>;
+template <class W>
+using QueryTiling = Tiling<W, W::kKey <= 128 ? 2 : 1, W::kKey <= 64 ? 64 : 32>;
+template <class W>
+using KeyTiling = Tiling<W, W::kKey <= 64 ? 2 : 1, W::kKey <= 64 || W::kKey >= 192 ? 32 : 64>;
 
 /// Two blocks on a multiprocessor give each thread all the registers that it may have. Left to
 /// itself, the compiler spills to fit a third block.
 [[maybe_unused]] constexpr int kResidentBlocks = 2;
 constexpr int kSummaryBytes = sizeof(StoredSummary);
 
-template <int kWidth>
+template <class W>
 __global__ void __launch_bounds__(kThreads, kResidentBlocks)
     attention_dq_kernel(const __grid_constant__ BackwardArgs<Bf16> args) {
-  using Tiles = QueryTiling<kWidth>;
+  using Tiles = QueryTiling<W>;
   constexpr int kKeys = Tiles::kVisited;
   const Problem& problem = args.problem;
   const Sequences& sequences = problem.sequences;
@@ -45,60 +49,66 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
   const TokenTile queries = sequences.query_tile(task.sequence, task.tile, Tiles::kOwned);
   if (queries.empty()) return;
   const int first_own = first_row_of_warp(Tiles::kWarpOwned);
-  const TokenTile own = queries.slice(first_own, Tiles::kWarpOwned);
+  // Found anew for each use, the warp's queries hold no registers during the matmuls.
+  const auto own_queries = [&] {
+    return queries.slice(first_row_of_warp(Tiles::kWarpOwned), Tiles::kWarpOwned);
+  };
   const int head = task.slot;
   const int kv_head = head / problem.group;
 
-  const SharedTile<kWidth> q(shared<char>());
-  const SharedTile<kWidth> dy = q.from(Tiles::kOwned);
-  const auto k_in = [&](int stage) { return dy.from(Tiles::kOwned + 2 * kKeys * stage); };
+  const typename Tiles::Owned owned;
+  const auto [q, dy] = owned;
   const auto fetch = [&](const TokenTile& tile, int stage) {
-    k_in(stage).template fetch<kKeys>(problem.key_rows(args.k, tile, kv_head));
-    k_in(stage).from(kKeys).template fetch<kKeys>(problem.key_rows(args.v, tile, kv_head));
+    Tiles::visited(stage).fetch(problem.key_rows(args.k, tile, kv_head),
+                                problem.value_rows(args.v, tile, kv_head));
     commit_copies();
   };
 
   TokenTile keys = sequences.keys_seen_by(queries, args.reach.first_key(queries, 0), kKeys);
-  q.template fetch<Tiles::kOwned>(problem.query_rows(args.q, queries, head));
-  dy.template fetch<Tiles::kOwned>(problem.query_rows(args.dy, queries, head));
+  owned.fetch(problem.query_rows(args.q, queries, head),
+              problem.result_rows(args.dy, queries, head));
   fetch(keys, 0);
   const SharedFirstKeys<Tiles::kOwned> first_keys(Tiles::kTileBytes, args.reach, queries,
                                                   first_own);
 
-  Fragments<Tiles::kStrips, kWidth> dq;
+  Fragments<Tiles::kStrips, W::kKey> dq;
   QuerySummary summaries[2 * Tiles::kStrips];
   BRAID_UNROLL
-  for (int i = 0; i < 2 * Tiles::kStrips; ++i) summaries[i] = args.summary(own, head, dq.row(i));
+  for (int i = 0; i < 2 * Tiles::kStrips; ++i)
+    summaries[i] = args.summary(own_queries(), head, dq.row(i));
 
   for (int stage = 0; !keys.empty(); stage ^= 1) {
     await_copies<0>();
     sync_block();
     const TokenTile next = sequences.keys_seen_by(queries, keys.end(), kKeys);
     if (!next.empty()) fetch(next, stage ^ 1);
+    const TokenTile own = own_queries();
     if (const Horizon horizon = first_keys.horizon(); sees_any(own, horizon, keys)) {
+      const auto [k, v] = Tiles::visited(stage);
       Fragments<Tiles::kStrips, kKeys> dots;
       Fragments<Tiles::kStrips, kKeys> d_scores;
-      add_dot_products(dots, q.from(first_own), k_in(stage));
+      add_dot_products(dots, q.from(first_own), k);
       mask(dots, own, keys, horizon, first_keys);
-      add_dot_products(d_scores, dy.from(first_own), k_in(stage).from(kKeys));
+      add_dot_products(d_scores, dy.from(first_own), v);
       for_elements(dots, [&](int i, int j) {
         d_scores(i, j) = weight_of(dots(i, j), problem.scale, summaries[i]) *
                          (d_scores(i, j) - summaries[i].dot);
       });
-      add_weighted_rows(dq, d_scores, k_in(stage));
+      add_weighted_rows(dq, d_scores, k);
     }
     keys = next;
   }
 
+  const TokenTile own = own_queries();
   if (own.empty()) return;
   multiply(dq, problem.scale);
   store_rows(problem.query_rows(args.dq, own, head), dq, q.from(first_own));
 }
 
-template <int kWidth>
+template <class W>
 __global__ void __launch_bounds__(kThreads, kResidentBlocks)
     attention_dkv_kernel(const __grid_constant__ BackwardArgs<Bf16> args) {
-  using Tiles = KeyTiling<kWidth>;
+  using Tiles = KeyTiling<W>;
   constexpr int kQueries = Tiles::kVisited;
   const Problem& problem = args.problem;
   const Sequences& sequences = problem.sequences;
@@ -109,16 +119,15 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
   TokenTile own = keys.slice(first_own, Tiles::kWarpOwned);
   const GqaSplit split = args.split(task.slot);
 
-  const SharedTile<kWidth> k(shared<char>());
-  const SharedTile<kWidth> v = k.from(Tiles::kOwned);
-  const auto q_in = [&](int stage) { return v.from(Tiles::kOwned + 2 * kQueries * stage); };
+  const typename Tiles::Owned owned;
+  const auto [k, v] = owned;
   const auto summary_in = [&](int stage, int query) {
     return reinterpret_cast<StoredSummary*>(shared<char>() + Tiles::kTileBytes +
                                             (stage * kQueries + query) * kSummaryBytes);
   };
   const auto fetch = [&](const TokenTile& tile, int head, int stage) {
-    q_in(stage).template fetch<kQueries>(problem.query_rows(args.q, tile, head));
-    q_in(stage).from(kQueries).template fetch<kQueries>(problem.query_rows(args.dy, tile, head));
+    Tiles::visited(stage).fetch(problem.query_rows(args.q, tile, head),
+                                problem.result_rows(args.dy, tile, head));
     if (const int query = thread_index(); query < kQueries) {
       const bool exists = query < tile.count;
       copy16_async(summary_in(stage, query),
@@ -131,13 +140,13 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
   int head = split.first_head;
   TokenTile queries = sequences.queries_seeing(keys, args.reach, 0, kQueries);
   if (!queries.empty()) {
-    k.template fetch<Tiles::kOwned>(problem.key_rows(args.k, keys, split.kv_head));
-    v.template fetch<Tiles::kOwned>(problem.key_rows(args.v, keys, split.kv_head));
+    owned.fetch(problem.key_rows(args.k, keys, split.kv_head),
+                problem.value_rows(args.v, keys, split.kv_head));
     fetch(queries, head, 0);
   }
 
-  Fragments<Tiles::kStrips, kWidth> dk;
-  Fragments<Tiles::kStrips, kWidth> dv;
+  Fragments<Tiles::kStrips, W::kKey> dk;
+  Fragments<Tiles::kStrips, W::kValue> dv;
   for (int stage = 0; !queries.empty(); stage ^= 1) {
     await_copies<0>();
     sync_block();
@@ -156,8 +165,7 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
     }
     if (!next.empty()) fetch(next, head, stage ^ 1);
     if (sees_any(queries, horizon, own)) {
-      const SharedTile<kWidth> q = q_in(stage);
-      const SharedTile<kWidth> dy = q.from(kQueries);
+      const auto [q, dy] = Tiles::visited(stage);
       Fragments<Tiles::kStrips, kQueries> weights;
       Fragments<Tiles::kStrips, kQueries> d_scores;
       add_dot_products(weights, k.from(first_own), q);
@@ -178,24 +186,23 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
   own.row += split.first_row;
   multiply(dk, problem.scale);
   store_rows(problem.key_rows(args.dk, own, split.kv_head), dk, k.from(first_own));
-  store_rows(problem.key_rows(args.dv, own, split.kv_head), dv, v.from(first_own));
+  store_rows(problem.value_rows(args.dv, own, split.kv_head), dv, v.from(first_own));
 }
 
 }  // namespace
 
 void flash_mma_backward(const BackwardPass& pass) {
   const Problem& problem = pass.problem;
-  with_padded_width(problem.head_dim, [&]<int kWidth>(std::integral_constant<int, kWidth>) {
-    using Queries = QueryTiling<kWidth>;
-    using Keys = KeyTiling<kWidth>;
+  with_padded_widths(problem, [&]<class W>(W) {
+    using Queries = QueryTiling<W>;
+    using Keys = KeyTiling<W>;
     constexpr int kQueriesBytes = Queries::kTileBytes + SharedFirstKeys<Queries::kOwned>::kBytes;
     constexpr int kKeysBytes = Keys::kTileBytes + 2 * Keys::kVisited * kSummaryBytes;
     static_assert(std::max(kQueriesBytes, kKeysBytes) <= kMostSharedBytes);
-    launch_tiles("attention_dq", attention_dq_kernel<kWidth>, pass, problem.heads,
+    launch_tiles("attention_dq", attention_dq_kernel<W>, pass, problem.heads,
                  problem.sequences.query_tiles(Queries::kOwned), kQueriesBytes);
-    launch_tiles("attention_dkv", attention_dkv_kernel<kWidth>, pass,
-                 problem.kv_heads * pass.splits, problem.sequences.key_tiles(Keys::kOwned),
-                 kKeysBytes);
+    launch_tiles("attention_dkv", attention_dkv_kernel<W>, pass, problem.kv_heads * pass.splits,
+                 problem.sequences.key_tiles(Keys::kOwned), kKeysBytes);
   });
 }
 

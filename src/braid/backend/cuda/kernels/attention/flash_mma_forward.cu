@@ -1,6 +1,6 @@
 // Attention's forward pass on the tensor cores, in the manner of FlashAttention-2.
 //
-// A block owns 128 queries of one head, 32 to a warp, and walks over the keys that they see, 48 or
+// A block owns 128 queries of one head, 32 to a warp, and walks over the keys that they see, 32 to
 // 64 at a time. It fetches the next keys and values while it works on the present ones. Scores and
 // results never leave the registers. A block reads each of its keys and values once, which is one
 // byte for 128 FLOPs.
@@ -14,17 +14,21 @@ namespace {
 constexpr int kStrips = 2;
 constexpr int kWarpQueries = kStrips * kStrip;
 constexpr int kQueries = kWarps * kWarpQueries;
-/// The keys that a block visits at a time. The widest heads leave registers for fewer scores.
-template <int kWidth>
-constexpr int kVisitedKeys = kWidth < 128 ? 64 : 48;
+/// The keys that a block visits at a time. The widest heads leave room for fewer.
+template <class W>
+constexpr int kVisitedKeys = W::kKey < 128    ? 64
+                             : W::kKey == 128 ? 48
+                                              : 32;
+template <class W>
+constexpr int kQueryBytes = kQueries* SharedTile<W::kKey>::kRowBytes;
 /// The queries, and two stages of keys and values.
-template <int kWidth>
-constexpr int kTileBytes = (kQueries + 4 * kVisitedKeys<kWidth>)*SharedTile<kWidth>::kRowBytes;
+template <class W>
+constexpr int kTileBytes = kQueryBytes<W> + 2 * TilePair<W, kVisitedKeys<W>>::kBytes;
 
-template <int kWidth>
+template <class W>
 __global__ void __launch_bounds__(kThreads)
     attention_forward_kernel(const __grid_constant__ ForwardArgs<Bf16> args) {
-  constexpr int kKeys = kVisitedKeys<kWidth>;
+  constexpr int kKeys = kVisitedKeys<W>;
   const Problem& problem = args.problem;
   const Sequences& sequences = problem.sequences;
   const BlockTask task = args.order.task();
@@ -38,20 +42,20 @@ __global__ void __launch_bounds__(kThreads)
   const int head = task.slot;
   const int kv_head = head / problem.group;
 
-  const SharedTile<kWidth> q(shared<char>());
-  const auto k_in = [&](int stage) { return q.from(kQueries + 2 * kKeys * stage); };
+  const SharedTile<W::kKey> q(shared<char>());
+  const auto kv_in = [](int stage) { return TilePair<W, kKeys>(kQueryBytes<W>, stage); };
   const auto fetch = [&](const TokenTile& tile, int stage) {
-    k_in(stage).template fetch<kKeys>(problem.key_rows(args.k, tile, kv_head));
-    k_in(stage).from(kKeys).template fetch<kKeys>(problem.key_rows(args.v, tile, kv_head));
+    kv_in(stage).fetch(problem.key_rows(args.k, tile, kv_head),
+                       problem.value_rows(args.v, tile, kv_head));
     commit_copies();
   };
 
   TokenTile keys = sequences.keys_seen_by(queries, args.reach.first_key(queries, 0), kKeys);
   q.template fetch<kQueries>(problem.query_rows(args.q, queries, head));
   fetch(keys, 0);
-  const SharedFirstKeys<kQueries> first_keys(kTileBytes<kWidth>, args.reach, queries, first_own);
+  const SharedFirstKeys<kQueries> first_keys(kTileBytes<W>, args.reach, queries, first_own);
 
-  Fragments<kStrips, kWidth> y;
+  Fragments<kStrips, W::kValue> y;
   OnlineSoftmax<decltype(y)> softmax(problem.scale);
   for (int stage = 0; !keys.empty(); stage ^= 1) {
     await_copies<0>();
@@ -61,10 +65,10 @@ __global__ void __launch_bounds__(kThreads)
     const TokenTile own = own_queries();
     if (const Horizon horizon = first_keys.horizon(); sees_any(own, horizon, keys)) {
       Fragments<kStrips, kKeys> scores;
-      add_dot_products(scores, q.from(first_own), k_in(stage));
+      add_dot_products(scores, q.from(first_own), kv_in(stage).first);
       mask(scores, own, keys, horizon, first_keys);
       softmax.weigh(scores, y);
-      add_weighted_rows(y, scores, k_in(stage).from(kKeys));
+      add_weighted_rows(y, scores, kv_in(stage).second);
     }
     keys = next;
   }
@@ -72,16 +76,17 @@ __global__ void __launch_bounds__(kThreads)
   const TokenTile own = own_queries();
   if (own.empty()) return;
   softmax.finish(y, [&](int query, float value) { args.store_logsumexp(own, head, query, value); });
-  store_rows(problem.query_rows(args.y, own, head), y, q.from(first_own));
+  store_rows(problem.result_rows(args.y, own, head), y, q.from(first_own));
 }
 
 }  // namespace
 
 void flash_mma_forward(const ForwardPass& pass) {
-  with_padded_width(pass.problem.head_dim, [&]<int kWidth>(std::integral_constant<int, kWidth>) {
-    launch_tiles("attention_forward", attention_forward_kernel<kWidth>, pass, pass.problem.heads,
-                 pass.problem.sequences.query_tiles(kQueries),
-                 kTileBytes<kWidth> + SharedFirstKeys<kQueries>::kBytes);
+  with_padded_widths(pass.problem, [&]<class W>(W) {
+    constexpr int kBytes = kTileBytes<W> + SharedFirstKeys<kQueries>::kBytes;
+    static_assert(kBytes <= kMostSharedBytes);
+    launch_tiles("attention_forward", attention_forward_kernel<W>, pass, pass.problem.heads,
+                 pass.problem.sequences.query_tiles(kQueries), kBytes);
   });
 }
 

@@ -10,15 +10,18 @@
 namespace braid::cuda::attention {
 namespace {
 
-constexpr int slabs_of(const Problem& problem) { return (problem.head_dim + kSlab - 1) / kSlab; }
+constexpr int slabs_of(int width) { return (width + kSlab - 1) / kSlab; }
+constexpr int widest(const Problem& problem) {
+  return std::max(problem.head_dim, problem.value_dim);
+}
 
 /// A task whose slot is divided into a slab of channels and the remaining slot.
 struct SlabTask : BlockTask {
   int first_channel;
 
-  BRAID_DEVICE SlabTask(const BlockTask& task, const Problem& problem)
-      : BlockTask{task.sequence, task.slot / slabs_of(problem), task.tile},
-        first_channel(task.slot % slabs_of(problem) * kSlab) {}
+  BRAID_DEVICE SlabTask(const BlockTask& task, int width)
+      : BlockTask{task.sequence, task.slot / slabs_of(width), task.tile},
+        first_channel(task.slot % slabs_of(width) * kSlab) {}
 
   template <class T>
   BRAID_DEVICE HeadRows<T> slab(const HeadRows<T>& rows) const {
@@ -31,7 +34,7 @@ __global__ void __launch_bounds__(kThreads)
     attention_plain_forward_kernel(const __grid_constant__ ForwardArgs<T> args) {
   const Problem& problem = args.problem;
   const Sequences& sequences = problem.sequences;
-  const SlabTask task(args.order.task(), problem);
+  const SlabTask task(args.order.task(), problem.value_dim);
   const TokenTile queries = sequences.query_tile(task.sequence, task.tile, kPanel);
   if (queries.empty()) return;
   const TokenTile own = queries.slice(first_row_of_warp(kWarpRows), kWarpRows);
@@ -51,14 +54,14 @@ __global__ void __launch_bounds__(kThreads)
       mask(scores, own, keys, horizon, [&](int query) { return args.reach.first_key(own, query); });
       softmax.weigh(scores, y);
     }
-    add_weighted_rows(y, scores, task.slab(problem.key_rows(args.v, keys, kv_head)), has_work);
+    add_weighted_rows(y, scores, task.slab(problem.value_rows(args.v, keys, kv_head)), has_work);
   }
 
   if (own.empty()) return;
   softmax.finish(y, [&](int query, float value) {
     if (task.first_channel == 0) args.store_logsumexp(own, head, query, value);
   });
-  store_rows(task.slab(problem.query_rows(args.y, own, head)), y);
+  store_rows(task.slab(problem.result_rows(args.y, own, head)), y);
 }
 
 template <class T>
@@ -66,7 +69,7 @@ __global__ void __launch_bounds__(kThreads)
     attention_plain_dq_kernel(const __grid_constant__ BackwardArgs<T> args) {
   const Problem& problem = args.problem;
   const Sequences& sequences = problem.sequences;
-  const SlabTask task(args.order.task(), problem);
+  const SlabTask task(args.order.task(), problem.head_dim);
   const TokenTile queries = sequences.query_tile(task.sequence, task.tile, kPanel);
   if (queries.empty()) return;
   const TokenTile own = queries.slice(first_row_of_warp(kWarpRows), kWarpRows);
@@ -88,8 +91,8 @@ __global__ void __launch_bounds__(kThreads)
     PlainScores d_scores;
     add_dot_products(dots, problem.query_rows(args.q, queries, head),
                      problem.key_rows(args.k, keys, kv_head), has_work);
-    add_dot_products(d_scores, problem.query_rows(args.dy, queries, head),
-                     problem.key_rows(args.v, keys, kv_head), has_work);
+    add_dot_products(d_scores, problem.result_rows(args.dy, queries, head),
+                     problem.value_rows(args.v, keys, kv_head), has_work);
     if (has_work) {
       mask(dots, own, keys, horizon, [&](int query) { return args.reach.first_key(own, query); });
       for_elements(dots, [&](int i, int j) {
@@ -111,11 +114,12 @@ __global__ void __launch_bounds__(kThreads)
     attention_plain_dkv_kernel(const __grid_constant__ BackwardArgs<T> args) {
   const Problem& problem = args.problem;
   const Sequences& sequences = problem.sequences;
-  const SlabTask task(args.order.task(), problem);
+  const SlabTask task(args.order.task(), widest(problem));
   const TokenTile keys = sequences.key_tile(task.sequence, task.tile, kPanel);
   if (keys.empty()) return;
   TokenTile own = keys.slice(first_row_of_warp(kWarpRows), kWarpRows);
   const bool is_dk = task.slot % 2 == 1;
+  if (task.first_channel >= (is_dk ? problem.head_dim : problem.value_dim)) return;
   const GqaSplit split = args.split(task.slot / 2);
 
   PlainResult sum;
@@ -125,12 +129,12 @@ __global__ void __launch_bounds__(kThreads)
     const bool has_work = sees_any(queries, horizon, own);
     for (int head = split.first_head; head < split.end_head; ++head) {
       const HeadRows<const T> q = problem.query_rows(args.q, queries, head);
-      const HeadRows<const T> dy = problem.query_rows(args.dy, queries, head);
+      const HeadRows<const T> dy = problem.result_rows(args.dy, queries, head);
       PlainScores weights;
       PlainScores d_weights;
       add_dot_products(weights, problem.key_rows(args.k, keys, split.kv_head), q, has_work);
       if (is_dk)
-        add_dot_products(d_weights, problem.key_rows(args.v, keys, split.kv_head), dy, has_work);
+        add_dot_products(d_weights, problem.value_rows(args.v, keys, split.kv_head), dy, has_work);
       if (has_work) {
         mask_transposed(weights, queries, own, horizon,
                         [&](int query) { return args.reach.first_key(queries, query); });
@@ -148,30 +152,30 @@ __global__ void __launch_bounds__(kThreads)
   if (own.empty()) return;
   own.row += split.first_row;
   if (is_dk) multiply(sum, problem.scale);
-  store_rows(task.slab(problem.key_rows(is_dk ? args.dk : args.dv, own, split.kv_head)), sum);
-}
-
-template <class Args, class Pass>
-void launch_slabs(const char* name, void (*kernel)(Args), const Pass& pass, int slots, int tiles) {
-  launch_tiles(name, kernel, pass, slots * slabs_of(pass.problem), tiles, kPlainSharedBytes);
+  store_rows(task.slab(is_dk ? problem.key_rows(args.dk, own, split.kv_head)
+                             : problem.value_rows(args.dv, own, split.kv_head)),
+             sum);
 }
 
 }  // namespace
 
 void flash_plain_forward(const ForwardPass& pass) {
   with_type(pass.in.q.dtype, [&]<class T>(T) {
-    launch_slabs("attention_plain_forward", attention_plain_forward_kernel<T>, pass,
-                 pass.problem.heads, pass.problem.sequences.query_tiles(kPanel));
+    launch_tiles("attention_plain_forward", attention_plain_forward_kernel<T>, pass,
+                 pass.problem.heads * slabs_of(pass.problem.value_dim),
+                 pass.problem.sequences.query_tiles(kPanel), kPlainSharedBytes);
   });
 }
 
 void flash_plain_backward(const BackwardPass& pass) {
   const Problem& problem = pass.problem;
   with_type(pass.in.q.dtype, [&]<class T>(T) {
-    launch_slabs("attention_plain_dq", attention_plain_dq_kernel<T>, pass, problem.heads,
-                 problem.sequences.query_tiles(kPanel));
-    launch_slabs("attention_plain_dkv", attention_plain_dkv_kernel<T>, pass,
-                 2 * problem.kv_heads * pass.splits, problem.sequences.key_tiles(kPanel));
+    launch_tiles("attention_plain_dq", attention_plain_dq_kernel<T>, pass,
+                 problem.heads * slabs_of(problem.head_dim), problem.sequences.query_tiles(kPanel),
+                 kPlainSharedBytes);
+    launch_tiles("attention_plain_dkv", attention_plain_dkv_kernel<T>, pass,
+                 2 * problem.kv_heads * pass.splits * slabs_of(widest(problem)),
+                 problem.sequences.key_tiles(kPanel), kPlainSharedBytes);
   });
 }
 

@@ -17,13 +17,22 @@ constexpr int kStrip = 16;
 /// The channels in 16 bytes.
 constexpr int kChunk = kVectorSize<Bf16>;
 
-/// Calls `body` with the least width that has kernels and holds a head.
+/// The channels of q and k, and of v and y, that a kernel works on.
+template <int kKeyChannels, int kValueChannels = kKeyChannels>
+struct Widths {
+  static constexpr int kKey = kKeyChannels;
+  static constexpr int kValue = kValueChannels;
+};
+
+/// Calls `body` with the least Widths that have kernels and hold a head.
 template <class Body>
-void with_padded_width(int head_dim, const Body& body) {
-  if (head_dim <= 32) return body(std::integral_constant<int, 32>{});
-  if (head_dim <= 64) return body(std::integral_constant<int, 64>{});
-  if (head_dim <= 96) return body(std::integral_constant<int, 96>{});
-  return body(std::integral_constant<int, kWidestMmaHead>{});
+void with_padded_widths(const Problem& problem, const Body& body) {
+  const int width = std::max(problem.head_dim, problem.value_dim);
+  if (width <= 32) return body(Widths<32>{});
+  if (width <= 64) return body(Widths<64>{});
+  if (width <= 96) return body(Widths<96>{});
+  if (width <= kWidestMmaValue) return body(Widths<kWidestMmaValue>{});
+  return body(Widths<kWidestMmaKey, kWidestMmaValue>{});
 }
 
 /// A lane's part of a Matrix [16 kStrips, kColumns], as online_softmax.h means it.
@@ -48,7 +57,10 @@ struct Fragments {
 template <int kWidth>
 class SharedTile {
  public:
-  static constexpr int kChunks = std::bit_ceil(unsigned{kWidth}) / kChunk;
+  /// A row is half of the banks, or all of them a whole number of times.
+  static constexpr int kChunks = (kWidth <= 32 ? 32 : (kWidth + 63) / 64 * 64) / kChunk;
+  /// The neighbouring threads that copy a row together.
+  static constexpr int kChunksAtOnce = 1 << std::countr_zero(unsigned{kChunks});
   static constexpr int kRowBytes = 16 * kChunks;
 
   BRAID_DEVICE explicit SharedTile(char* start) : start_(start) {}
@@ -63,18 +75,21 @@ class SharedTile {
   /// The block starts to copy `kRows` rows, with zeros where `rows` has none or is narrower.
   template <int kRows>
   BRAID_DEVICE void fetch(const HeadRows<const Bf16>& rows) const {
-    constexpr int kRowsAtOnce = kThreads / kChunks;
-    const int chunk = thread_index() % kChunks;
-    const int first = thread_index() / kChunks;
-    if (chunk >= kWidth / kChunk) return;
-    const int count = chunk * kChunk < rows.width ? rows.count - first : 0;
-    const Bf16* source =
-        count > 0 ? rows.start + (first * rows.stride + chunk * kChunk) : rows.start;
-    char* const to = at(first, chunk);
+    constexpr int kRowsAtOnce = kThreads / kChunksAtOnce;
+    const int first = thread_index() / kChunksAtOnce;
     BRAID_UNROLL
-    for (int row = 0; row < kRows; row += kRowsAtOnce) {
-      if (row > 0 && row < count) source += kRowsAtOnce * rows.stride;
-      copy16_async(to + row * kRowBytes, source, row < count);
+    for (int before = 0; before < kChunks; before += kChunksAtOnce) {
+      const int chunk = before + thread_index() % kChunksAtOnce;
+      if (chunk >= kWidth / kChunk) return;
+      const int count = chunk * kChunk < rows.width ? rows.count - first : 0;
+      const Bf16* source =
+          count > 0 ? rows.start + (first * rows.stride + chunk * kChunk) : rows.start;
+      char* const to = at(first, chunk);
+      BRAID_UNROLL
+      for (int row = 0; row < kRows; row += kRowsAtOnce) {
+        if (row > 0 && row < count) source += kRowsAtOnce * rows.stride;
+        copy16_async(to + row * kRowBytes, source, row < count);
+      }
     }
   }
 
@@ -97,6 +112,27 @@ class SharedTile {
   }
 
   char* start_;
+};
+
+/// The two operands of `kRows` tokens, one after the other: q and dy, or k and v.
+template <class W, int kRows>
+struct TilePair {
+  static constexpr int kFirstBytes = kRows * SharedTile<W::kKey>::kRowBytes;
+  static constexpr int kBytes = kFirstBytes + kRows * SharedTile<W::kValue>::kRowBytes;
+
+  SharedTile<W::kKey> first;
+  SharedTile<W::kValue> second;
+
+  /// Pair `index` of those that lie from byte `offset` of shared memory on.
+  BRAID_DEVICE explicit TilePair(int offset = 0, int index = 0)
+      : first(shared<char>() + offset + index * kBytes),
+        second(shared<char>() + offset + index * kBytes + kFirstBytes) {}
+
+  BRAID_DEVICE void fetch(const HeadRows<const Bf16>& first_rows,
+                          const HeadRows<const Bf16>& second_rows) const {
+    first.template fetch<kRows>(first_rows);
+    second.template fetch<kRows>(second_rows);
+  }
 };
 
 /// The first key that each of a block's queries sees. The kernels have no registers left for them.
@@ -176,9 +212,10 @@ BRAID_DEVICE void add_weighted_rows(Fragments<kStrips, kWidth>& c,
 
 /// A warp stores its results in whole chunks, by way of rows of `scratch` that no other warp has
 /// read.
-template <int kStrips, int kWidth>
+template <int kStrips, int kWidth, int kScratchWidth>
 BRAID_DEVICE void store_rows(const HeadRows<Bf16>& to, Fragments<kStrips, kWidth>& results,
-                             SharedTile<kWidth> scratch) {
+                             SharedTile<kScratchWidth> scratch) {
+  static_assert(kWidth <= kScratchWidth);
   sync_warp();
   BRAID_UNROLL
   for (int chunk = 0; chunk < kWidth / kChunk; ++chunk) {
@@ -189,13 +226,16 @@ BRAID_DEVICE void store_rows(const HeadRows<Bf16>& to, Fragments<kStrips, kWidth
     }
   }
   sync_warp();
-  constexpr int kChunks = SharedTile<kWidth>::kChunks;
-  const int chunk = lane_index() % kChunks;
+  constexpr int kAtOnce = SharedTile<kWidth>::kChunksAtOnce;
   BRAID_UNROLL
-  for (int first = 0; first < kStrip * kStrips; first += kWarpSize / kChunks) {
-    const int row = first + lane_index() / kChunks;
-    if (row < to.count && chunk * kChunk < to.width) {
-      store16(to.start + (row * to.stride + chunk * kChunk), load16(scratch.at(row, chunk)));
+  for (int before = 0; before < kWidth / kChunk; before += kAtOnce) {
+    const int chunk = before + lane_index() % kAtOnce;
+    BRAID_UNROLL
+    for (int first = 0; first < kStrip * kStrips; first += kWarpSize / kAtOnce) {
+      const int row = first + lane_index() / kAtOnce;
+      if (row < to.count && chunk * kChunk < to.width) {
+        store16(to.start + (row * to.stride + chunk * kChunk), load16(scratch.at(row, chunk)));
+      }
     }
   }
 }

@@ -31,11 +31,11 @@ struct TokenTile {
   }
 };
 
-/// How many keys before its own a query may see: those of its document.
+/// How many keys before its own a query may see: those of its document and its window.
 class Reach {
  public:
   Reach(const kernels::AttentionShape& shape, const int32_t* positions)
-      : positions_(positions), most_(static_cast<int>(shape.seq_len - 1)) {}
+      : positions_(positions), most_(static_cast<int>(shape.most_keys() - 1)) {}
 
   BRAID_DEVICE int of_row(int64_t row) const {
     return positions_ == nullptr ? most_ : std::min(std::max(positions_[row], 0), most_);
