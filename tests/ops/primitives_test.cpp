@@ -150,7 +150,7 @@ TEST(Primitives, ABroadcastAlongASplitAxisGetsAllTokens) {
   graph::Graph graph;
   const Tensor x = graph.add(DType::F32, {{4, Axis::Token}, {6, Axis::Ffn}});
   const Tensor y = broadcast(sum(x, 1), 1, x.dim(1));
-  parallel::apply_tensor_parallel(graph, {.size = 2}, 1);
+  parallel::apply_tensor_parallel(graph, {{.size = 2}});
   std::vector<std::string_view> names;
   names.reserve(graph.nodes.size());
   for (const graph::Node& node : graph.nodes) names.push_back(node.op->name());

@@ -15,7 +15,8 @@ enum class Axis : uint8_t {
   SequenceParallelToken,  ///< This tensor-parallel rank's shard of the Token axis.
   SequenceToken,          ///< The micro-batch's tokens, in whole sequences.
   Stream,
-  KvHead,
+  QueryHead,  ///< Query heads, each one `unit` wide.
+  KvHead,     ///< Key and value heads, each one `unit` wide.
   Ffn,
   Vocab
 };
@@ -23,6 +24,8 @@ enum class Axis : uint8_t {
 constexpr bool counts_tokens(Axis axis) {
   return axis == Axis::Token || axis == Axis::SequenceParallelToken || axis == Axis::SequenceToken;
 }
+
+constexpr bool counts_heads(Axis axis) { return axis == Axis::QueryHead || axis == Axis::KvHead; }
 
 struct Dim {
   int64_t size = 0;

@@ -198,6 +198,25 @@ void check_reductions(Trial& t, int64_t length) {
   draft.run();
 }
 
+/// A shared row is repeated for each head, weighs a part of the head, and is summed over the heads.
+/// A tensor rank may have no heads.
+void check_heads(Trial& t, DType dtype, int64_t heads) {
+  using enum Opcode;
+  constexpr int64_t kRows = 70, kWidth = 5, kPart = 3;
+  ProgramDraft draft(t, kRows, heads * kWidth);
+  const Slot shared = draft.input(t.normal(DType::F32, kRows, kPart));
+  const Slot part =
+      draft.along(Window, draft.read(draft.normal(dtype)), {heads, kWidth, kPart, 1, 2});
+  const Slot product =
+      draft.compute(Multiply, part, draft.along(Repeat, shared, {1, 1, heads, kPart}));
+  draft.write(product, draft.normal(dtype));
+  for (const Along axis : {Along{1, heads, 1, kPart}, {1, heads * kPart}}) {
+    const Slot sum = draft.along(Sum, product, axis);
+    draft.write(sum, draft.normal(dtype));
+  }
+  draft.run();
+}
+
 void check_reduce_rows(Trial& t, DType dtype, int64_t rows, int64_t columns) {
   const View x = t.given(dtype, rows, columns,
                          [](int64_t i) -> double { return i == 40 ? NAN : normal(7, i) - 5; });
@@ -228,6 +247,10 @@ void add_typed_fused_cases(KernelCases& cases, DType dtype) {
   add_axes(150, {2, 3, 1, 2});
   add_axes(5, {3, 120, 1, 1});
   add_axes(3, {1, 120, 1, 25});  // Its registers are in the workspace.
+  for (const int64_t heads : {0, 2}) {
+    cases.push_back({"fused, along axes", fmt::format("{}, {} heads", name_of(dtype), heads),
+                     [=](Trial& t) { check_heads(t, dtype, heads); }});
+  }
   for (const Sizes sizes : {Sizes{0, 5}, {4, 0}, {13, 24}, {300, 70}}) {
     cases.push_back({"reduce_rows", fmt::format("{}, {} x {}", name_of(dtype), sizes[0], sizes[1]),
                      [=](Trial& t) { check_reduce_rows(t, dtype, sizes[0], sizes[1]); }});

@@ -14,7 +14,8 @@
 
 namespace braid::kernels {
 
-/// Writes a row of `table` [seq_len, R], in f32, for each position: R/2 cosines, then R/2 sines.
+/// Writes a row of `table` [seq_len, R], in f32, for each position: R/2 cosines, then R/2 sines,
+/// all times the `amplitude`.
 using RopeTable = void(const Rope& rope, const View& table);
 
 /// Which channels of a head rotate together. Only the last R do, and the others are copied.

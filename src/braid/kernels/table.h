@@ -10,6 +10,7 @@
 #include "braid/kernels/matmul.h"
 #include "braid/kernels/mhc.h"
 #include "braid/kernels/rms_norm.h"
+#include "braid/kernels/routing.h"
 #include "braid/kernels/sums.h"
 
 // What a back end must compute. The headers above give each kernel's type and meaning.
@@ -32,6 +33,11 @@
   X(AttentionForward, attention_forward)                \
   X(AttentionBackward, attention_backward)              \
   X(DecodeAttention, decode_attention)                  \
+  X(TopK, top_k)                                        \
+  X(ListRouted, list_routed)                            \
+  X(GatherRows, gather_rows)                            \
+  X(ScatterAddRows, scatter_add_rows)                   \
+  X(Download, download)                                 \
   X(MhcForward, mhc_forward)                            \
   X(MhcBackward, mhc_backward)                          \
   X(StreamSimilarity, stream_similarity)                \

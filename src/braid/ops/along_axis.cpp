@@ -105,14 +105,25 @@ Tensor slice(Tensor x, size_t axis, Range kept) {
   return reshape(slice(reshape(x, one_row), 1, kept), shape);
 }
 
+Tensor concatenate(Tensor a, Tensor b, size_t axis) {
+  for (const Tensor part : {a, b}) expect_axis("concatenate", part.shape(), axis, true);
+  if (axis == 0) throw Error("concatenate: it joins no rows");
+  const Dim joined{a.dim(axis).size + b.dim(axis).size};
+  const Tensor first = window(a, axis, joined, 0);
+  return first + window(b, axis, joined, -a.dim(axis).size);
+}
+
 Tensor reshape(Tensor x, Shape shape) {
   const Shape from = x.shape();
   const auto is_same = [](const Dim& a, const Dim& b) {
     return a.size == b.size && a.axis == b.axis;
   };
-  const auto [rest, new_rest] =
+  auto [rest, new_rest] =
       std::mismatch(from.begin(), from.end(), shape.cbegin(), shape.cend(), is_same);
   if (rest == from.end() && new_rest == shape.cend()) return x;
+  if (rest != from.end() && new_rest != shape.cend() && counts_heads(rest->axis) &&
+      rest->axis == new_rest->axis && rest->size / rest->unit == new_rest->size / new_rest->unit)
+    ++rest, ++new_rest;
   if (size_of(shape) != size_of(from) || std::any_of(rest, from.end(), may_be_split) ||
       std::any_of(new_rest, shape.cend(), may_be_split)) {
     throw Error("reshape: {} cannot become {}, or not under every layout", describe(sizes_of(from)),

@@ -1,5 +1,8 @@
 #include "braid/ops/attention.h"
 
+#include <algorithm>
+#include <cmath>
+
 namespace braid::ops {
 namespace {
 
@@ -25,18 +28,19 @@ struct RopeTable final : Op {
 
 struct ApplyRope final : Op {
   RopeDirection direction;
+  kernels::RopeLayout layout;
 
-  explicit ApplyRope(RopeDirection given) : direction(given) {}
+  ApplyRope(RopeDirection way, kernels::RopeLayout given) : direction(way), layout(given) {}
   std::string_view name() const override { return "rotate"; }
   OpKind kind() const override { return OpKind::Attention; }
   std::vector<InPlace> in_place() const override { return {{0, 0}}; }
   void run(const Launch& launch) const override {
-    launch.kernels.apply_rope({direction, launch.part.sequence}, launch.in[0], launch.in[1],
+    launch.kernels.apply_rope({direction, launch.part.sequence, layout}, launch.in[0], launch.in[1],
                               launch.in[2], launch.out[0]);
   }
   Tensors gradient(const VjpContext& node) const override {
-    return {apply(ApplyRope(RopeDirection::Backward), {node.d_out[0], node.in[1], node.in[2]},
-                  {node.in[0].like()})[0],
+    return {apply(ApplyRope(RopeDirection::Backward, layout),
+                  {node.d_out[0], node.in[1], node.in[2]}, {node.in[0].like()})[0],
             {},
             {}};
   }
@@ -54,19 +58,27 @@ struct AttentionOp : Op {
     sharded.part = launch.part.sequence;
     return sharded;
   }
-  /// The FLOPs of one matmul over every pair of a query and a key that the causal mask lets it see.
-  int64_t matmul_flops(Views in) const { return in[0].size() * (shape.seq_len + 1); }
-  /// The work of `matmuls` such matmuls and a softmax, which costs as much as 32 more channels.
-  int64_t work_of(int64_t matmuls, Views in) const {
+  /// The FLOPs of one channel of a matmul, over every pair of a query and a key that the causal
+  /// mask and the window let it see.
+  int64_t channel_flops(Views in) const {
+    const int64_t queries = in[0].size() / shape.head_dim;
+    const auto most = static_cast<double>(shape.most_keys());
+    const double mean_keys = most - most * (most - 1) / static_cast<double>(2 * shape.seq_len);
+    return std::llround(static_cast<double>(2 * queries) * mean_keys);
+  }
+  /// The work of matmuls over the keys' channels and over the values', and of a softmax, which
+  /// costs as much as 32 more channels.
+  int64_t work_of(int64_t key_matmuls, int64_t value_matmuls, Views in) const {
     constexpr int64_t kSoftmaxChannels = 32;
-    return matmul_flops(in) / shape.head_dim * (matmuls * shape.head_dim + kSoftmaxChannels);
+    return channel_flops(in) *
+           (key_matmuls * shape.head_dim + value_matmuls * shape.value_width() + kSoftmaxChannels);
   }
 };
 
 struct AttentionBackward final : AttentionOp {
   using AttentionOp::AttentionOp;
   std::string_view name() const override { return "attention_backward"; }
-  int64_t work(Views in, Views /*out*/) const override { return work_of(5, in); }
+  int64_t work(Views in, Views /*out*/) const override { return work_of(3, 2, in); }
   int64_t workspace_bytes(Views in, Views /*out*/, const Target& target) const override {
     return target.workspaces->attention_backward_workspace(shape, qkv(in), target.threads);
   }
@@ -80,8 +92,10 @@ struct AttentionBackward final : AttentionOp {
 struct Attention final : AttentionOp {
   using AttentionOp::AttentionOp;
   std::string_view name() const override { return "attention"; }
-  int64_t flops(Views in) const override { return 2 * matmul_flops(in); }
-  int64_t work(Views in, Views /*out*/) const override { return work_of(2, in); }
+  int64_t flops(Views in) const override {
+    return channel_flops(in) * (shape.head_dim + shape.value_width());
+  }
+  int64_t work(Views in, Views /*out*/) const override { return work_of(1, 1, in); }
   bool reads_whole_sequences(size_t input) const override { return input == 1 || input == 2; }
   int64_t workspace_bytes(Views in, Views /*out*/, const Target& target) const override {
     return target.workspaces->attention_forward_workspace(shape, qkv(in), target.threads);
@@ -107,28 +121,41 @@ Tensor rope_table(graph::Graph& graph, const AttentionShape& shape, const Rope& 
   return apply(RopeTable(rope), {}, {table})[0];
 }
 
-Tensor apply_rope(Tensor x, Tensor table, Tensor positions) {
+Tensor apply_rope(Tensor x, Tensor table, Tensor positions, kernels::RopeLayout layout) {
   expect_positions("rotate", positions, x);
-  const int64_t head_dim = table.dim(1).size;
-  if (head_dim % 2 != 0 || x.dim(1).size % head_dim != 0) {
+  const int64_t rotated = table.dim(1).size;
+  const int64_t head_dim = layout.head_width(rotated);
+  if (rotated > head_dim)
+    throw Error("rotate: a head of width {} has no {} channels to rotate", head_dim, rotated);
+  if (rotated % 2 != 0 || x.dim(1).size % head_dim != 0) {
     throw Error("rotate: {} channels are no whole heads of an even width {}", x.dim(1).size,
                 head_dim);
   }
-  return apply(ApplyRope(RopeDirection::Forward), {x, table, positions}, {x.like()})[0];
+  return apply(ApplyRope(RopeDirection::Forward, layout), {x, table, positions}, {x.like()})[0];
 }
 
 Tensor attention(Tensor q, Tensor k, Tensor v, const AttentionShape& shape, Tensor positions) {
   expect_positions("attention", positions, q);
+  if (shape.window < 0) throw Error("attention: the window {} is negative", shape.window);
+  if (!std::isfinite(shape.scale) || shape.scale < 0)
+    throw Error("attention: the scale {} is negative or not finite", shape.scale);
   const int64_t kv_width = k.dim(1).size;
   expect_shape("attention", "k", k, {q.dim(0).size, kv_width});
-  expect_shape("attention", "v", v, sizes_of(k.shape()));
   if (kv_width % shape.head_dim != 0 || q.dim(1).size % kv_width != 0) {
     throw Error("attention: {} query and {} key channels are no whole groups of heads of width {}",
                 q.dim(1).size, kv_width, shape.head_dim);
   }
-  const Dim heads{q.dim(1).size / shape.head_dim, Axis::KvHead, q.dim(1).size / kv_width};
+  const auto for_values = [&](int64_t channels) {
+    return channels / shape.head_dim * shape.value_width();
+  };
+  expect_shape("attention", "v", v, {q.dim(0).size, for_values(kv_width)});
+  const Dim queries = q.dim(1);
+  const Dim results{for_values(queries.size), queries.axis,
+                    std::max<int64_t>(for_values(queries.unit), 1)};
+  const Tensor y = q.graph().add(q.dtype(), {q.dim(0), results});
+  const Dim heads{queries.size / shape.head_dim, queries.axis};
   const Tensor logsumexp = q.graph().add(DType::F32, {q.dim(0), heads});
-  return apply(Attention(shape), {q, k, v, positions}, {q.like(), logsumexp})[0];
+  return apply(Attention(shape), {q, k, v, positions}, {y, logsumexp})[0];
 }
 
 }  // namespace braid::ops

@@ -62,7 +62,37 @@ struct Embedding final : Op {
   }
 };
 
+struct TakeRowsBackward final : Op {
+  Range rows;
+
+  explicit TakeRowsBackward(Range given) : rows(given) {}
+  std::string_view name() const override { return "take_rows_backward"; }
+  bool can_accumulate(size_t /*output*/) const override { return true; }
+  void run(const Launch& launch) const override {
+    if (!launch.accumulates[0]) launch.kernels.fill(launch.out[0], 0);
+    launch.kernels.copy(launch.in[0], launch.out[0].slice(rows), kernels::Write::Accumulate);
+  }
+};
+
+struct TakeRows final : Op {
+  Range rows;
+
+  explicit TakeRows(Range given) : rows(given) {}
+  std::string_view name() const override { return "take_rows"; }
+  void run(const Launch& launch) const override {
+    launch.kernels.copy(launch.in[0].slice(rows), launch.out[0], kernels::Write::Overwrite);
+  }
+  Tensors gradient(const VjpContext& node) const override {
+    return apply(TakeRowsBackward(rows), node.d_out, {node.in[0].like_in_f32()});
+  }
+};
+
 }  // namespace
+
+Tensor take_rows(Tensor weight, Range rows, Axis axis) {
+  const Dim taken{rows.size(), axis, weight.dim(0).unit};
+  return apply(TakeRows(rows), {weight}, {weight.with_rows("own/", taken)})[0];
+}
 
 Tensor linear(Tensor x, Tensor weight) {
   expect_shape("linear", "the weight", weight, {weight.dim(0).size, x.dim(1).size});

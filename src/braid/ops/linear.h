@@ -10,4 +10,7 @@ Tensor linear(Tensor x, Tensor weight);
 /// The rows of table [vocab, D] at the token ids in tokens [T], as `dtype`.
 Tensor embedding(Tensor tokens, Tensor table, DType dtype);
 
+/// A copy of some `rows` of a weight, which count along `axis`.
+Tensor take_rows(Tensor weight, Range rows, Axis axis);
+
 }  // namespace braid::ops

@@ -60,6 +60,8 @@ Tensor broadcast(Tensor x, size_t axis, Dim dim);
 Tensor sum(Tensor x, size_t axis);
 Tensor max(Tensor x, size_t axis);
 Tensor slice(Tensor x, size_t axis, Range kept);
+Tensor concatenate(Tensor a, Tensor b, size_t axis);
+/// An axis of heads may become the heads by their width, and the reverse.
 Tensor reshape(Tensor x, Shape shape);
 
 /// A constant f32 tensor, whose values are part of the program.

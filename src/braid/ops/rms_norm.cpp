@@ -3,6 +3,11 @@
 namespace braid::ops {
 namespace {
 
+/// `x` with a row for each vector that is normalised.
+kernels::View vectors_of(const kernels::View& x, const kernels::View& norm_weight) {
+  return {x.address, x.dtype, x.size() / norm_weight.size(), norm_weight.size()};
+}
+
 struct RmsNormBackward final : Op {
   float eps;
 
@@ -10,18 +15,22 @@ struct RmsNormBackward final : Op {
   std::string_view name() const override { return "rms_norm_backward"; }
   bool can_accumulate(size_t output) const override { return output == 0; }
   int64_t workspace_bytes(Views in, Views /*out*/, const Target& target) const override {
-    return target.workspaces->rms_norm_backward_workspace(in[0], target.threads);
+    return target.workspaces->rms_norm_backward_workspace(vectors_of(in[0], in[1]), target.threads);
   }
   void run(const Launch& launch) const override {
-    launch.kernels.rms_norm_backward(launch.in[0], launch.in[1], eps, launch.in[2], launch.out[0],
-                                     launch.write(0), launch.out[1], launch.workspace);
+    const kernels::View& weight = launch.in[1];
+    launch.kernels.rms_norm_backward(
+        vectors_of(launch.in[0], weight), weight, eps, vectors_of(launch.in[2], weight),
+        vectors_of(launch.out[0], weight), launch.write(0), launch.out[1], launch.workspace);
   }
 };
 
 }  // namespace
 
 void RmsNorm::run(const Launch& launch) const {
-  launch.kernels.rms_norm_forward(launch.in[0], launch.in[1], eps, launch.out[0]);
+  const kernels::View& weight = launch.in[1];
+  launch.kernels.rms_norm_forward(vectors_of(launch.in[0], weight), weight, eps,
+                                  vectors_of(launch.out[0], weight));
 }
 
 Tensors RmsNorm::gradient(const VjpContext& node) const {
@@ -30,7 +39,9 @@ Tensors RmsNorm::gradient(const VjpContext& node) const {
 }
 
 Tensor rms_norm(Tensor x, Tensor norm_weight, float eps) {
-  expect_shape("rms_norm", "the norm weight", norm_weight, {x.dim(1).size});
+  const Dim channels = x.dim(1);
+  expect_shape("rms_norm", "the norm weight", norm_weight,
+               {counts_heads(channels.axis) ? channels.unit : channels.size});
   return apply(RmsNorm(eps), {x, norm_weight}, {x.like()})[0];
 }
 
