@@ -4,6 +4,7 @@
 #include "braid/device/pointer.h"
 #include "braid/ops/attention.h"
 #include "braid/ops/collectives.h"
+#include "braid/ops/experts/experts.h"
 #include "braid/ops/linear.h"
 #include "braid/ops/loss.h"
 #include "braid/ops/mhc.h"
@@ -152,6 +153,25 @@ TEST(Gradient, AttentionWithinDocuments) {
 TEST(Gradient, Attention) {
   check_gradients({{{kT, {24}}, {kT, {12}}, {kT, {12}}}, [](In x) {
                      return Tensors{ops::attention(x[0], x[1], x[2], {7, 6})};
+                   }});
+}
+
+TEST(Gradient, AttentionWithAWindowNarrowValuesAndAScale) {
+  check_gradients(
+      {{{kT, {24}}, {kT, {12}}, {kT, {10}}}, [](In x) {
+         return Tensors{ops::attention(
+             x[0], x[1], x[2],
+             {.seq_len = 7, .head_dim = 6, .window = 3, .value_dim = 5, .scale = 0.3F})};
+       }});
+}
+
+TEST(Gradient, RoutedExperts) {
+  const Shape in{{3}, {5}}, out{{5}, {3}};
+  check_gradients({{{kT, {5}}, {kT, {2}}, in, in, out, in, in, out}, [](In x) {
+                     // No weight comes near 0, where it would change the routing.
+                     return Tensors{ops::routed_experts(x[0], ops::sigmoid(x[1]),
+                                                        {{x[2], x[3], x[4]}, {x[5], x[6], x[7]}}, 2,
+                                                        gated)};
                    }});
 }
 

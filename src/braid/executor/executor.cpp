@@ -127,10 +127,11 @@ void Executor::enqueue_launch(Stream& stream, const Instruction& instruction, co
   const EventPtr begin = stopwatch_ ? mark(stream) : nullptr;
   touch(stream).launch([this, &instruction, task] {
     const graph::Node& node = instruction.node;
+    const graph::ProcessGroup* group =
+        node.op->communicates() ? node.op->process_group() : node.op->driven_group();
     node.op->run({kernels_, views(node.inputs, task), views(node.outputs, task), node.accumulates,
                   allocations_[Program::kArena] + instruction.workspace_offset, task.arguments,
-                  program_.part,
-                  node.op->communicates() ? groups_.at(node.op->process_group()->id) : nullptr});
+                  program_.part, group != nullptr ? groups_.at(group->id) : nullptr});
   });
   if (stopwatch_) stopwatch_->add(&instruction.node, begin, mark(stream));
   for (const ValueId id : instruction.node.outputs) enqueue_tap(stream, id, task);

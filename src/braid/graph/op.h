@@ -92,10 +92,16 @@ class Op {
   /// The process group on whose stream a collective runs; null for a compute op.
   virtual const ProcessGroup* process_group() const { return nullptr; }
   bool communicates() const { return process_group() != nullptr; }
+  /// The process group of a compute op that also communicates, as often as its data demand. The op
+  /// launches that group's collectives itself, and waits for them.
+  virtual const ProcessGroup* driven_group() const { return nullptr; }
   virtual int64_t sent_bytes(Views /*in*/, Views /*out*/) const { return 0; }
 
   /// Whether a token's result depends on this input's rows for the other tokens of its sequence.
   virtual bool reads_whole_sequences(size_t /*input*/) const { return false; }
+  /// Whether the op's one output adds up the tokens of each sequence, so that the ranks that share
+  /// a sequence must all-reduce it.
+  virtual bool sums_sequences() const { return false; }
   /// Whether the ranks' partial results for this output combine by logsumexp, and not by a sum.
   virtual bool gives_logsumexp(size_t /*output*/) const { return false; }
 

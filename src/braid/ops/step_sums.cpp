@@ -9,7 +9,7 @@ using kernels::kExactTotalSize;
 using kernels::Term;
 
 Term term_of(StepSums::Total total) {
-  return total == StepSums::kLoss ? Term::Value : Term::Square;
+  return total == StepSums::kSquaredNorm ? Term::Square : Term::Value;
 }
 
 Tensor add_totals(graph::Graph& graph) {
@@ -78,7 +78,7 @@ class FixedPoint final : public StepSums {
     const auto read = [](const Launch& launch) {
       launch.kernels.read_exact_total(launch.in[0], launch.out[0]);
     };
-    for (const Total total : {kLoss, kSquaredNorm}) {
+    for (const Total total : {kLoss, kSquaredNorm, kBalanceLoss}) {
       apply(LambdaOp("read_exact_total", read), {exact(total)}, {totals().view(total, {{1}})});
     }
   }

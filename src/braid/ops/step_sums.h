@@ -9,7 +9,7 @@ namespace braid::ops {
 class StepSums {
  public:
   /// Indices into `totals`.
-  enum Total : uint8_t { kLoss, kSquaredNorm, kTotals };
+  enum Total : uint8_t { kLoss, kSquaredNorm, kBalanceLoss, kTotals };
 
   StepSums(DType dtype, Tensor totals) : dtype_(dtype), totals_(totals) {}
   virtual ~StepSums() = default;
@@ -21,11 +21,11 @@ class StepSums {
   /// Returns the accumulator's value in f32.
   virtual Tensor read(Tensor accumulator) const = 0;
 
-  /// Adds all the elements of `x` to the loss, or their squares to the squared norm.
+  /// Adds all the elements of `x` to a loss, or their squares to the squared norm.
   virtual void add_to_total(Total total, Tensor x) const = 0;
   /// All-reduces the totals over `ranks`.
   virtual void finish_totals(ProcessGroup ranks) const = 0;
-  /// The loss and the squared gradient norm in f64, valid after `finish_totals`.
+  /// The totals in f64, valid after `finish_totals`.
   Tensor totals() const { return totals_; }
 
  private:
