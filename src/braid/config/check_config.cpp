@@ -13,6 +13,75 @@ namespace {
 /// Shows a key with its value, and where that was given.
 using Shown = std::function<std::string(const std::string& key)>;
 
+void check_attention(const model::ModelConfig& m, const Shown& shown) {
+  if (m.is_latent()) {
+    for (const auto& [key, is_set] :
+         {std::pair("model.qk_norm", m.qk_norm), std::pair("model.qkv_bias", m.qkv_bias)}) {
+      if (is_set)
+        throw InputError("{} is for gqa, and not for {}", shown(key), shown("model.attention"));
+    }
+  } else if (m.head_dim == 0 && m.hidden % (2 * m.heads) != 0) {
+    throw InputError("{} must be a multiple of twice {}: RoPE needs heads of even width",
+                     shown("model.hidden"), shown("model.heads"));
+  }
+  if (m.rope_width() % 2 != 0) {
+    throw InputError("{} must be even: RoPE rotates pairs of channels",
+                     shown(m.is_latent() ? "mla.qk_rope_head_dim" : "model.head_dim"));
+  }
+  if (m.heads % m.key_heads() != 0)
+    throw InputError("{} must be a multiple of {}", shown("model.heads"), shown("model.kv_heads"));
+}
+
+void check_rope(const Rope& rope, const Shown& shown) {
+  if (rope.factor == 1) return;
+  if (rope.type == RopeType::Default)
+    throw InputError("{} has no use for {}", shown("model.rope_type"), shown("model.rope_factor"));
+  if (rope.type != RopeType::Yarn) {
+    if (rope.low < rope.high) return;
+    throw InputError("{} must be below {}", shown("model.rope_low"), shown("model.rope_high"));
+  }
+  if (rope.beta_slow > rope.beta_fast) {
+    throw InputError("{} must not exceed {}", shown("model.rope_beta_slow"),
+                     shown("model.rope_beta_fast"));
+  }
+  if (rope.theta <= 1)
+    throw InputError("{} needs {} to be above 1", shown("model.rope_type"),
+                     shown("model.rope_theta"));
+}
+
+void check_experts(const Config& c, const Shown& shown) {
+  const model::MoeConfig& moe = c.model.moe;
+  if (!c.model.has_experts(c.model.layers - 1)) {
+    if (c.parallel.expert == 1) return;
+    throw InputError("{} divides experts, but with {} there are none", shown("parallel.expert"),
+                     shown(moe.experts == 0 ? "moe.experts" : "moe.dense_layers"));
+  }
+  if (moe.top_k > moe.experts)
+    throw InputError("{} must not exceed {}", shown("moe.top_k"), shown("moe.experts"));
+  if (moe.experts % moe.groups != 0)
+    throw InputError("{} must be a multiple of {}", shown("moe.experts"), shown("moe.groups"));
+  if (moe.top_groups > moe.groups)
+    throw InputError("{} must not exceed {}", shown("moe.top_groups"), shown("moe.groups"));
+  if (const int64_t eligible = moe.experts / moe.groups * moe.top_groups; moe.top_k > eligible) {
+    throw InputError("{} exceeds the {} experts in {} of {}", shown("moe.top_k"), eligible,
+                     shown("moe.top_groups"), shown("moe.groups"));
+  }
+  if (c.train.reproducible && moe.bias_rate > 0 && c.batch_tokens() > int64_t{1} << 24) {
+    throw InputError(
+        "{} with {} needs exact loads, which f32 holds for at most 16,777,216 tokens in a step; "
+        "lower {}",
+        shown("train.reproducible"), shown("moe.bias_rate"), shown("train.global_batch"));
+  }
+}
+
+/// More than the rows of all the model's matrices.
+double most_channels(const model::ModelConfig& m) {
+  const int64_t heads = m.heads * (m.key_width() + m.value_width());
+  const int64_t experts = (m.moe.experts + m.moe.shared) * m.moe.ffn;
+  return static_cast<double>(m.layers * (24 * m.hidden + 4 * (heads + m.ffn + experts)) +
+                             2 * m.vocab);
+}
+
 void check_data(const Config& c, const Shown& shown) {
   if (!c.data.valid.empty() && c.data.valid_fraction > 0) {
     throw InputError(
@@ -48,19 +117,13 @@ void check_together(const Config& c, const Settings& given) {
   };
 
   if (c.run.dir.empty()) throw InputError("{}: give it a folder", shown("run.dir"));
-  if (c.model.hidden % (2 * c.model.heads) != 0) {
-    throw InputError("{} must be a multiple of twice {}: RoPE needs heads of even width",
-                     shown("model.hidden"), shown("model.heads"));
-  }
-  if (c.model.heads % c.model.kv_heads != 0) {
-    throw InputError("{} must be a multiple of {}", shown("model.heads"), shown("model.kv_heads"));
-  }
+  check_attention(c.model, shown);
+  check_rope(c.model.rope, shown);
+  check_experts(c, shown);
   if (c.model.residual == model::ResidualForm::MhcLite && c.model.streams > 5) {
     throw InputError("{} weighs every permutation of the streams, so {} must be at most 5",
                      shown("model.residual"), shown("model.streams"));
   }
-  if (c.model.rope.factor != 1 && c.model.rope.low >= c.model.rope.high)
-    throw InputError("{} must be below {}", shown("model.rope_low"), shown("model.rope_high"));
   if (c.run.tensorboard && !BRAID_HAS_PROTOZERO) {
     throw InputError("{}: this Braid was built without protozero; install it and build again",
                      shown("run.tensorboard"));
@@ -96,10 +159,10 @@ void check_together(const Config& c, const Settings& given) {
                      shown("optim.decay"));
   }
   // Far beyond any machine, and low enough that no count of bytes overflows.
-  const auto channels = static_cast<double>(
-      c.model.layers * (32 * c.model.hidden + 4 * c.model.ffn) + 2 * c.model.vocab);
   const int64_t micro_tokens = std::min(c.train.micro_batch, c.train.global_batch) * c.data.seq_len;
-  if (channels * static_cast<double>(std::max(c.model.hidden, micro_tokens)) > 2e16) {
+  const int64_t columns =
+      std::max({c.model.hidden, c.model.mla.q_lora_rank, c.model.mla.kv_lora_rank, micro_tokens});
+  if (most_channels(c.model) * static_cast<double>(columns) > 2e16) {
     throw InputError("{}, {}, {}, {} and {} make a larger model than Braid can count",
                      shown("model.layers"), shown("model.hidden"), shown("model.ffn"),
                      shown("model.vocab"), shown("data.seq_len"));
@@ -132,6 +195,14 @@ std::vector<std::string> warnings_about(const Config& config) {
         "mhc-lite starts most logits at {}, below mhc.clamp, where they get no gradient",
         model::permutation_bias(1)));
   }
+  const model::MoeConfig& moe = config.model.moe;
+  if (moe.experts > 0 && moe.dense_layers >= config.model.layers)
+    warnings.emplace_back("moe.dense_layers covers every layer, so the model has no experts");
+  if (moe.experts > 1 && moe.top_k == 1 && moe.normalize) {
+    warnings.emplace_back(
+        "with moe.top_k = 1, moe.normalize makes every weight 1, so the loss cannot train the "
+        "router");
+  }
   if (config.data.eos && !config.data.uses_documents())
     warnings.emplace_back(
         "data.eos does nothing without data.document_mask or data.packing = whole");
@@ -158,8 +229,18 @@ bool ignores(const Config& config, std::string_view key) {
     return form == model::ResidualForm::Plain ||
            (key == "mhc.sinkhorn_iters" && !model::runs_sinkhorn(form));
   }
-  if (key == "model.rope_length" || key == "model.rope_low" || key == "model.rope_high")
-    return config.model.rope.factor == 1;
+  const model::ModelConfig& m = config.model;
+  if (key.starts_with("mla.")) return !m.is_latent();
+  if (key == "model.kv_heads" || key == "model.head_dim") return m.is_latent();
+  if (key == "model.full_layers") return m.sliding_window == 0;
+  if (key == "moe.capacity") return config.parallel.expert == 1;
+  if (key.starts_with("moe.")) return key != "moe.experts" && m.moe.experts == 0;
+  if (key == "model.rope_length") return m.rope.factor == 1;
+  if (key == "model.rope_low" || key == "model.rope_high")
+    return m.rope.factor == 1 || m.rope.type == RopeType::Yarn;
+  if (key.starts_with("model.rope_beta_") || key == "model.rope_truncate" ||
+      key == "model.rope_attention_factor")
+    return m.rope.type != RopeType::Yarn;
   if (key == "data.eos") return !config.data.uses_documents();
   if (key == "data.seed") return !config.data.shuffle;
   if (key == "optim.decay") return config.schedule.kind != optim::ScheduleKind::Wsd;

@@ -15,11 +15,27 @@ bool is_about_mixing(const std::string& key) {
 }
 
 bool is_constant(const std::string& key) {
-  return key.starts_with("model.rope_") || key.starts_with("mhc.") || key == "model.norm_eps";
+  return key.starts_with("model.rope_") || key.starts_with("mhc.") || key == "model.norm_eps" ||
+         key == "model.sliding_window" || key == "model.full_layers" ||
+         key == "mla.mscale_all_dim" || key == "moe.top_k" || key == "moe.groups" ||
+         key == "moe.top_groups" || key == "moe.normalize" || key == "moe.scale";
 }
 
 bool is_size(const std::string& key) {
-  return !is_constant(key) && key != "model.activation" && key != "model.residual";
+  return !is_constant(key) && key != "model.activation" && key != "model.residual" &&
+         key != "moe.scoring" && key != "mla.rope_interleave";
+}
+
+/// Whether the setting says what the model has. Two keys have a value that stands for another.
+bool agrees(const Setting& ours, const Settings& model) {
+  const auto of_model = [&](const std::string& key) { return spelling_of(model.at(key)); };
+  const std::string value = spelling_of(ours);
+  if (value == of_model(ours.key)) return true;
+  if (ours.key == "model.rope_type" && of_model(ours.key) == "auto")
+    return value == (of_model("model.rope_factor") == "1" ? "default" : "llama3");
+  return ours.key == "model.head_dim" && of_model(ours.key) == "0" &&
+         std::stoll(value) * std::stoll(of_model("model.heads")) ==
+             std::stoll(of_model("model.hidden"));
 }
 
 /// The keys that define a saved config's model, also those that are newer than the config.
@@ -76,8 +92,11 @@ Settings continued_model(const Settings& saved, const fs::path& init) {
 }  // namespace
 
 bool defines_model(const std::string& key) {
-  return (key.starts_with("model.") && key != "model.dtype") ||
-         (key.starts_with("mhc.") && !key.starts_with("mhc.init_"));
+  const bool is_about_training = key == "model.dtype" || key.find(".init_") != std::string::npos ||
+                                 key == "moe.balance_loss" || key == "moe.bias_rate" ||
+                                 key == "moe.capacity";
+  return !is_about_training && (key.starts_with("model.") || key.starts_with("mla.") ||
+                                key.starts_with("moe.") || key.starts_with("mhc."));
 }
 
 Adoption adopt_initial_model(Settings& given, const std::vector<Setting>& flags,
@@ -108,13 +127,13 @@ Adoption adopt_initial_model(Settings& given, const std::vector<Setting>& flags,
     Setting& ours = found->second;
     if (is_new) continue;
     if (has_key(flags, "train.init") && !has_key(flags, key)) {
-      if (!is_size(key) && spelling_of(ours) != spelling_of(theirs)) {
+      if (!is_size(key) && !agrees(ours, model)) {
         adoption.warnings.push_back(
             fmt::format("{} gives way to {} from {}; a flag would change it", ours.quoted(),
                         theirs.value, theirs.origin));
       }
       ours = theirs;
-    } else if (!continues && spelling_of(ours) != spelling_of(theirs)) {
+    } else if (!continues && !agrees(ours, model)) {
       const std::string clash =
           fmt::format("{}, but the model of train.init has {}", ours.quoted(), theirs.value);
       // A checkpoint's tensors may have been edited, so only their shapes can refuse a size.

@@ -12,8 +12,7 @@ namespace {
 
 /// The trainer's self-check lacks the one kernel that only decoding runs.
 void check_decoding(const Config& config, backend::Backend& gpu) {
-  train::compare_kernels(gpu, config.target(),
-                         {check::decoding_case(config.model.hidden / config.model.heads)},
+  train::compare_kernels(gpu, config.target(), {check::decoding_case(config.model.key_width())},
                          /*repeats=*/false, [&](const auto& one, const auto& run) {
                            const std::string fault = run().fault;
                            if (fault.empty()) return;

@@ -9,7 +9,9 @@ Predictor::Predictor(const SavedModel& saved, int64_t sequences)
     : seq_len_(saved.config.data.seq_len), backend_(train::open_checked_device(saved.config)) {
   graph::Graph graph;
   model::Parameters parameters(graph, 0);
-  losses_ = add_masked_losses(graph, saved.config, sequences, parameters, inputs_).as_output().id();
+  losses_ = add_masked_losses(graph, saved.config, sequences, parameters, inputs_)
+                .of_tokens.as_output()
+                .id();
   passes::run_passes(graph);
   program_ = executor::compile(graph, saved.config.target(), sequences * seq_len_);
   executor_.emplace(program_, *backend_, pool_, executor::GroupCollectives{});

@@ -22,8 +22,9 @@ std::vector<Setting> changes_for(const std::vector<Setting>& flags) {
                                {"comm.backend", ""},
                                {"data.tokenizer", ""}};
   for (const Setting& flag : flags) {
-    if (flag.key.starts_with("model.") && flag.key != "model.dtype" &&
-        !flag.key.starts_with("model.rope_"))
+    const bool is_about_weights = flag.key.starts_with("model.") || flag.key.starts_with("mla.") ||
+                                  flag.key.starts_with("moe.");
+    if (is_about_weights && flag.key != "model.dtype" && !flag.key.starts_with("model.rope_"))
       throw InputError("{} cannot be changed, since the checkpoint's weights are for its own",
                        flag.key);
     if (flag.key != "train.init") {
@@ -40,10 +41,10 @@ Config pretrained_config(const fs::path& folder, const std::vector<Setting>& cha
                          int64_t longest) {
   const fs::path origin = folder / "config.json";
   std::vector<std::string> warnings;
-  hf::KeyValues values{{"model.residual", "plain"}, {"data.train", "synthetic"}};
-  std::ranges::move(hf::read_pretrained_model(folder, warnings), std::back_inserter(values));
-  values.emplace_back("data.seq_len",
-                      std::to_string(std::min(hf::context_length(folder), longest)));
+  hf::KeyValues values = hf::read_pretrained_model(folder, warnings);
+  values.insert({{"model.residual", "plain"},
+                 {"data.train", "synthetic"},
+                 {"data.seq_len", std::to_string(std::min(hf::context_length(folder), longest))}});
   for (const std::string& warning : warnings) log_warning(warning);
   std::vector<Setting> settings;
   for (const auto& [key, value] : values) settings.push_back({key, value, origin.string()});

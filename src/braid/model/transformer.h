@@ -1,7 +1,6 @@
 #pragma once
 
-#include "braid/model/model_config.h"
-#include "braid/model/parameters.h"
+#include "braid/model/mlp.h"
 
 namespace braid::ops {
 class KvCache;
@@ -9,18 +8,15 @@ class KvCache;
 
 namespace braid::model {
 
-/// A model's input: whole sequences of `seq_len`, one after another.
-struct Tokens {
-  graph::Tensor ids;
-  int64_t seq_len = 0;
-  /// Each token's position in its document, in i32. If absent, each sequence is one document.
-  graph::Tensor positions{};
+struct Losses {
+  graph::Tensor of_tokens;      ///< Each token's cross-entropy.
+  std::vector<Router> routers;  ///< One for each layer with experts.
 };
 
-/// Adds the forward pass of a Llama decoder over `tokens`. Returns each token's loss at predicting
-/// its entry of `targets`.
-graph::Tensor token_losses(const ModelConfig& config, Parameters& parameters, const Tokens& tokens,
-                           graph::Tensor targets);
+/// Adds the forward pass of the decoder over `tokens`, each of which predicts its entry of
+/// `targets`.
+Losses token_losses(const ModelConfig& config, Parameters& parameters, const Tokens& tokens,
+                    graph::Tensor targets);
 
 /// Adds the forward pass of `token_losses` as far as the logits [tokens, vocab], and returns them.
 graph::Tensor token_logits(const ModelConfig& config, Parameters& parameters, const Tokens& tokens);
