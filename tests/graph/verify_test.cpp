@@ -51,7 +51,7 @@ TEST_F(Verifier, RefusesAParameterOfThreeDimensions) {
 TEST_F(Verifier, RefusesAnInputOfWhichTensorRanksWouldAllReadTheSameRows) {
   const graph::Tensor whole = mask();
   ops::operator*(embedded().named("x"), whole);
-  parallel::apply_tensor_parallel(graph(), {.size = 2}, 1);
+  parallel::apply_tensor_parallel(graph(), {{.size = 2}});
   EXPECT_NO_THROW(verify(graph(), "apply_tensor_parallel"));
   graph().nodes.back().inputs[1] = whole.id();
   EXPECT_THAT(fault(), HasSubstr("has x and mask, whose rows are for different tokens"));

@@ -40,6 +40,18 @@ void apply_context_parallel(Graph& graph, int64_t seq_len, ProcessGroup group) {
       if (gathered.contains(id)) ops::all_gather_v({graph, id}, gathered[id], group, cut);
     }
   });
+  all_reduce_sequence_sums(graph, group);
+}
+
+void all_reduce_sequence_sums(Graph& graph, ProcessGroup group) {
+  graph.rebuild([&](const Node& node, size_t) {
+    graph.nodes.push_back(node);
+    if (!node.op->sums_sequences()) return;
+    const Tensor total(graph, node.outputs[0]);
+    const Tensor partial = total.with_rows("partial/", total.dim(0));
+    graph.nodes.back().outputs[0] = partial.id();
+    ops::all_reduce(partial, total, group);
+  });
 }
 
 }  // namespace braid::parallel

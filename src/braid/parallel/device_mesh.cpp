@@ -4,15 +4,17 @@ namespace braid::parallel {
 
 std::string_view name_of(GroupKind kind) {
   constexpr std::array<std::string_view, kGroupKinds> kNames{
-      "world", "tensor",  "context",        "activations", "gradients",
-      "shard", "replica", "tensor replica", "embedding"};
+      "world",         "tensor",       "context",        "activations", "gradients",
+      "shard",         "replica",      "tensor replica", "embedding",   "expert",
+      "expert rounds", "expert shard", "expert replica"};
   return kNames.at(static_cast<size_t>(kind));
 }
 
 DeviceMesh::DeviceMesh(const Options& options, int ranks) : zero_(static_cast<int>(options.zero)) {
-  const std::array<int64_t, kDimensions> sizes{options.replicate,
-                                               ranks / options.model_ranks() / options.replicate,
-                                               options.pipeline, options.context, options.tensor};
+  const std::array<int64_t, kDimensions> sizes{
+      options.replicate, ranks / options.model_ranks() / options.replicate / options.expert,
+      options.expert,    options.pipeline,
+      options.context,   options.tensor};
   int stride = 1;
   for (size_t i = kDimensions; i-- > 0; stride *= sizes_[i]) {
     sizes_[i] = static_cast<int>(sizes[i]);
@@ -21,18 +23,19 @@ DeviceMesh::DeviceMesh(const Options& options, int ranks) : zero_(static_cast<in
 }
 
 MeshCoordinates DeviceMesh::place(int rank) const {
-  return {rank / strides_[kShard], coordinate(kStage, rank), coordinate(kContext, rank),
+  return {rank / strides_[kExpert], coordinate(kStage, rank), coordinate(kContext, rank),
           coordinate(kTensor, rank)};
 }
 
 int DeviceMesh::rank_at(const MeshCoordinates& place) const {
-  return place.data * strides_[kShard] + place.stage * strides_[kStage] +
+  return place.data * strides_[kExpert] + place.stage * strides_[kStage] +
          place.context * strides_[kContext] + place.tensor;
 }
 
 bool DeviceMesh::uses(GroupKind kind) const {
   if (kind == GroupKind::TensorReplica) return sizes_[kTensor] > 1;
   if (kind == GroupKind::Embedding) return stages() > 1;
+  if (kind >= GroupKind::Expert && sizes_[kExpert] == 1) return false;
   return process_group(kind, 0).size > 1;
 }
 
@@ -44,13 +47,19 @@ std::vector<DeviceMesh::Dimension> DeviceMesh::dimensions(GroupKind kind) const 
     case GroupKind::Context: return {kContext};
     case GroupKind::PipelineActivations:
     case GroupKind::PipelineGradients: return {kStage};
-    case GroupKind::Shard: return shards ? List{kShard, kContext} : List{};
-    case GroupKind::Replica: return shards ? List{kReplica} : List{kReplica, kShard, kContext};
+    case GroupKind::Shard: return shards ? List{kShard, kExpert, kContext} : List{};
+    case GroupKind::Replica:
+      return shards ? List{kReplica} : List{kReplica, kShard, kExpert, kContext};
     case GroupKind::TensorReplica:
-      return shards ? List{kReplica, kTensor} : List{kReplica, kShard, kContext, kTensor};
+      return shards ? List{kReplica, kTensor} : List{kReplica, kShard, kExpert, kContext, kTensor};
     case GroupKind::Embedding:
-      return shards ? List{kReplica, kStage} : List{kReplica, kShard, kStage, kContext};
-    default: return {kReplica, kShard, kStage, kContext, kTensor};
+      return shards ? List{kReplica, kStage} : List{kReplica, kShard, kExpert, kStage, kContext};
+    case GroupKind::Expert:
+    case GroupKind::ExpertRounds: return {kExpert};
+    case GroupKind::ExpertShard: return shards ? List{kShard, kContext} : List{};
+    case GroupKind::ExpertReplica:
+      return shards ? List{kReplica} : List{kReplica, kShard, kContext};
+    default: return {kReplica, kShard, kExpert, kStage, kContext, kTensor};
   }
 }
 

@@ -21,8 +21,12 @@ enum class GroupKind : uint8_t {
   Replica,        ///< The replica group: ranks that own the same shard.
   TensorReplica,  ///< The replica group of weights that tensor parallelism does not split.
   Embedding,      ///< The replica group of tied embeddings, across the first and last stages.
+  Expert,         ///< The data-parallel ranks among which the experts are divided.
+  ExpertRounds,   ///< The same ranks, for the further rounds that a heavy load takes.
+  ExpertShard,    ///< The shard group of the experts' weights.
+  ExpertReplica,  ///< The replica group of the experts' weights.
 };
-constexpr size_t kGroupKinds = 9;
+constexpr size_t kGroupKinds = 13;
 std::string_view name_of(GroupKind kind);
 
 struct MeshCoordinates {
@@ -33,14 +37,15 @@ struct MeshCoordinates {
 };
 
 /// The ranks as a grid of data x pipeline x context x tensor, numbered so that tensor ranks are
-/// adjacent. The data-parallel ranks form `replicate` shard groups, each of consecutive data ranks.
+/// adjacent. The data-parallel ranks form `replicate` shard groups, each of consecutive data ranks,
+/// and so is each expert group within those.
 class DeviceMesh {
  public:
   /// `options` must have passed `check_possible` for `ranks`.
   DeviceMesh(const Options& options, int ranks);
 
   int ranks() const { return strides_[0] * sizes_[0]; }
-  int data() const { return sizes_[kReplica] * sizes_[kShard]; }
+  int data() const { return sizes_[kReplica] * sizes_[kShard] * sizes_[kExpert]; }
   int stages() const { return sizes_[kStage]; }
   int zero() const { return zero_; }
 
@@ -52,11 +57,15 @@ class DeviceMesh {
   /// The world ranks in `rank`'s process group of this kind, ascending.
   std::vector<int> members(GroupKind kind, int rank) const;
   ProcessGroup process_group(GroupKind kind, int rank) const;
+  /// The kind of replica group that weights have if no axis splits them.
+  GroupKind replicas_of_whole_weights() const {
+    return uses(GroupKind::TensorReplica) ? GroupKind::TensorReplica : GroupKind::Replica;
+  }
   /// Each group of this kind lies within one aligned block of this many consecutive ranks.
   int span(GroupKind kind) const;
 
  private:
-  enum Dimension : uint8_t { kReplica, kShard, kStage, kContext, kTensor, kDimensions };
+  enum Dimension : uint8_t { kReplica, kShard, kExpert, kStage, kContext, kTensor, kDimensions };
 
   /// A process group along one dimension: `size` ranks, `stride` apart, with this rank at `index`.
   struct GroupAxis {

@@ -12,10 +12,11 @@
 namespace braid::parallel {
 namespace {
 
-constexpr std::array<std::pair<std::string_view, int64_t Options::*>, 5> kNumbers{
+constexpr std::array<std::pair<std::string_view, int64_t Options::*>, 6> kNumbers{
     {{"tensor", &Options::tensor},
      {"context", &Options::context},
      {"pipeline", &Options::pipeline},
+     {"expert", &Options::expert},
      {"replicate", &Options::replicate},
      {"zero", &Options::zero}}};
 
@@ -49,6 +50,11 @@ std::string obstacle(const Options& o, int64_t ranks, int64_t most_stages) {
     return fmt::format("parallel.replicate is {}, which does not divide the {}", o.replicate,
                        counted(data, "data-parallel rank"));
   }
+  if (data / o.replicate % o.expert != 0) {
+    return fmt::format("parallel.expert is {}, which does not divide the {}{}", o.expert,
+                       counted(data / o.replicate, "data-parallel rank"),
+                       o.replicate > 1 ? " in each group of parallel.replicate" : "");
+  }
   if (!o.shares.empty() && std::ssize(o.shares) != data) {
     return fmt::format("parallel.shares has {}, but the job has {}",
                        counted(std::ssize(o.shares), "weight"),
@@ -73,7 +79,10 @@ std::vector<std::string> nearest_layouts(const Options& given, int64_t ranks, in
     const int64_t data = ranks / other.model_ranks();
     for (const int64_t replicate : divisors(data)) {
       other.replicate = replicate;
-      ranked.emplace_back(distance(given, other), flags_between(given, other));
+      for (const int64_t expert : divisors(given.expert == 1 ? 1 : data / replicate)) {
+        other.expert = expert;
+        ranked.emplace_back(distance(given, other), flags_between(given, other));
+      }
     }
   }
   std::sort(ranked.begin(), ranked.end());
@@ -83,8 +92,8 @@ std::vector<std::string> nearest_layouts(const Options& given, int64_t ranks, in
 }
 
 std::vector<int64_t> nearest_rank_counts(const Options& given, int64_t ranks, int64_t most_stages) {
-  const int64_t unit =
-      given.model_ranks() * (given.shares.empty() ? given.replicate : std::ssize(given.shares));
+  const int64_t unit = given.model_ranks() * (given.shares.empty() ? given.replicate * given.expert
+                                                                   : std::ssize(given.shares));
   std::vector<int64_t> counts{ranks / unit * unit, (ranks / unit + 1) * unit};
   if (!given.shares.empty()) counts = {unit};
   std::erase_if(counts, [&](int64_t count) {
@@ -112,7 +121,7 @@ std::vector<Options> factorings(const Options& like, int64_t ranks, int64_t most
     for (const int64_t context : divisors(ranks / tensor)) {
       for (const int64_t pipeline : divisors(ranks / tensor / context)) {
         if (pipeline > most_stages) break;
-        all.push_back({tensor, context, pipeline, like.replicate, like.zero});
+        all.push_back({tensor, context, pipeline, like.replicate, like.zero, {}, like.expert});
         if (std::ssize(like.shares) == ranks / all.back().model_ranks())
           all.back().shares = like.shares;
       }
@@ -130,8 +139,10 @@ std::string describe(const Options& options, int64_t ranks) {
     if (size > 1) factors.push_back(fmt::format("{} {}", size, name));
   }
   if (factors.empty()) return "1 rank";
-  return fmt::format("{} ranks, with parallel.zero = {}{}", fmt::join(factors, " x "), options.zero,
-                     options.replicate > 1 ? fmt::format(" in {} groups", options.replicate) : "");
+  return fmt::format(
+      "{} ranks, with parallel.zero = {}{}{}", fmt::join(factors, " x "), options.zero,
+      options.replicate > 1 ? fmt::format(" in {} groups", options.replicate) : "",
+      options.expert > 1 ? fmt::format(" and parallel.expert = {}", options.expert) : "");
 }
 
 std::string flags_between(const Options& from, const Options& to) {

@@ -14,6 +14,7 @@ struct Options {
   int64_t replicate = 1;
   int64_t zero = 1;
   std::vector<double> shares;
+  int64_t expert = 1;
 
   /// The model-parallel size: the number of ranks that work on one micro-batch.
   int64_t model_ranks() const { return tensor * context * pipeline; }

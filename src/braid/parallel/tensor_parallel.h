@@ -7,19 +7,28 @@
 
 namespace braid::parallel {
 
-/// Tensor parallelism with Megatron's sequence parallelism. The rank keeps its shard of the KV
-/// heads (with their GQA query heads), the MLP's channels and the vocabulary. An op that touches a
-/// shard works on all tokens: a column-parallel linear's input is all-gathered, and a row-parallel
-/// one's partial sums are reduce-scattered. Every other op works on the rank's shard of the tokens.
-void apply_tensor_parallel(Graph& graph, ProcessGroup group, int64_t split_unit);
+/// One tensor-parallel rank's share of the heads, the MLPs' channels and the vocabulary.
+struct TensorSplit {
+  ProcessGroup group;
+  /// Channels are cut at multiples of this, where it divides them and leaves no rank empty.
+  int64_t unit = 1;
+  int64_t heads = 1, kv_heads = 1;
 
-/// The number of indivisible units that tensor ranks share out of `dim`. A unit is `split_unit`
-/// wide where that divides the dimension and leaves no rank empty; KV heads always stay whole.
-int64_t units_of(const Dim& dim, int ranks, int64_t split_unit);
+  /// Whether ranks outnumber the KV heads, and so several share the query heads of each. They all
+  /// compute that KV head, and every rank holds the weights of keys and values whole.
+  bool replicates_keys() const { return group.size > kv_heads && heads > kv_heads; }
+
+  Range part_of(const Dim& dim) const;
+  /// The rank's shard of a weight whose unsharded shape is `whole`.
+  Box shard_of(const Shape& whole) const;
+};
+
+/// Tensor parallelism with Megatron's sequence parallelism. An op that touches a shard works on all
+/// tokens: a column-parallel linear's input is all-gathered, and a row-parallel one's partial sums
+/// are reduce-scattered. Every other op works on the rank's shard of the tokens.
+void apply_tensor_parallel(Graph& graph, const TensorSplit& split);
 
 /// Whether `apply_tensor_parallel` splits a dimension of `shape`.
 bool is_split(const Shape& shape);
-/// The rank's tensor-parallel shard of a weight whose unsharded shape is `whole`.
-Box part_of(const Shape& whole, ProcessGroup group, int64_t split_unit);
 
 }  // namespace braid::parallel

@@ -76,21 +76,24 @@ void allocate(Bucket& bucket, int zero, const BucketRules& rules) {
 
 std::vector<Bucket> fill_buckets(Graph& graph, const BucketRules& rules, const DeviceMesh& mesh,
                                  int rank) {
-  const ProcessGroup shard_group = mesh.process_group(GroupKind::Shard, rank);
-  const int zero = shard_group.size > 1 ? mesh.zero() : 0;
   std::vector<Bucket> buckets;
   // Unsplit weights get their own buckets, since mHC is recomputed without its layer's matrices.
-  std::map<std::tuple<size_t, DType, bool, int>, size_t> open;
+  std::map<std::tuple<size_t, DType, bool, bool, int>, size_t> open;
   for (const auto& [weight, layer] : weights_in_use(graph)) {
     const Shape shape = weight.shape();
-    const auto kind = std::tuple(shape.size(), weight.dtype(), is_split(shape),
-                                 zero == 3 || layer == kEmbeddingLayer ? layer : 0);
+    const bool is_expert = rules.expert_weights.contains(weight.id());
+    const ProcessGroup shard_group =
+        mesh.process_group(is_expert ? GroupKind::ExpertShard : GroupKind::Shard, rank);
+    const auto kind = std::tuple(
+        shape.size(), weight.dtype(), is_split(shape), is_expert,
+        (mesh.zero() == 3 && shard_group.size > 1) || layer == kEmbeddingLayer ? layer : 0);
     const auto [entry, is_new] = open.try_emplace(kind, buckets.size());
     if (is_new) {
-      const GroupKind replica_group =
-          rules.tied_weights.contains(weight.id())                  ? GroupKind::Embedding
-          : !is_split(shape) && mesh.uses(GroupKind::TensorReplica) ? GroupKind::TensorReplica
-                                                                    : GroupKind::Replica;
+      const GroupKind replica_group = rules.tied_weights.contains(weight.id())
+                                          ? GroupKind::Embedding
+                                      : is_expert       ? GroupKind::ExpertReplica
+                                      : is_split(shape) ? GroupKind::Replica
+                                                        : mesh.replicas_of_whole_weights();
       buckets.push_back({.layer = layer,
                          .shard_group = shard_group,
                          .replica_group = mesh.process_group(replica_group, rank)});
@@ -106,7 +109,8 @@ std::vector<Bucket> fill_buckets(Graph& graph, const BucketRules& rules, const D
         members.back().elements.end * size_of(DType::F32) >= rules.bytes)
       open.erase(entry);
   }
-  for (Bucket& bucket : buckets) allocate(bucket, zero, rules);
+  for (Bucket& bucket : buckets)
+    allocate(bucket, bucket.shard_group.size > 1 ? mesh.zero() : 0, rules);
   return buckets;
 }
 

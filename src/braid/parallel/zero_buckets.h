@@ -52,6 +52,7 @@ struct BucketRules {
   DType accumulator_dtype = DType::F32;
   std::set<ValueId> tied_weights;  ///< Weights that the first and last stages both use.
   kernels::Target target;
+  std::set<ValueId> expert_weights{};  ///< Weights that the rank's expert-parallel peers lack.
 };
 
 /// Moves the weights that the graph's nodes read into buckets, in the order in which the backward
