@@ -103,6 +103,7 @@ void expect_planned_costs(const ThreadJob& job, const compiler::ParallelPlan& pl
   for (int rank = 0; rank < plan.mesh().ranks(); ++rank) {
     const plan::DryRun planned = plan::describe(plan, compiler::fit_step_program(plan, rank));
     EXPECT_EQ(job.peak_bytes[rank], planned.peak_bytes) << "rank " << rank;
+    if (plan.config().parallel.expert > 1) continue;  // Then the traffic depends on the routing.
     EXPECT_EQ(job.sent_bytes[rank], planned.sent_bytes_per_step) << "rank " << rank;
   }
   EXPECT_EQ(

@@ -84,6 +84,41 @@ Flags draw_model(Draws& draws) {
           "optim.eps=1e-5"};
 }
 
+Flags draw_attention(Draws& draws) {
+  const auto size = [&](const char* key, int64_t least, int64_t most, int64_t unit = 1) {
+    return fmt::format("{}={}", key, unit * draws.between(least, most));
+  };
+  const Flags common{size("model.sliding_window", 0, 3, 3), size("model.full_layers", 0, 1),
+                     "model.rope_type=yarn", "model.rope_factor=" + one_of(draws, {"1", "3"})};
+  if (draws.between(0, 1) == 0) {
+    return common + Flags{size("model.head_dim", 1, 4, 2), size("model.qk_norm", 0, 1),
+                          size("model.qkv_bias", 0, 1)};
+  }
+  return common + Flags{"model.attention=mla",
+                        size("mla.q_lora_rank", 0, 1, 5),
+                        size("mla.kv_lora_rank", 3, 7),
+                        size("mla.qk_nope_head_dim", 1, 5),
+                        size("mla.qk_rope_head_dim", 1, 2, 2),
+                        size("mla.v_head_dim", 1, 7),
+                        size("mla.rope_interleave", 0, 1)};
+}
+
+Flags draw_experts(Draws& draws) {
+  const int64_t groups = draws.between(1, 3), members = draws.between(1, 3);
+  const int64_t top_groups = draws.between(1, groups);
+  return {fmt::format("moe.experts={}", groups * members),
+          fmt::format("moe.groups={}", groups),
+          fmt::format("moe.top_groups={}", top_groups),
+          fmt::format("moe.top_k={}", draws.between(1, top_groups * members)),
+          fmt::format("moe.ffn={}", draws.between(1, 9)),
+          fmt::format("moe.shared={}", draws.between(0, 2)),
+          fmt::format("moe.dense_layers={}", draws.between(0, 1)),
+          "moe.scoring=" + one_of(draws, {"softmax", "sigmoid"}),
+          "moe.normalize=" + one_of(draws, {"true", "false"}),
+          "moe.balance_loss=" + one_of(draws, {"0", "0.1"}),
+          "moe.bias_rate=" + one_of(draws, {"0", "0.01", "1"})};  // At 1, the bias alone routes.
+}
+
 compiler::ParallelPlan draw_layout(Draws& draws, const Flags& model) {
   Layout layout{};
   const auto draw = [&](int most) {
@@ -94,14 +129,18 @@ compiler::ParallelPlan draw_layout(Draws& draws, const Flags& model) {
   } while (layout.ranks() > 12);
   std::vector<int64_t> shares(layout.data * draws.between(0, 1));
   for (int64_t& share : shares) share = draws.between(1, 4);
-  const Flags rest{
-      fmt::format("parallel.zero={}", draws.between(0, 3)),
-      fmt::format("parallel.replicate={}", layout.data % 2 == 0 ? draws.between(1, 2) : 1),
-      fmt::format("parallel.shares={}", fmt::join(shares, ",")),
-      fmt::format("train.micro_batch={}", draws.between(1, 3)),
-      fmt::format("train.threads={}", layout.ranks() < 3 ? draws.between(1, 2) : 1),
-      "comm.bucket_size=" + one_of(draws, {"0", "2000", "1MiB"}),
-      "memory.recompute=" + one_of(draws, {"none", "mhc", "full"})};
+  const int64_t replicate = layout.data % 2 == 0 ? draws.between(1, 2) : 1;
+  int64_t expert = synthetic_config(model).model.moe.experts > 0 ? layout.data / replicate : 1;
+  if (expert == 4) expert >>= draws.between(0, 2);
+  const Flags rest{fmt::format("parallel.zero={}", draws.between(0, 3)),
+                   fmt::format("parallel.replicate={}", replicate),
+                   fmt::format("parallel.expert={}", expert),
+                   "moe.capacity=" + one_of(draws, {"1", "1.25", "100"}),
+                   fmt::format("parallel.shares={}", fmt::join(shares, ",")),
+                   fmt::format("train.micro_batch={}", draws.between(1, 3)),
+                   fmt::format("train.threads={}", layout.ranks() < 3 ? draws.between(1, 2) : 1),
+                   "comm.bucket_size=" + one_of(draws, {"0", "2000", "1MiB"}),
+                   "memory.recompute=" + one_of(draws, {"none", "mhc", "full"})};
   return {synthetic_config(model + layout.flags() + rest), layout.ranks()};
 }
 
@@ -112,9 +151,11 @@ TEST_P(DrawnLayouts, TrainAsOneRankDoesAtThePlannedCost) {
   const int seeds = test_device() == "cuda-emulated" ? 3 : 12;
   for (int seed = GetParam() * seeds; seed < (GetParam() + 1) * seeds && !HasFailure(); ++seed) {
     Draws draws(seed);
-    const Flags model =
-        draw_model(draws) + Flags{"train.reproducible=" + one_of(draws, {"no", "no", "yes"}),
-                                  seed % 3 == 0 ? "comm.backend=host" : "comm.backend=auto"};
+    Flags model = draw_model(draws);
+    if (GetParam() % 2 == 1) model = model + draw_attention(draws);
+    if (GetParam() >= 3) model = model + draw_experts(draws);
+    model.push_back("train.reproducible=" + one_of(draws, {"no", "no", "yes"}));
+    model.emplace_back(seed % 3 == 0 ? "comm.backend=host" : "comm.backend=auto");
     ThreadJob job;
     std::string trace = fmt::format("seed {}", seed);
     for (const int64_t last_step : {2, 4}) {
@@ -132,7 +173,7 @@ TEST_P(DrawnLayouts, TrainAsOneRankDoesAtThePlannedCost) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(Seeds, DrawnLayouts, testing::Range(0, 4));
+INSTANTIATE_TEST_SUITE_P(Seeds, DrawnLayouts, testing::Range(0, 7));
 
 const Flags kSmall{"model.layers=2",      "model.hidden=16",      "model.heads=2",
                    "model.ffn=21",        "model.vocab=11",       "model.tie_embeddings=true",
@@ -183,6 +224,58 @@ TEST(Reproducible, GivesTheSameBitsOnAnyDataRanks) {
         .train(on(5, {"parallel.zero=0", "comm.bucket_size=100"}), 3)
         .train(on(4, {"parallel.zero=2", "parallel.replicate=2"}), 4);
     expect_same_bits(moved, ThreadJob().train(on(2, {}), 4));
+  }
+}
+
+const Flags kSmallMixture =
+    kSmall + Flags{"moe.experts=5",        "moe.ffn=6",      "moe.shared=1",
+                   "moe.capacity=1",       "moe.top_k=2",    "moe.bias_rate=0.02",
+                   "moe.balance_loss=0.1", "memory.poison=1"};
+
+TEST(ExpertLayouts, ResumeToTheSameBits) {
+  for (const int zero : {0, 1, 2, 3}) {
+    const Flags flags =
+        kSmallMixture + Flags{fmt::format("parallel.zero={}", zero), "parallel.expert=2",
+                              zero % 2 == 0 ? "model.dtype=bf16" : "model.dtype=f32"};
+    SCOPED_TRACE(fmt::format("{}", flags));
+    const compiler::ParallelPlan plan(synthetic_config(flags), 4);
+    expect_same_bits(ThreadJob().train(plan, 2).train(plan, 4), ThreadJob().train(plan, 4));
+  }
+}
+
+TEST(ExpertLayouts, RecomputeTheSameRouting) {
+  const auto with = [](const std::string& mode) {
+    const Flags flags{"parallel.expert=3", "model.dtype=bf16", "memory.recompute=" + mode};
+    return ThreadJob().train({synthetic_config(kSmallMixture + flags), 3}, 3);
+  };
+  const ThreadJob stored = with("none");
+  expect_same_bits(with("mhc"), stored);
+  expect_same_bits(with("full"), stored);
+}
+
+TEST(ExpertLayouts, StayNearOneRankInBf16) {
+  const Flags model = kSmallMixture + Flags{"model.dtype=bf16"};
+  const ThreadJob alone = ThreadJob().train({synthetic_config(model), 1}, 3);
+  const ThreadJob job = ThreadJob().train(
+      {synthetic_config(model + Flags{"parallel.expert=3", "parallel.tensor=2"}), 6}, 3);
+  EXPECT_TRUE(is_close(job.loss, alone.loss, 1e-3));
+  EXPECT_TRUE(is_close(job.grad_norm, alone.grad_norm, 2e-2));
+}
+
+TEST(Reproducible, GivesAMixtureTheSameBitsOnAnyDataRanks) {
+  for (const char* dtype : {"model.dtype=f32", "model.dtype=bf16"}) {
+    SCOPED_TRACE(dtype);
+    const auto on = [&](int data, const Flags& flags) {
+      return compiler::ParallelPlan(
+          synthetic_config(kSmallMixture + flags +
+                           Flags{dtype, "train.reproducible=true", "parallel.expert=2"}),
+          data);
+    };
+    ThreadJob moved;
+    moved.train(on(2, {"parallel.shares=1,3"}), 1)
+        .train(on(6, {"parallel.zero=3", "memory.recompute=full"}), 2)
+        .train(on(4, {"parallel.zero=2", "parallel.replicate=2"}), 3);
+    expect_same_bits(moved, ThreadJob().train(on(4, {"parallel.zero=0"}), 3));
   }
 }
 

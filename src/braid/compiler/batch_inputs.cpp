@@ -2,7 +2,6 @@
 
 #include <bit>
 
-#include "braid/model/transformer.h"
 #include "braid/ops/primitives.h"
 
 namespace braid::compiler {
@@ -24,10 +23,15 @@ executor::Request BatchInputs::request(const data::Batch& batch, int64_t seq_len
   add(targets, batch.targets);
   add(loss_mask, batch.loss_mask);
   add(positions, batch.positions);
+  if (sequences == graph::kAbsent) return request;
+  std::vector<int32_t> numbers(batch.tokens.size());
+  for (int64_t i = 0; i < std::ssize(numbers); ++i)
+    numbers[i] = static_cast<int32_t>(i / seq_len % most_sequences);
+  add(sequences, numbers);
   return request;
 }
 
-graph::Tensor add_masked_losses(graph::Graph& graph, const Config& config, int64_t sequences,
+model::Losses add_masked_losses(graph::Graph& graph, const Config& config, int64_t sequences,
                                 model::Parameters& parameters, BatchInputs& inputs) {
   const auto input = [&](const char* name, DType dtype, graph::ValueId& id) {
     const Dim rows{sequences * config.data.seq_len, Axis::Token};
@@ -40,8 +44,12 @@ graph::Tensor add_masked_losses(graph::Graph& graph, const Config& config, int64
   const graph::Tensor mask = input("the loss mask", DType::F32, inputs.loss_mask);
   if (config.data.document_mask)
     tokens.positions = input("the positions", DType::I32, inputs.positions);
-  return ops::operator*(model::token_losses(config.model, parameters, tokens, targets), mask)
-      .named("losses");
+  inputs.most_sequences = sequences;
+  if (config.model.moe.experts > 0 && config.model.moe.balance_loss > 0)
+    tokens.sequences = input("the sequences' numbers", DType::I32, inputs.sequences);
+  model::Losses losses = model::token_losses(config.model, parameters, tokens, targets);
+  losses.of_tokens = ops::operator*(losses.of_tokens, mask).named("losses");
+  return losses;
 }
 
 }  // namespace braid::compiler

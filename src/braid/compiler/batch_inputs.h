@@ -2,7 +2,7 @@
 
 #include "braid/config/config.h"
 #include "braid/executor/executor.h"
-#include "braid/model/parameters.h"
+#include "braid/model/transformer.h"
 
 namespace braid::compiler {
 
@@ -10,15 +10,17 @@ namespace braid::compiler {
 struct BatchInputs {
   graph::ValueId tokens = graph::kAbsent, targets = graph::kAbsent, loss_mask = graph::kAbsent;
   graph::ValueId positions = graph::kAbsent;  ///< Absent without data.document_mask.
+  graph::ValueId sequences = graph::kAbsent;  ///< Absent without moe.balance_loss.
+  int64_t most_sequences = 1;                 ///< In a micro-batch.
 
   /// A request to upload the `shard` of each of the batch's sequences.
   executor::Request request(const data::Batch& batch, int64_t seq_len,
                             ContextShard shard = {}) const;
 };
 
-/// Adds the inputs for `sequences` at once, and the model. Returns each token's loss, which is 0
+/// Adds the inputs for `sequences` at once, and the model. A token's loss is 0
 /// where its target does not count.
-graph::Tensor add_masked_losses(graph::Graph& graph, const Config& config, int64_t sequences,
+model::Losses add_masked_losses(graph::Graph& graph, const Config& config, int64_t sequences,
                                 model::Parameters& parameters, BatchInputs& inputs);
 
 }  // namespace braid::compiler

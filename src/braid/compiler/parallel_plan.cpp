@@ -7,7 +7,6 @@
 #include "braid/model/transformer.h"
 #include "braid/ops/sums.h"
 #include "braid/parallel/pipeline_parallel.h"
-#include "braid/parallel/tensor_parallel.h"
 
 namespace braid::compiler {
 namespace {
@@ -37,7 +36,8 @@ executor::Program whole_model(const Config& config, int64_t tokens) {
   const Tensor ids = graph.add({"", DType::I32, {{tokens, Axis::Token}}, graph::Storage::Input});
   model::Parameters parameters(graph, 0);
   const Tensor losses =
-      model::token_losses(config.model, parameters, {ids, config.data.seq_len}, ids).as_output();
+      model::token_losses(config.model, parameters, {ids, config.data.seq_len}, ids)
+          .of_tokens.as_output();
   const auto differentiate = [&] {
     graph::differentiate(graph, {{losses.id(), losses.like().as_output()}},
                          {ops::add, [](Tensor, Tensor term) { term.as_output(); }});
@@ -65,7 +65,11 @@ ModelProfile profile_of(const Config& config, int64_t tokens) {
   }
   for (const graph::Value& value : program.values) {
     for (const Dim& dim : value.shape) {
-      if (parallel::is_split({dim})) profile.split_dims.push_back(dim);
+      const auto is_same = [&](const Dim& known) {
+        return known.size == dim.size && known.axis == dim.axis && known.unit == dim.unit;
+      };
+      if (parallel::is_split({dim}) && std::ranges::none_of(profile.split_dims, is_same))
+        profile.split_dims.push_back(dim);
     }
   }
   return profile;
@@ -82,15 +86,21 @@ ParallelPlan::ParallelPlan(Config config, int ranks, ModelProfiles* profiles)
   ModelProfiles& known = profiles == nullptr ? own : *profiles;
   if (!known.contains(tokens)) known[tokens] = profile_of(config_, tokens);
   const ModelProfile& profile = known[tokens];
-  const auto tensor_ranks = static_cast<int>(config_.parallel.tensor);
-  const int64_t split_unit = config_.target().split_unit;
-  for (const Dim& dim : profile.split_dims) {
-    const int64_t units = parallel::units_of(dim, tensor_ranks, split_unit);
-    distinct_tensor_ranks_.insert(static_cast<int>(units % tensor_ranks));
+  for (int index = 1; index < config_.parallel.tensor; ++index) {
+    const parallel::TensorSplit split = tensor_split(index), previous = tensor_split(index - 1);
+    for (const Dim& dim : profile.split_dims) {
+      if (split.part_of(dim).size() != previous.part_of(dim).size())
+        distinct_tensor_ranks_.insert(index);
+    }
   }
   first_sublayers_ = parallel::balance_stages(profile.work, mesh_.stages());
   flops_per_token_ = profile.flops_per_token;
   fingerprints_ = profile.fingerprints;
+}
+
+parallel::TensorSplit ParallelPlan::tensor_split(int index) const {
+  return {mesh_.process_group(parallel::GroupKind::Tensor, mesh_.rank_at({.tensor = index})),
+          config_.target().split_unit, config_.model.heads, config_.model.key_heads()};
 }
 
 MicroBatchAssignment ParallelPlan::assignment(int64_t sequences) const {
@@ -147,13 +157,18 @@ int ParallelPlan::first_stage_like(int stage) const {
   return first;
 }
 
-// Data- and context-parallel ranks have equal arenas, and the first of them owns the largest shard
-// of every ZeRO bucket.
+// Data- and context-parallel ranks with equally many experts have equal arenas, and the first of
+// them owns the largest shard of every ZeRO bucket.
 std::vector<int> ParallelPlan::peak_rank_candidates() const {
   std::set<int> ranks;
+  const auto first_with_fewer_experts =
+      static_cast<int>(config_.model.moe.experts % config_.parallel.expert);
   for (int stage = 0; stage < mesh_.stages(); ++stage) {
-    for (const int tensor : distinct_tensor_ranks_)
-      ranks.insert(mesh_.rank_at({.stage = first_stage_like(stage), .tensor = tensor}));
+    for (const int tensor : distinct_tensor_ranks_) {
+      for (const int data : {0, first_with_fewer_experts})
+        ranks.insert(
+            mesh_.rank_at({.data = data, .stage = first_stage_like(stage), .tensor = tensor}));
+    }
   }
   return {ranks.begin(), ranks.end()};
 }
@@ -171,10 +186,15 @@ std::vector<std::string> ParallelPlan::warnings() const {
             ? "their parallel.shares are too small for train.global_batch"
             : "raise train.global_batch, or split the model instead"));
   }
-  if (config_.parallel.tensor > config_.model.kv_heads) {
-    warnings.push_back(fmt::format(
-        "parallel.tensor is {} and model.kv_heads {}, so some ranks wait during attention",
-        config_.parallel.tensor, config_.model.kv_heads));
+  if (config_.parallel.tensor > config_.model.heads) {
+    warnings.push_back(
+        fmt::format("parallel.tensor is {} and model.heads {}, so some ranks wait during attention",
+                    config_.parallel.tensor, config_.model.heads));
+  }
+  if (config_.parallel.expert > 1 && config_.parallel.expert > config_.model.moe.experts) {
+    warnings.push_back(
+        fmt::format("parallel.expert is {} and moe.experts {}, so some ranks have no expert",
+                    config_.parallel.expert, config_.model.moe.experts));
   }
   if (assignment_.count() < mesh_.stages()) {
     warnings.push_back(fmt::format(

@@ -9,6 +9,7 @@
 #include "braid/parallel/device_mesh.h"
 #include "braid/parallel/micro_batch_assignment.h"
 #include "braid/parallel/schedule_1f1b.h"
+#include "braid/parallel/tensor_parallel.h"
 
 namespace braid::compiler {
 
@@ -37,6 +38,9 @@ class ParallelPlan {
   const parallel::DeviceMesh& mesh() const { return mesh_; }
   /// The first sublayer of each pipeline stage.
   const std::vector<int>& first_sublayers() const { return first_sublayers_; }
+
+  /// The shares of the tensor-parallel rank with this index.
+  parallel::TensorSplit tensor_split(int index) const;
 
   /// The FLOPs of the whole model's matmuls, forward and backward.
   double flops_per_token() const { return flops_per_token_; }
@@ -72,8 +76,7 @@ class ParallelPlan {
   std::vector<int> first_sublayers_;
   double flops_per_token_ = 0;
   std::vector<uint64_t> fingerprints_;
-  // The tensor-parallel ranks whose shapes differ from the previous rank's, because the larger
-  // shards of a split dimension end there.
+  // The tensor-parallel ranks whose shapes differ from the previous rank's.
   std::set<int> distinct_tensor_ranks_{0};
 };
 

@@ -1,12 +1,12 @@
 #include "braid/compiler/step_program.h"
 
-#include <map>
-
+#include "braid/compiler/load_balance.h"
 #include "braid/graph/autodiff.h"
 #include "braid/graph/verify.h"
 #include "braid/ops/loss.h"
 #include "braid/ops/sums.h"
 #include "braid/parallel/context_parallel.h"
+#include "braid/parallel/expert_parallel.h"
 #include "braid/parallel/pipeline_parallel.h"
 #include "braid/parallel/tensor_parallel.h"
 
@@ -29,9 +29,9 @@ std::unique_ptr<ops::StepSums> make_sums(graph::Graph& graph, const ParallelPlan
 }
 
 /// `losses` is absent in every pipeline stage but the last.
-void add_backward(graph::Graph& graph, Tensor losses, const std::vector<Bucket>& buckets,
-                  const ops::StepSums& sums) {
-  std::map<graph::ValueId, Tensor> gradients, seeds;
+void add_backward(graph::Graph& graph, Tensor losses, const LoadBalance& balance,
+                  const std::vector<Bucket>& buckets, const ops::StepSums& sums) {
+  TensorsById gradients, seeds = balance.add_seeds();
   for (const Bucket& bucket : buckets) {
     for (const Bucket::Member& member : bucket.members)
       gradients[member.weight.id()] = member.gradient;
@@ -72,25 +72,35 @@ StepProgram sketch_step_program(const ParallelPlan& plan, int rank, passes::Reco
   graph::Graph graph;
   model::Parameters parameters(graph, config.train.seed);
   BatchInputs inputs;
-  const Tensor losses =
+  const model::Losses losses =
       add_masked_losses(graph, config, plan.assignment().largest(), parameters, inputs);
-  std::set<graph::ValueId> tied_weights;
+  std::set<graph::ValueId> tied_weights, expert_weights;
   const auto parallelize = [&] {
     tied_weights = parallel::apply_pipeline_parallel(graph, plan.first_sublayers(), mesh, rank);
     verify(graph, "apply_pipeline_parallel");
     parallel::apply_context_parallel(graph, config.data.seq_len,
                                      mesh.process_group(GroupKind::Context, rank));
     verify(graph, "apply_context_parallel");
-    parallel::apply_tensor_parallel(graph, mesh.process_group(GroupKind::Tensor, rank),
-                                    target.split_unit);
+    parallel::apply_tensor_parallel(graph, plan.tensor_split(mesh.place(rank).tensor));
+    verify(graph, "apply_tensor_parallel");
+    expert_weights = parallel::apply_expert_parallel(
+        graph, {mesh.process_group(GroupKind::Expert, rank),
+                mesh.process_group(GroupKind::ExpertRounds, rank), config.model.moe.capacity,
+                config.train.reproducible});
   };
   std::unique_ptr<ops::StepSums> sums;
   std::vector<Bucket> buckets;
+  TensorsById bias_steps;
+  graph::ValueId loads = graph::kAbsent;
   const auto differentiate = [&] {
     sums = make_sums(graph, plan);
     buckets = parallel::fill_buckets(
-        graph, {config.comm.bucket_size, sums->dtype(), tied_weights, target}, mesh, rank);
-    add_backward(graph, is_last_stage ? losses : Tensor{}, buckets, *sums);
+        graph, {config.comm.bucket_size, sums->dtype(), tied_weights, target, expert_weights}, mesh,
+        rank);
+    const LoadBalance balance(graph, config, losses.routers, *sums);
+    add_backward(graph, is_last_stage ? losses.of_tokens : Tensor{}, balance, buckets, *sums);
+    bias_steps = balance.add_bias_steps(mesh, rank);
+    loads = balance.loads();
   };
   passes::run_passes(graph, {parallelize, differentiate, recompute, is_last_stage});
   parallel::reduce_gradients(graph, buckets, *sums);
@@ -100,7 +110,7 @@ StepProgram sketch_step_program(const ParallelPlan& plan, int rank, passes::Reco
 
   const graph::ProcessGroup world = mesh.process_group(GroupKind::World, rank);
   const std::vector<optim::AdamWState> states =
-      add_update(graph, buckets, *sums, config.adamw, world);
+      add_update(graph, buckets, *sums, config.adamw, world, bias_steps);
   add_parameter_sync(graph, buckets, states);
   graph.segment = Segment::Evaluate;
   sums->finish_totals(world);
@@ -115,9 +125,10 @@ StepProgram sketch_step_program(const ParallelPlan& plan, int rank, passes::Reco
               graph, target, plan.assignment().count() * rows_of(graph.values[inputs.tokens].shape),
               plan.slots(rank)),
           list_owned_parameters(parameters, buckets, states,
-                                mesh.process_group(GroupKind::Tensor, rank), target.split_unit),
+                                plan.tensor_split(mesh.place(rank).tensor)),
           inputs,
           sums->totals().id(),
+          loads,
           primary * size_of(DType::F32)};
 }
 

@@ -16,7 +16,8 @@ struct StepProgram {
   executor::Program program;
   std::vector<OwnedParameter> parameters;  ///< Every rank lists all parameters, in one order.
   BatchInputs inputs;
-  graph::ValueId totals{};  ///< The loss and squared gradient norm, which ops::StepSums totals.
+  graph::ValueId totals{};  ///< The losses and squared gradient norm, which ops::StepSums totals.
+  graph::ValueId expert_loads = graph::kAbsent;  ///< As LoadBalance::loads gives them.
 
   int64_t snapshot_bytes = 0;  ///< The size of the rank's primary shards of weights and state.
   bool has_snapshot = false;   ///< A snapshot is the last block, or for a GPU pinned memory.

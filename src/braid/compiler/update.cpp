@@ -3,7 +3,6 @@
 #include <map>
 
 #include "braid/ops/sums.h"
-#include "braid/parallel/tensor_parallel.h"
 
 namespace braid::compiler {
 namespace {
@@ -17,12 +16,24 @@ void gather_updated_weights(const Bucket& bucket) {
     ops::all_gather_v(bucket.owned_weights, bucket.weights, bucket.shard_group, bucket.shard_cut);
 }
 
+/// These weights are f32, and AdamW leaves them alone: they have no gradient, and do not decay.
+void add_steps(const Bucket& bucket, const std::map<graph::ValueId, Tensor>& steps) {
+  for (const Bucket::Member& member : bucket.members) {
+    const Range own = intersect(member.elements, bucket.owned);
+    if (!steps.contains(member.weight.id()) || own.empty()) continue;
+    ops::accumulate(
+        bucket.master.view(own.begin - bucket.owned.begin, {{own.size()}}),
+        steps.at(member.weight.id()).view(own.begin - member.elements.begin, {{own.size()}}));
+  }
+}
+
 }  // namespace
 
 std::vector<optim::AdamWState> add_update(graph::Graph& graph, const std::vector<Bucket>& buckets,
                                           const StepSums& sums,
                                           const kernels::AdamWOptions& options,
-                                          graph::ProcessGroup world) {
+                                          graph::ProcessGroup world,
+                                          const std::map<graph::ValueId, Tensor>& steps) {
   graph.segment = graph::Segment::Update;
   for (const Bucket& bucket : buckets) {
     sums.add_to_total(StepSums::kSquaredNorm,
@@ -37,6 +48,7 @@ std::vector<optim::AdamWState> add_update(graph::Graph& graph, const std::vector
     if (!optim::decays(bucket.members.front().weight.shape())) own.weight_decay = 0;
     states.push_back(optim::adamw(bucket.master, bucket.bf16_weights(),
                                   sums.read(bucket.owned_gradients), squared_norm, own));
+    add_steps(bucket, steps);
     gather_updated_weights(bucket);
   }
   return states;
@@ -62,8 +74,7 @@ void add_parameter_sync(graph::Graph& graph, const std::vector<Bucket>& buckets,
 std::vector<OwnedParameter> list_owned_parameters(const model::Parameters& parameters,
                                                   const std::vector<Bucket>& buckets,
                                                   const std::vector<optim::AdamWState>& states,
-                                                  graph::ProcessGroup tensor_group,
-                                                  int64_t split_unit) {
+                                                  const parallel::TensorSplit& tensor_split) {
   std::vector<OwnedParameter> all;
   std::map<graph::ValueId, size_t> places;
   for (const model::Parameter& parameter : parameters.all()) {
@@ -74,7 +85,7 @@ std::vector<OwnedParameter> list_owned_parameters(const model::Parameters& param
     const Bucket& bucket = buckets[i];
     for (const Bucket::Member& member : bucket.members) {
       OwnedParameter& owned = all[places.at(member.weight.id())];
-      const Box part = parallel::part_of(owned.shape, tensor_group, split_unit);
+      const Box part = tensor_split.shard_of(owned.shape);
       const Range own = intersect(member.elements, bucket.primary.shifted(bucket.owned.begin));
       for (const Box& box : boxes_of(own.shifted(-member.elements.begin), part.columns.size())) {
         owned.boxes.push_back(

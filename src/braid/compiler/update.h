@@ -5,6 +5,7 @@
 
 #include "braid/model/parameters.h"
 #include "braid/optim/adamw.h"
+#include "braid/parallel/tensor_parallel.h"
 #include "braid/parallel/zero_buckets.h"
 
 // The segments that work on ZeRO buckets: the optimizer update, and the parameter sync.
@@ -26,11 +27,13 @@ struct OwnedParameter {
 };
 
 /// Adds the gradient norm, AdamW and the all-gather of weights. Returns each bucket's state.
+/// `steps` has what to add to the weights that no gradient moves.
 std::vector<optim::AdamWState> add_update(graph::Graph& graph,
                                           const std::vector<parallel::Bucket>& buckets,
                                           const ops::StepSums& sums,
                                           const kernels::AdamWOptions& options,
-                                          graph::ProcessGroup world);
+                                          graph::ProcessGroup world,
+                                          const std::map<graph::ValueId, graph::Tensor>& steps);
 
 /// Adds the collectives that fill every rank's weights and state from the primary shards.
 void add_parameter_sync(graph::Graph& graph, const std::vector<parallel::Bucket>& buckets,
@@ -39,7 +42,6 @@ void add_parameter_sync(graph::Graph& graph, const std::vector<parallel::Bucket>
 std::vector<OwnedParameter> list_owned_parameters(const model::Parameters& parameters,
                                                   const std::vector<parallel::Bucket>& buckets,
                                                   const std::vector<optim::AdamWState>& states,
-                                                  graph::ProcessGroup tensor_group,
-                                                  int64_t split_unit);
+                                                  const parallel::TensorSplit& tensor_split);
 
 }  // namespace braid::compiler

@@ -7,11 +7,18 @@
 
 namespace braid::telemetry {
 
+/// For each layer with experts, the tokens of its busiest and idlest expert, over the mean.
+struct ExpertLoads {
+  std::vector<double> most, least;
+};
+
 struct StepResult {
   double loss = 0;
   double grad_norm = 0;  ///< Before clipping.
   double learning_rate = 0;
-  int64_t counted_tokens = 0;  ///< The targets of which `loss` is the mean.
+  int64_t counted_tokens = 0;          ///< The targets of which `loss` is the mean.
+  std::optional<double> balance_loss;  ///< The layers' mean, without its weight. 1 is even.
+  ExpertLoads expert_loads;
   double comm_wait_seconds = 0;
   int64_t sent_bytes = 0;
   std::vector<executor::NodeTiming> spans;

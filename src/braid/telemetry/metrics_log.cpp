@@ -19,20 +19,26 @@ Json fields_of(const Validation& validation) {
   return json;
 }
 
-/// Each measure of mixing becomes two scalars: its minimum and maximum over the sublayers.
+std::vector<double> rounded(std::vector<double> loads) {
+  for (double& load : loads) load = std::round(1e4 * load) / 1e4;
+  return loads;
+}
+
+/// A measure of each layer or sublayer becomes two scalars: its minimum and its maximum.
 EventFile::Scalars scalars_of(const Json& fields) {
   EventFile::Scalars scalars;
   for (const auto& [name, value] : fields.items()) {
     if (value.is_number() && name != "step") scalars.emplace_back(name, value);
-    if (!value.is_object() || name == "mhc") continue;
-    for (const auto& [source, number] : value.items())
-      scalars.emplace_back(fmt::format("{}/{}", name, source), number);
-  }
-  const Json mixing = fields.value("mhc", Json::object());
-  for (const auto& [name, means] : mixing.items()) {
-    const auto [least, largest] = std::minmax_element(means.begin(), means.end());
-    scalars.emplace_back(fmt::format("mhc/{}_min", name), *least);
-    scalars.emplace_back(fmt::format("mhc/{}_max", name), *largest);
+    if (!value.is_object()) continue;
+    for (const auto& [part, numbers] : value.items()) {
+      if (!numbers.is_array()) {
+        scalars.emplace_back(fmt::format("{}/{}", name, part), numbers);
+        continue;
+      }
+      const auto [least, largest] = std::minmax_element(numbers.begin(), numbers.end());
+      scalars.emplace_back(fmt::format("{}/{}_min", name, part), *least);
+      scalars.emplace_back(fmt::format("{}/{}_max", name, part), *largest);
+    }
   }
   return scalars;
 }
@@ -74,6 +80,9 @@ void MetricsLog::append(const Metrics& metrics) {
   const TimeSpent spent = time_by_kind(metrics.result.spans);
   for (size_t kind = 0; kind < TimeSpent::kKinds; ++kind)
     json[TimeSpent::kNames.at(kind)] = std::round(1e6 * spent.seconds.at(kind)) / 1e6;
+  if (metrics.result.balance_loss) json["balance_loss"] = *metrics.result.balance_loss;
+  if (const ExpertLoads& loads = metrics.result.expert_loads; !loads.most.empty())
+    json["moe"] = {{"max_load", rounded(loads.most)}, {"min_load", rounded(loads.least)}};
   if (!metrics.source_tokens.empty()) json["source_tokens"] = metrics.source_tokens;
   if (const std::optional<Validation>& initial = metrics.initial_validation) {
     json["initial_valid_loss"] = initial->loss;

@@ -125,16 +125,49 @@ telemetry::StepResult Engine::train(const data::Blend& blend, int64_t step, int6
   request.is_timed = true;
   if (dumps) request.taps = dump_taps_;
   request.taps[step_.totals] = Tap::AfterRun;
+  if (step_.expert_loads != graph::kAbsent) request.taps[step_.expert_loads] = Tap::AfterRun;
   const int64_t sent = executor_.sent_bytes();
   executor::Outcome outcome = executor_.run(schedule, request);
   const std::vector<double> totals =
       outcome.readings.extract(step_.totals).mapped().elements<double>();
   result.loss = totals[StepSums::kLoss] / targets;
   result.grad_norm = std::sqrt(totals[StepSums::kSquaredNorm]);
+  if (config_.model.has_experts(config_.model.layers - 1)) {
+    result.expert_loads = expert_loads(outcome.readings);
+    const int64_t terms = config_.batch_tokens() * std::ssize(result.expert_loads.most);
+    if (config_.model.moe.balance_loss > 0)
+      result.balance_loss = totals[StepSums::kBalanceLoss] / static_cast<double>(terms);
+  }
   result.dumped = telemetry::dumped_arrays(step_.program, outcome.readings);
   result.spans = std::move(outcome.spans);
   result.comm_wait_seconds = outcome.waited_seconds;
   result.sent_bytes = executor_.sent_bytes() - sent;
+  return result;
+}
+
+/// Takes the reading of this stage's loads, and joins it with the other stages'.
+telemetry::ExpertLoads Engine::expert_loads(executor::Readings& readings) const {
+  const model::MoeConfig& moe = config_.model.moe;
+  const int64_t layers = config_.model.layers - moe.dense_layers;
+  std::vector<uint64_t> extremes(2 * layers);
+  if (step_.expert_loads != graph::kAbsent) {
+    const std::vector<float> loads =
+        readings.extract(step_.expert_loads).mapped().elements<float>();
+    for (int64_t layer = 0; layer < layers; ++layer) {
+      const auto [least, most] =
+          std::ranges::minmax(std::span(loads).subspan(layer * moe.experts, moe.experts));
+      extremes[2 * layer] = static_cast<uint64_t>(most);
+      extremes[2 * layer + 1] = static_cast<uint64_t>(least);
+    }
+  }
+  if (pipeline_ != nullptr) extremes = comm::all_reduce(*pipeline_, extremes);
+  const double mean =
+      static_cast<double>(config_.batch_tokens() * moe.top_k) / static_cast<double>(moe.experts);
+  telemetry::ExpertLoads result;
+  for (int64_t layer = 0; layer < layers; ++layer) {
+    result.most.push_back(static_cast<double>(extremes[2 * layer]) / mean);
+    result.least.push_back(static_cast<double>(extremes[2 * layer + 1]) / mean);
+  }
   return result;
 }
 

@@ -64,6 +64,7 @@ class Engine {
   data::Batch read(const Series& series, int64_t first,
                    const parallel::MicroBatchAssignment& assignment) const;
   Loaded load(const std::function<data::Batch()>& get);
+  telemetry::ExpertLoads expert_loads(executor::Readings& readings) const;
   executor::Outcome run(graph::Segment segment, const executor::Request& request = {});
 
   compiler::ParallelPlan plan_;

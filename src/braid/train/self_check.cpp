@@ -16,13 +16,27 @@ Config miniature_of(const Config& config) {
   tiny.model = config.model;
   tiny.model.layers = 1;
   // In fewer channels, the roundings of bf16 would not even out.
-  const int64_t head_dim = config.model.hidden / config.model.heads;
+  const int64_t head_dim = tiny.model.head_dim = config.model.key_width();
   tiny.model.heads = 2 * ceil_div(32, head_dim);
   tiny.model.hidden = tiny.model.heads * head_dim;
   tiny.model.kv_heads = tiny.model.heads / (config.model.kv_heads == config.model.heads ? 1 : 2);
   tiny.model.ffn = like(config.model.ffn, 48);
   tiny.model.vocab = like(config.model.vocab, 40);
   tiny.model.is_widened = false;
+  tiny.model.init_std = model::Parameters::kDeviation;
+  tiny.model.sliding_window = std::min<int64_t>(config.model.sliding_window, 40);
+  tiny.model.full_layers = 0;
+  tiny.model.mla.q_lora_rank = std::min<int64_t>(config.model.mla.q_lora_rank, 32);
+  tiny.model.mla.kv_lora_rank = 32;
+  // Every token takes every expert, since a rounding could change a choice.
+  const model::MoeConfig& moe = config.model.moe;
+  tiny.model.moe = {.experts = std::min<int64_t>(moe.experts, 2),
+                    .top_k = std::min<int64_t>(moe.experts, 2),
+                    .ffn = like(moe.ffn, 24),
+                    .shared = std::min<int64_t>(moe.shared, 1),
+                    .scoring = moe.scoring,
+                    .normalize = moe.normalize,
+                    .balance_loss = moe.balance_loss};
   tiny.model.mhc.init_scale = tiny.model.mhc.init_bias = 1;
   // At a kink, one rounding would switch a gradient on or off.
   tiny.model.mhc.clamp_min = tiny.model.mhc.clamp_max = 0;
@@ -85,7 +99,7 @@ double distance(const std::vector<float>& a, const std::vector<float>& b) {
 
 /// Checks the kernels that a single rank never runs, or whose small faults a bf16 step would hide.
 void check_further_kernels(const Config& config, backend::Backend& gpu) {
-  const int64_t head_dim = config.model.hidden / config.model.heads;
+  const int64_t head_dim = config.model.key_width();
   check::KernelCases cases;
   if (config.parallel.tensor > 1) cases.push_back(check::logsumexp_case());
   if (config.model.dtype == DType::BF16 && head_dim % 8 == 0)
