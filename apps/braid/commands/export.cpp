@@ -16,7 +16,8 @@ int export_command(Arguments arguments) {
   add("output", text(), "The folder to make.");
   add("tokenizer", text(), "A folder whose tokenizer to include. By default, the run's own.");
   add("dtype", text()->default_value("f32"),
-      "Of the weights: f32, bf16 or f16. Mixing weights stay f32.");
+      "Of the weights: f32, bf16 or f16. Mixing weights and the routers' biases stay f32.");
+  add("shard-size", text(), "The most bytes of weights in one file. By default, 5GB.");
   const auto values =
       take_options(arguments, "export CHECKPOINT --output FOLDER [OPTIONS]", options, JsonFlag::No);
   if (!values) return 0;
@@ -29,6 +30,7 @@ int export_command(Arguments arguments) {
   const auto dtype = dtypes.find(text_of(*values, "dtype"));
   if (dtype == dtypes.end())
     throw InputError("--dtype {}: expected f32, bf16 or f16", text_of(*values, "dtype"));
+  const std::optional<double> shard_size = positive(*values, "shard-size", "5GB", Unit::Bytes);
 
   const inference::SavedModel saved(arguments[0], {});
   if (!saved.checkpoint)
@@ -44,9 +46,11 @@ int export_command(Arguments arguments) {
     if (const cluster::Stop reason = cluster::stop_request(0); reason != cluster::Stop::None)
       throw Error("{} stopped the export, which leaves nothing", name_of(reason));
   };
-  std::vector<std::string> warnings =
+  hf::ExportOptions settings{dtype->second, tokenizer, is_own, ancestor, check_stop};
+  if (shard_size) settings.shard_bytes = static_cast<int64_t>(std::min(*shard_size, 1e18));
+  auto [type, has_own_code, warnings] =
       hf::export_model({saved.config.model, saved.config.data.seq_len, saved.config.spellings},
-                       weights, output, {dtype->second, tokenizer, is_own, ancestor, check_stop});
+                       weights, output, settings);
   if (dtype->second == DType::BF16 && !ancestor.empty()) {
     warnings.emplace_back(
         "bf16 rounds each weight by up to 0.4%, which can undo much of a short fine-tune; "
@@ -55,11 +59,10 @@ int export_command(Arguments arguments) {
   log_to_stderr();
   for (const std::string& warning : warnings) log_warning(warning);
   fmt::print(
-      "wrote the model of step {} to {}, {}{}\n", weights.header().step, output,
+      "wrote the model of step {} to {}, as model_type {}, {}{}\n", weights.header().step, output,
+      type,
       tokenizer.empty() ? "without a tokenizer" : "with the tokenizer of " + tokenizer.string(),
-      saved.config.model.residual == model::ResidualForm::Plain
-          ? ""
-          : "; load it with trust_remote_code=True");
+      has_own_code ? "; load it with trust_remote_code=True" : "");
   return 0;
 }
 

@@ -10,18 +10,31 @@ Weights::Weights(std::filesystem::path path) : path_(std::move(path)) {
 }
 
 std::vector<float> Weights::read(const std::string& name, const Shape& shape) const {
-  const std::string path = "params/" + name;
   std::vector<float> whole;
   whole.reserve(size_of(shape));
+  read_in_chunks(name, shape, [&](const std::vector<float>& values) {
+    whole.insert(whole.end(), values.begin(), values.end());
+  });
+  return whole;
+}
+
+void Weights::read_in_chunks(const std::string& name, const Shape& shape,
+                             const std::function<void(const std::vector<float>&)>& take) const {
+  const std::string path = "params/" + name;
+  std::exception_ptr failure;  // That of `take`, for which the checkpoint is not to blame.
   with_checkpoint(path_, [&](hid_t file) {
     const hdf5::Handle dataset = hdf5::open_dataset(file, path);
     if (hdf5::sizes_of(dataset) != sizes_of(shape))
       throw Error("its {} does not have the shape {}", path, describe(sizes_of(shape)));
     read_verified(dataset, path, [&](const std::vector<float>& values) {
-      whole.insert(whole.end(), values.begin(), values.end());
+      try {
+        if (!failure) take(values);
+      } catch (const std::runtime_error&) {
+        failure = std::current_exception();
+      }
     });
   });
-  return whole;
+  if (failure) std::rethrow_exception(failure);
 }
 
 std::string read_config(const std::filesystem::path& path) {

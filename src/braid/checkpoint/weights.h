@@ -18,6 +18,9 @@ class Weights {
 
   /// Reads a whole weight, and verifies its shape and its checksum.
   std::vector<float> read(const std::string& name, const Shape& shape) const;
+  /// The same in bounded memory. The checksum is verified only after the last chunk.
+  void read_in_chunks(const std::string& name, const Shape& shape,
+                      const std::function<void(const std::vector<float>&)>& take) const;
 
  private:
   std::filesystem::path path_;

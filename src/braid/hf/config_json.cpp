@@ -1,9 +1,9 @@
 #include "braid/hf/config_json.h"
 
-#include <nlohmann/json.hpp>
-
 #include "braid/base/error.h"
 #include "braid/hf/json_file.h"
+#include "braid/hf/model_types.h"
+#include "braid/hf/rope_json.h"
 #include "braid/hf/weights.h"
 
 namespace braid::hf {
@@ -12,172 +12,115 @@ namespace {
 namespace fs = std::filesystem;
 using nlohmann::json;
 
-/// A field of config.json, and the config key that means the same.
-struct FieldName {
-  const char* field;
-  const char* key;
-  bool is_real = false;            ///< transformers tells 8 from 8.0.
-  const char* fallback = nullptr;  ///< transformers' default. Without one, the field is required.
-};
-
-constexpr int64_t kMostSize = int64_t{1} << 24;
-constexpr bool kReal = true;
-const std::vector<FieldName> kLlama{
-    {"vocab_size", "model.vocab"},
-    {"num_hidden_layers", "model.layers"},
-    {"hidden_size", "model.hidden"},
-    {"num_attention_heads", "model.heads"},
-    {"num_key_value_heads", "model.kv_heads"},
-    {"intermediate_size", "model.ffn"},
-    {"rms_norm_eps", "model.norm_eps", kReal, "1e-06"},
-    {"tie_word_embeddings", "model.tie_embeddings", !kReal, "false"},
-    {"rope_theta", "model.rope_theta", kReal, "10000"}};
-const std::vector<FieldName> kScaling{{"factor", "model.rope_factor", kReal},
-                                      {"original_max_position_embeddings", "model.rope_length"},
-                                      {"low_freq_factor", "model.rope_low", kReal},
-                                      {"high_freq_factor", "model.rope_high", kReal}};
-const std::vector<FieldName> kMixing{{"hc_streams", "model.streams"},
-                                     {"hc_sinkhorn_iters", "mhc.sinkhorn_iters"},
-                                     {"hc_eps", "mhc.eps", kReal}};
-
-/// Each hidden_act, and its model.activation. An export takes the first that matches.
-const std::vector<std::pair<std::string, std::string>> kActivations{{"silu", "swiglu"},
-                                                                    {"swish", "swiglu"},
-                                                                    {"gelu_pytorch_tanh", "geglu"},
-                                                                    {"gelu_new", "geglu"},
-                                                                    {"relu", "reglu"}};
-
-std::string activation_for(const json& hidden_act) {
-  for (const auto& [name, activation] : kActivations) {
-    if (hidden_act == name) return activation;
+/// The keys that the type has no field for, each with the value that transformers' code has.
+KeyValues fixed_keys(const ModelType& type) {
+  KeyValues keys = type.implied;
+  keys.insert({{"model.residual", "plain"},
+               {"model.attention", "gqa"},
+               {"model.head_dim", "0"},
+               {"model.qk_norm", "false"},
+               {"model.qkv_bias", "false"},
+               {"model.sliding_window", "0"},
+               {"model.full_layers", "0"},
+               {"moe.experts", "0"}});
+  for (const Field& field : model_fields()) {
+    if (type.fields.contains(field.name)) keys.erase(field.key);
   }
-  throw Error(
-      "its hidden_act is {}, which Braid does not compute; it has silu, gelu_pytorch_tanh and relu",
-      excerpt(hidden_act));
+  return keys;
 }
 
-/// Fields that ask for what Braid does not compute, unless they are absent or have this value.
-json neutral_fields(int64_t head_dim) {
-  return {{"attention_bias", false},
-          {"mlp_bias", false},
-          {"attention_dropout", 0},
-          {"head_dim", head_dim},
-          {"partial_rotary_factor", 1},
-          {"rope_interleaved", false},
-          {"quantization_config", nullptr},
-          {"configuration_files", nullptr},
-          {"is_causal", true}};
+/// Whether the key is about a part that the model has.
+bool applies(std::string_view key, const KeyValues& keys) {
+  if (key.starts_with("mla.")) return keys.at("model.attention") == "mla";
+  if (key.starts_with("moe.") && key != "moe.experts") return keys.at("moe.experts") != "0";
+  if (key.starts_with("mhc.") || key == "model.streams")
+    return keys.at("model.residual") != "plain";
+  return true;
 }
 
-json without_nulls(const json& object) {
-  json fields = json::object();
-  for (const auto& [name, value] : object.items()) {
-    if (!value.is_null()) fields[name] = value;
-  }
-  return fields;
+/// Of the ways to describe one model, takes that with the fewest features.
+void simplify(KeyValues& keys) {
+  const auto count = [&](const char* key) { return keys.contains(key) ? count_in(keys, key) : 0; };
+  const bool is_latent = keys.at("model.attention") == "mla";
+  if (is_latent) keys["model.kv_heads"] = keys["model.heads"];
+  if (is_latent || count("model.head_dim") * count("model.heads") == count("model.hidden"))
+    keys["model.head_dim"] = "0";
+  if (count("model.sliding_window") == 0 || count("model.full_layers") >= count("model.layers"))
+    keys["model.sliding_window"] = keys["model.full_layers"] = "0";
+  if (count("moe.dense_layers") >= count("model.layers")) keys["moe.experts"] = "0";
+  if (count("moe.top_groups") == count("moe.groups"))
+    keys["moe.groups"] = keys["moe.top_groups"] = "1";
 }
 
-/// RoPE's fields. rope_scaling replaces all of rope_parameters, and the top level fills the gaps.
-json rope_in(const json& saved, std::vector<std::string>& warnings) {
-  const json& scaling = field_of(saved, "rope_scaling");
-  const json& parameters = field_of(saved, "rope_parameters");
-  const char* name = scaling.empty() ? "rope_parameters" : "rope_scaling";
-  const json& group = field_of(saved, name);
-  if (!group.empty() &&
-      (!group.is_object() || std::any_of(group.begin(), group.end(),
-                                         [](const json& value) { return value.is_object(); })))
-    throw Error("its {} is {}, which Braid does not compute", name, excerpt(group));
-  if (!scaling.empty() && !parameters.empty() && scaling != parameters)
-    warnings.emplace_back(
-        "its rope_scaling replaces all of its rope_parameters, as in transformers");
-  json rope = without_nulls(group);
-  rope.emplace("rope_type", rope.value("type", json("default")));
-  if (saved.contains("rope_theta")) rope.emplace("rope_theta", saved["rope_theta"]);
-  const char* length = "original_max_position_embeddings";
-  if (saved.contains(length)) rope[length] = saved[length];
-  rope.emplace(length, saved.value("max_position_embeddings", json(2048)));
-  return rope;
-}
-
-int64_t size_in(const json& saved, const char* field) {
-  const json& size = field_of(saved, field);
-  if (size.is_null()) throw Error("it has no {}", field);
-  if (!size.is_number() || size < 1 || size > kMostSize)
-    throw Error("its {} is {}, and must be from 1 to {}", field, excerpt(size), kMostSize);
-  return size.get<int64_t>();
-}
-
-void check_neutral(const json& saved) {
-  const json neutral =
-      neutral_fields(size_in(saved, "hidden_size") / size_in(saved, "num_attention_heads"));
+void check_neutral(const json& saved, const ModelType& type) {
+  json neutral = R"({"attention_dropout": 0, "partial_rotary_factor": 1, "rope_interleaved": false,
+      "quantization_config": null, "configuration_files": null, "is_causal": true})"_json;
+  for (const auto& [field, value] : type.neutral.items()) neutral[field] = value;
   for (const auto& [field, value] : neutral.items()) {
-    if (saved.value(field, value) == value) continue;
+    if (field_of(saved, field).is_null() || saved[field] == value) continue;
     throw Error("its {} is {}, which Braid does not compute; it has only {}", field,
                 excerpt(saved[field]), value.dump());
   }
 }
 
-KeyValues settings_in(const fs::path& folder, std::vector<std::string>& warnings) {
-  json saved = without_nulls(read_object(folder / "config.json"));
-  const json type = saved.value("model_type", json("missing"));
-  if (type != "llama" && type != "braid")
-    throw Error("its model_type is {}, and Braid reads only llama", excerpt(type));
-  const json rope = rope_in(saved, warnings);
-  saved["rope_theta"] = field_of(rope, "rope_theta");
-  if (const char* part = "partial_rotary_factor"; rope.value(part, json(1)) != 1)
-    saved[part] = rope[part];
-  check_neutral(saved);
-  saved.emplace("num_key_value_heads", saved["num_attention_heads"]);
-  const json tied = saved.value("tie_word_embeddings", json(false));
-  if ((tied == true || tied == 1) &&
-      has_own_head(folder, size_in(saved, "vocab_size"), size_in(saved, "hidden_size"))) {
-    saved["tie_word_embeddings"] = false;
+int64_t context_length_in(const json& saved) {
+  constexpr int64_t kMostLength = int64_t{1} << 24;
+  const json& length = field_of(saved, "max_position_embeddings");
+  if (length.is_null()) return type_of(saved).context_length;
+  if (!length.is_number() || length < 1)
+    throw Error("its max_position_embeddings is {}, and must be at least 1", excerpt(length));
+  return length > kMostLength ? kMostLength : length.get<int64_t>();
+}
+
+KeyValues keys_in(json saved, std::vector<std::string>& warnings) {
+  const ModelType& type = type_of(saved);
+  check_neutral(saved, type);
+  if (const json alias = field_of(saved, "num_local_experts");
+      !type.experts_field.empty() && !alias.is_null())
+    saved[type.experts_field] = alias;
+  if (type.is_stock() && field_of(saved, "auto_map").contains("AutoModelForCausalLM")) {
+    warnings.push_back(
+        fmt::format("its auto_map names code of its own; Braid computes transformers' {} instead",
+                    type.architecture));
+  }
+
+  KeyValues keys = fixed_keys(type);
+  keys.emplace("model.full_layers", "0");
+  for (const Field& field : model_fields()) {
+    if (type.fields.contains(field.name) && applies(field.key, keys))
+      field.read(saved, type.fields, keys);
+  }
+  read_rope(saved, context_length_in(saved), keys, warnings);
+  simplify(keys);
+  const KeyValues all = keys;
+  std::erase_if(keys, [&](const auto& entry) { return !applies(entry.first, all); });
+  if (keys["model.residual"] == "plain") keys.erase("model.residual");
+  return keys;
+}
+
+/// The files can hold other weights than config.json says.
+void consult_weights(const fs::path& folder, const ModelType& type, KeyValues& keys,
+                     std::vector<std::string>& warnings) {
+  if (keys["model.tie_embeddings"] == "true" &&
+      has_own_head(folder, count_in(keys, "model.vocab"), count_in(keys, "model.hidden"))) {
+    keys["model.tie_embeddings"] = "false";
     warnings.emplace_back(
         "it has tie_word_embeddings, but lm_head.weight differs from the embedding table, so both "
         "are kept, as in transformers 5");
   }
-  if (type == "llama" && field_of(saved, "auto_map").contains("AutoModelForCausalLM")) {
-    warnings.emplace_back(
-        "its auto_map names code of its own; Braid computes transformers' Llama instead");
+  if (type.has_prediction_layers && holds_prediction_layers(folder)) {
+    warnings.push_back(fmt::format(
+        "the weights from model.layers.{} on are for multi-token prediction, and are left out, as "
+        "in transformers",
+        keys["model.layers"]));
   }
-
-  KeyValues settings;
-  const auto take = [&](const json& from, const std::vector<FieldName>& names) {
-    for (const FieldName& name : names) {
-      const json& value = field_of(from, name.field);
-      if (value.is_null() && name.fallback == nullptr) throw Error("it has no {}", name.field);
-      if (value.is_string() || value.is_structured())
-        throw Error("its {} is {}, which is no number or switch", name.field, excerpt(value));
-      settings.emplace_back(name.key, value.is_null() ? name.fallback : value.dump());
-    }
-  };
-  take(saved, kLlama);
-  settings.emplace_back("model.activation",
-                        activation_for(saved.value("hidden_act", json("silu"))));
-  if (rope["rope_type"] == "llama3") {
-    take(rope, kScaling);
-  } else if (rope["rope_type"] == "default") {
-    settings.emplace_back("model.rope_factor", "1");
-  } else {
-    throw Error("its rope_type is {}, which Braid does not compute; it has default and llama3",
-                excerpt(rope["rope_type"]));
-  }
-  if (type == "braid") {
-    take(saved, kMixing);
-    const std::array<double, 2> clamp = saved.value("hc_clamp", json{0, 0});
-    settings.emplace_back("mhc.clamp", fmt::format("{},{}", clamp[0], clamp[1]));
-    settings.emplace_back("model.residual", excerpt(saved.at("residual")));
-  }
-  return settings;
 }
 
-json fields_of(const ModelDescription& config, const std::vector<FieldName>& names) {
-  json fields;
-  for (const FieldName& name : names) {
-    json& value = fields[name.field] = json::parse(config.spellings.at(name.key));
-    if (name.is_real) value = value.get<double>();
+bool computes(const ModelType& type, const KeyValues& keys, bool has_router_bias) {
+  for (const auto& [key, value] : fixed_keys(type)) {
+    if (applies(key, keys) && keys.at(key) != value) return false;
   }
-  return fields;
+  return type.accepts(keys) && (type.has_router_bias || !has_router_bias);
 }
 
 }  // namespace
@@ -198,11 +141,13 @@ KeyValues read_pretrained_model(const fs::path& folder, std::vector<std::string>
   }
   const std::string file = (folder / "config.json").string();
   try {
+    const json saved = read_object(file);
     std::vector<std::string> found;
-    KeyValues settings = settings_in(folder, found);
+    KeyValues keys = keys_in(saved, found);
+    consult_weights(folder, type_of(saved), keys, found);
     for (const std::string& warning : found)
       warnings.push_back(fmt::format("{}: {}", file, warning));
-    return settings;
+    return keys;
   } catch (const std::exception& error) {
     throw InputError("{}: {}", file, error.what());
   }
@@ -210,46 +155,36 @@ KeyValues read_pretrained_model(const fs::path& folder, std::vector<std::string>
 
 int64_t context_length(const fs::path& folder) {
   const fs::path file = folder / "config.json";
-  return blaming(file.string(), [&] {
-    json saved = without_nulls(read_object(file));
-    saved.emplace("max_position_embeddings", 2048);
-    return size_in(saved, "max_position_embeddings");
-  });
+  return blaming(file.string(), [&] { return context_length_in(read_object(file)); });
 }
 
-json to_config_json(const ModelDescription& config) {
-  const model::ModelConfig& model = config.model;
-  json saved = neutral_fields(model.hidden / model.heads);
-  for (const char* foreign : {"partial_rotary_factor", "rope_interleaved", "quantization_config",
-                              "configuration_files", "is_causal"})
-    saved.erase(foreign);
-  saved["attention_dropout"] = 0.0;
-  saved.update(fields_of(config, kLlama));
-  for (const auto& [name, activation] : kActivations) {
-    if (activation == config.spellings.at("model.activation")) saved.emplace("hidden_act", name);
+json to_config_json(const ModelDescription& description, bool has_router_bias) {
+  KeyValues keys = description.spellings;
+  simplify(keys);
+  const ModelType& type = *std::ranges::find_if(
+      model_types(), [&](const ModelType& one) { return computes(one, keys, has_router_bias); });
+
+  const Rope& rope = description.model.rope;
+  const int64_t scaled_length =
+      rope.factor == 1 ? 0 : std::llround(rope.factor * static_cast<double>(rope.length));
+  json saved{{"model_type", type.name},
+             {"architectures", {type.architecture}},
+             {"max_position_embeddings", std::max(description.seq_len, scaled_length)},
+             {"attention_dropout", 0.0},
+             {"bos_token_id", nullptr},
+             {"eos_token_id", nullptr}};
+  for (const auto& [field, value] : type.neutral.items()) {
+    if (!value.is_null()) saved[field] = value;
   }
-  if (!saved.contains("hidden_act"))
-    throw InputError("transformers has no name for model.activation = {}",
-                     config.spellings.at("model.activation"));
-  saved.update({{"model_type", "llama"},
-                {"architectures", {"LlamaForCausalLM"}},
-                {"max_position_embeddings", config.seq_len},
-                {"bos_token_id", nullptr},
-                {"eos_token_id", nullptr}});
-  if (model.rope.factor != 1) {
-    (saved["rope_scaling"] = fields_of(config, kScaling))["rope_type"] = "llama3";
-    saved["max_position_embeddings"] =
-        std::max<int64_t>(config.seq_len, std::llround(model.rope.factor * model.rope.length));
+  for (const Field& field : model_fields()) {
+    if (type.fields.contains(field.name) && (type.is_stock() || applies(field.key, keys)))
+      field.write(keys, saved);
   }
-  if (model.residual == model::ResidualForm::Plain) return saved;
-  saved.update(fields_of(config, kMixing));
-  saved.update({{"model_type", "braid"},
-                {"architectures", {"BraidForCausalLM"}},
-                {"auto_map",
-                 {{"AutoConfig", "modeling_braid.BraidConfig"},
-                  {"AutoModelForCausalLM", "modeling_braid.BraidForCausalLM"}}},
-                {"residual", config.spellings.at("model.residual")},
-                {"hc_clamp", {model.mhc.clamp_min, model.mhc.clamp_max}}});
+  write_rope(rope, keys, saved);
+  if (!type.is_stock()) {
+    saved["auto_map"] = {{"AutoConfig", "modeling_braid.BraidConfig"},
+                         {"AutoModelForCausalLM", "modeling_braid.BraidForCausalLM"}};
+  }
   return saved;
 }
 

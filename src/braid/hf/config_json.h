@@ -1,25 +1,20 @@
 #pragma once
 
 #include <filesystem>
-#include <map>
-#include <nlohmann/json_fwd.hpp>
-#include <string>
 #include <vector>
 
+#include "braid/hf/fields.h"
 #include "braid/model/model_config.h"
 
 // The config.json of a Hugging Face folder, in both directions.
 
 namespace braid::hf {
 
-/// Config keys, such as "model.layers", each with its value.
-using KeyValues = std::vector<std::pair<std::string, std::string>>;
-
 /// What an export needs of a run's config.
 struct ModelDescription {
   model::ModelConfig model;
   int64_t seq_len = 0;
-  std::map<std::string, std::string> spellings;  ///< By config key.
+  KeyValues spellings;
 };
 
 /// Whether train.init names a Hugging Face folder, and not an HDF5 file or a run.
@@ -33,6 +28,8 @@ KeyValues read_pretrained_model(const std::filesystem::path& folder,
 /// The longest sequence that the folder's model is meant for.
 int64_t context_length(const std::filesystem::path& folder);
 
-nlohmann::json to_config_json(const ModelDescription& config);
+/// Describes the model as the first of `model_types` that computes it. `has_router_bias` says
+/// whether any router's bias differs from zero.
+nlohmann::json to_config_json(const ModelDescription& description, bool has_router_bias);
 
 }  // namespace braid::hf

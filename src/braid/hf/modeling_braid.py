@@ -1,7 +1,8 @@
-"""A Llama whose residual path is several mixed streams (mHC), as Braid trained it.
+"""A transformer as Braid trained it, for which transformers has no type of its own.
 
-Attention, the MLP, caching and generation are those of transformers' own Llama. Between layers,
-the hidden states are streams: [batch, tokens, streams, hidden].
+Attention, the MLPs, caching and generation are those of transformers' Qwen3 and DeepSeek-V3.
+Unless the residual is plain, the hidden states between layers are several streams that are mixed
+(mHC): [batch, tokens, streams, hidden].
 """
 
 import itertools
@@ -10,14 +11,88 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from transformers.models.llama.configuration_llama import LlamaConfig
-from transformers.models.llama.modeling_llama import LlamaDecoderLayer, LlamaForCausalLM
+from transformers.models.deepseek_v3.modeling_deepseek_v3 import DeepseekV3Attention, DeepseekV3MLP
+from transformers.models.qwen3.configuration_qwen3 import Qwen3Config
+from transformers.models.qwen3.modeling_qwen3 import (
+    Qwen3Attention,
+    Qwen3DecoderLayer,
+    Qwen3ForCausalLM,
+)
 
 
-class BraidConfig(LlamaConfig):
-    """Adds residual, hc_streams, hc_sinkhorn_iters, hc_eps and hc_clamp."""
+class BraidConfig(Qwen3Config):
+    """Adds attention_type, qk_norm and qkv_bias; DeepSeek-V3's fields for latent attention and
+    experts; and residual, hc_streams, hc_sinkhorn_iters, hc_eps and hc_clamp."""
 
     model_type = "braid"
+
+    @property
+    def qk_head_dim(self) -> int:
+        return int(self.qk_nope_head_dim + self.qk_rope_head_dim)
+
+
+class GroupedAttention(Qwen3Attention):
+    def __init__(self, config: BraidConfig, index: int) -> None:
+        super().__init__(config, index)
+        if not config.qk_norm:
+            self.q_norm, self.k_norm = nn.Identity(), nn.Identity()
+        if config.qkv_bias:
+            for projection in (self.q_proj, self.k_proj, self.v_proj):
+                projection.bias = nn.Parameter(torch.zeros(projection.out_features))
+
+
+class LatentAttention(DeepseekV3Attention):
+    def forward(self, *inputs: Any, **arguments: Any) -> Any:
+        # Flash attention takes the window from this argument, and the others from the mask.
+        if self.config.layer_types[self.layer_idx] == "sliding_attention":
+            arguments["sliding_window"] = self.config.sliding_window
+        return super().forward(*inputs, **arguments)
+
+
+class Router(nn.Module):
+    """Chooses each token's experts, and gives their weights. The bias only steers the choice."""
+
+    def __init__(self, config: BraidConfig) -> None:
+        super().__init__()
+        self.config = config
+        self.weight = nn.Parameter(torch.zeros(config.n_routed_experts, config.hidden_size))
+        self.register_buffer("e_score_correction_bias", torch.zeros(config.n_routed_experts))
+
+    def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        config = self.config
+        logits = x.float() @ self.weight.float().T
+        scores = logits.sigmoid() if config.scoring_func == "sigmoid" else logits.softmax(-1)
+        groups = (scores + self.e_score_correction_bias).unflatten(-1, (config.n_group, -1))
+        ratings = groups.topk(min(2, groups.shape[-1])).values.sum(-1)
+        best = ratings.topk(config.topk_group).indices
+        penalties = torch.full_like(ratings, -math.inf).scatter(-1, best, 0.0)
+        chosen = (
+            (groups + penalties[..., None]).flatten(-2).topk(config.num_experts_per_tok).indices
+        )
+        weights = scores.gather(-1, chosen)
+        if config.norm_topk_prob:
+            weights = weights / (weights.sum(-1, keepdim=True) + 1e-20)
+        return chosen, weights * config.routed_scaling_factor
+
+
+class Mixture(nn.Module):
+    def __init__(self, config: BraidConfig) -> None:
+        super().__init__()
+        width, shared = config.moe_intermediate_size, config.n_shared_experts
+        self.gate = Router(config)
+        experts = (DeepseekV3MLP(config, width) for _ in range(config.n_routed_experts))
+        self.experts = nn.ModuleList(experts)
+        self.shared_experts = DeepseekV3MLP(config, shared * width) if shared else None
+
+    def forward(self, hidden_states: Tensor) -> Tensor:
+        x = hidden_states.flatten(0, -2)
+        chosen, weights = self.gate(x)
+        y = self.shared_experts(x) if self.shared_experts else torch.zeros_like(x)
+        for expert in chosen.unique().tolist():
+            tokens, places = torch.where(chosen == expert)
+            out = weights[tokens, places, None] * self.experts[expert](x[tokens])
+            y = y.index_add(0, tokens, out.to(y.dtype))
+        return y.view_as(hidden_states)
 
 
 def project(streams: Tensor, fn: Tensor, config: BraidConfig) -> Tensor:
@@ -85,7 +160,16 @@ class Head(nn.Module):
         return self(arguments[0])
 
 
-class BraidLayer(LlamaDecoderLayer):
+class PlainLayer(Qwen3DecoderLayer):
+    def __init__(self, config: BraidConfig, index: int) -> None:
+        super().__init__(config, index)
+        attention = LatentAttention if config.attention_type == "mla" else GroupedAttention
+        self.self_attn = attention(config, index)
+        if config.n_routed_experts and index >= config.first_k_dense_replace:
+            self.mlp = Mixture(config)
+
+
+class BraidLayer(PlainLayer):
     """Under mhc-shifted, one more stream carries the next sublayer's input."""
 
     def __init__(self, config: BraidConfig, index: int) -> None:
@@ -112,17 +196,19 @@ class BraidLayer(LlamaDecoderLayer):
         return torch.cat((y, collapse(y, pre)[..., None, :]), -2) if self.is_shifted else y
 
 
-class BraidForCausalLM(LlamaForCausalLM):
+class BraidForCausalLM(Qwen3ForCausalLM):
     config_class = BraidConfig
-    _no_split_modules = ["BraidLayer"]
+    _no_split_modules = ["PlainLayer", "BraidLayer"]
 
     def __init__(self, config: BraidConfig) -> None:
         super().__init__(config)
-        layers = (BraidLayer(config, index) for index in range(config.num_hidden_layers))
-        self.model.layers = nn.ModuleList(layers)
-        self.model.hc_head = Head(config)
-        self.model.norm.register_forward_pre_hook(self.model.hc_head.before_norm)
+        layer = PlainLayer if config.residual == "plain" else BraidLayer
+        self.model.layers = nn.ModuleList(layer(config, i) for i in range(config.num_hidden_layers))
+        in_f32 = ["e_score_correction_bias"] if config.n_routed_experts else []
+        if config.residual != "plain":
+            self.model.hc_head = Head(config)
+            self.model.norm.register_forward_pre_hook(self.model.hc_head.before_norm)
+            in_f32 += ["attn_hc", "ffn_hc"] + ["hc_head"] * (config.residual != "mhc-shifted")
         # Set only now, because transformers 4 checks that each of these has weights.
-        mixing = ["attn_hc", "ffn_hc"] + ["hc_head"] * (config.residual != "mhc-shifted")
-        self._keep_in_fp32_modules_strict = mixing
+        self._keep_in_fp32_modules_strict = in_f32
         self.post_init()

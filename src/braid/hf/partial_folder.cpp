@@ -6,13 +6,12 @@
 
 #include "braid/base/error.h"
 #include "braid/base/text.h"
+#include "braid/hf/weight_files.h"
 
 namespace braid::hf {
 namespace {
 
 namespace fs = std::filesystem;
-
-constexpr std::string_view kFirstFile = "model.safetensors";
 
 bool try_to_lock(const File& folder) {
   return ::flock(folder.descriptor(), LOCK_EX | LOCK_NB) == 0;
@@ -27,7 +26,7 @@ void remove_abandoned(const std::string& prefix, const fs::path& own) {
     if (!name.starts_with(prefix) || !parse_integer(name.substr(prefix.size()))) continue;
     if (!fs::is_directory(fs::symlink_status(folder, ignored)) || ::access(name.c_str(), R_OK) != 0)
       continue;
-    if (!fs::is_empty(folder, ignored) && !fs::exists(folder / kFirstFile, ignored)) continue;
+    if (!fs::is_empty(folder, ignored) && !has_first_weight_file(folder)) continue;
     const File opened(folder, O_RDONLY | O_DIRECTORY);
     if (!try_to_lock(opened)) continue;
     std::error_code error;
@@ -53,8 +52,6 @@ PartialFolder::~PartialFolder() {
   std::error_code ignored;
   if (lock_) fs::remove_all(path_, ignored);
 }
-
-fs::path PartialFolder::weights() const { return path_ / kFirstFile; }
 
 void PartialFolder::commit() {
   fs::rename(path_, target_);

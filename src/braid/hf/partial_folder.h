@@ -17,9 +17,8 @@ class PartialFolder {
   PartialFolder(const PartialFolder&) = delete;
   PartialFolder& operator=(const PartialFolder&) = delete;
 
+  /// Write the weights first: a later export knows the folder by them.
   const std::filesystem::path& path() const { return path_; }
-  /// The file to write first, by which a later export knows the folder.
-  std::filesystem::path weights() const;
 
   /// Renames the folder to its target.
   void commit();

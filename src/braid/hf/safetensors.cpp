@@ -4,6 +4,7 @@
 
 #include <cstring>
 #include <nlohmann/json.hpp>
+#include <numeric>
 
 #include "braid/base/error.h"
 #include "braid/base/f16.h"
@@ -45,12 +46,13 @@ std::vector<float> read_as(const StoredTensor& entry, const Box& box) {
 
 template <class Narrow>
 void write_as(const File& file, const NewTensor& tensor, Narrow narrow) {
-  const std::vector<float> values = tensor.values();
-  std::vector<decltype(narrow(0.0F))> stored(values.size());
-  std::transform(values.begin(), values.end(), stored.begin(), narrow);
-  if (std::ranges::any_of(stored, [](auto x) { return std::isinf(to_float(x)); }))
-    throw InputError("{} has a number that is too large for this --dtype", tensor.name);
-  file.write({reinterpret_cast<const char*>(stored.data()), stored.size() * sizeof(stored[0])});
+  tensor.give_values([&](const std::vector<float>& values) {
+    std::vector<decltype(narrow(0.0F))> stored(values.size());
+    std::transform(values.begin(), values.end(), stored.begin(), narrow);
+    if (std::ranges::any_of(stored, [](auto x) { return std::isinf(to_float(x)); }))
+      throw InputError("{} has a number that is too large for this --dtype", tensor.name);
+    file.write({reinterpret_cast<const char*>(stored.data()), stored.size() * sizeof(stored[0])});
+  });
 }
 
 /// Takes the header's length from `budget`.
@@ -68,7 +70,7 @@ void add_entries(const fs::path& file, uint64_t& budget,
   if (size < kLengthBytes || length > size - kLengthBytes) throw InputError(unreadable);
   if (length > budget) {
     throw InputError("with {}, the safetensors' headers are larger than {} MiB", file.string(),
-                     hf::kMostJsonBytes >> 20U);
+                     kMostHeaderBytes >> 20U);
   }
   budget -= length;
   const int64_t data = kLengthBytes + static_cast<int64_t>(length);
@@ -97,7 +99,7 @@ void add_entries(const fs::path& file, uint64_t& budget,
 
 std::map<std::string, StoredTensor> list(const std::vector<fs::path>& files) {
   std::map<std::string, StoredTensor> entries;
-  uint64_t budget = hf::kMostJsonBytes;
+  uint64_t budget = kMostHeaderBytes;
   for (const fs::path& file : files) add_entries(file, budget, entries);
   return entries;
 }
@@ -109,6 +111,10 @@ std::vector<float> read(const StoredTensor& entry, const Box& box) {
   throw Error("it holds {:.20}, and Braid reads F32, F16 and BF16", entry.dtype);
 }
 
+int64_t NewTensor::bytes() const {
+  return std::accumulate(sizes.begin(), sizes.end(), int64_t{size_of(dtype)}, std::multiplies());
+}
+
 void write(const fs::path& file, std::vector<NewTensor> tensors) {
   // Wide types come first, so that every tensor is aligned.
   std::ranges::sort(tensors, [](const NewTensor& a, const NewTensor& b) {
@@ -118,8 +124,7 @@ void write(const fs::path& file, std::vector<NewTensor> tensors) {
   json header{{"__metadata__", {{"format", "pt"}}}};
   int64_t end = 0;
   for (const NewTensor& tensor : tensors) {
-    int64_t bytes = size_of(tensor.dtype);
-    for (const int64_t size : tensor.sizes) bytes *= size;
+    const int64_t bytes = tensor.bytes();
     header[tensor.name] = {{"dtype", tensor.dtype == DType::F32   ? "F32"
                                      : tensor.dtype == DType::F16 ? "F16"
                                                                   : "BF16"},

@@ -13,8 +13,10 @@
 
 namespace braid::safetensors {
 
-/// Twice as many as Braid's largest model has.
-constexpr size_t kMostTensors = 32'768;
+/// DeepSeek-V3 has about 45,000.
+constexpr size_t kMostTensors = 262'144;
+/// Of all a model's headers together, and of its index.
+constexpr size_t kMostHeaderBytes = size_t{64} << 20;
 
 struct StoredTensor {
   std::string file;
@@ -30,14 +32,19 @@ std::map<std::string, StoredTensor> list(const std::vector<std::filesystem::path
 /// Reads a box of a vector or a matrix of F32, F16 or BF16.
 std::vector<float> read(const StoredTensor& entry, const Box& box);
 
+/// Takes the next chunk of a tensor's values.
+using TakeValues = std::function<void(const std::vector<float>&)>;
+
 struct NewTensor {
   std::string name;
   std::vector<int64_t> sizes;
   DType dtype = DType::F32;  ///< f32, f16 or bf16.
-  std::function<std::vector<float>()> values;
+  std::function<void(const TakeValues&)> give_values;
+
+  int64_t bytes() const;
 };
 
-/// Holds one tensor's values at a time. A value that its type cannot hold is an InputError.
+/// Holds one chunk of values at a time. A value that its type cannot hold is an InputError.
 void write(const std::filesystem::path& file, std::vector<NewTensor> tensors);
 
 }  // namespace braid::safetensors

@@ -1,12 +1,9 @@
 #include "braid/hf/weights.h"
 
-#include <climits>
-#include <nlohmann/json.hpp>
-#include <set>
-
 #include "braid/base/error.h"
+#include "braid/base/text.h"
 #include "braid/hf/json_file.h"
-#include "braid/hf/safetensors.h"
+#include "braid/hf/model_types.h"
 
 namespace braid::hf {
 namespace {
@@ -18,71 +15,98 @@ constexpr std::string_view kBody = "model.";
 constexpr std::string_view kHead = "lm_head.weight";
 constexpr std::string_view kTable = "embed_tokens.weight";
 
-std::vector<fs::path> files_in_index(const fs::path& index) {
-  const nlohmann::json listed = read_object(index);
-  std::set<std::string> names;
-  for (const nlohmann::json& name : field_of(listed, "weight_map")) {
-    if (!name.is_string() || name.get<std::string>().size() > NAME_MAX)
-      throw Error("{} is no file's name", excerpt(name));
-    names.insert(name.get<std::string>());
-    if (names.size() > safetensors::kMostTensors)
-      throw Error("it lists more than {} files", safetensors::kMostTensors);
-  }
-  if (names.empty()) throw Error("it has no weight_map");
-  std::vector<fs::path> files;
-  files.reserve(names.size());
-  for (const std::string& name : names) files.push_back(index.parent_path() / name);
-  return files;
-}
-
 using StoredWeights = std::map<std::string, StoredTensor, std::less<>>;
 
-/// The folder's weights, by Braid's names.
-StoredWeights weights_in(const fs::path& folder) {
-  StoredWeights weights;
-  for (auto& [name, entry] : safetensors::list(weight_files(folder))) {
-    if (name.ends_with("rotary_emb.inv_freq")) continue;  // Old files hold RoPE's frequencies.
-    const std::string own = name.substr(name.starts_with(kBody) ? kBody.size() : 0);
-    if (!weights.emplace(own, std::move(entry)).second)
-      throw Error("it has both {} and {}{}", own, kBody, own);
+/// Lists the matrices of a layer's experts, which transformers keeps as [experts, rows, columns].
+/// The rows of each expert are those of the `parts`, one after another.
+void split_experts(const std::string& name, const StoredTensor& all,
+                   const std::vector<std::string>& parts, StoredWeights& weights) {
+  const auto most = static_cast<int64_t>(safetensors::kMostTensors);
+  if (all.sizes.size() != 3 || all.sizes[0] < 1 || all.sizes[0] > most ||
+      all.sizes[1] % std::ssize(parts) != 0)
+    throw Error("its {} has shape {}, which no experts have", name, describe(all.sizes));
+  const int64_t matrices = all.sizes[0] * std::ssize(parts);
+  if (weights.size() + matrices > safetensors::kMostTensors)
+    throw Error("it has more than {} matrices", safetensors::kMostTensors);
+  if (all.bytes.size() % matrices != 0)
+    throw Error("the size in bytes of its {} does not match its shape", name);
+  const int64_t bytes = all.bytes.size() / matrices;
+  for (int64_t i = 0; i < matrices; ++i) {
+    const std::string own = fmt::format("{}.{}.{}.weight", name.substr(0, name.rfind('.')),
+                                        i / std::ssize(parts), parts[i % parts.size()]);
+    const StoredTensor matrix{all.file,
+                              all.dtype,
+                              {all.sizes[1] / std::ssize(parts), all.sizes[2]},
+                              Range{0, bytes}.shifted(all.bytes.begin + i * bytes)};
+    if (!weights.emplace(own, matrix).second) throw Error("it has both {} and {}", name, own);
   }
-  return weights;
+}
+
+/// Whether the weight's layer is one of those for multi-token prediction, which follow the model's.
+bool predicts_further_tokens(std::string_view name, const nlohmann::json& config) {
+  constexpr std::string_view kLayers = "layers.";
+  if (!name.starts_with(kLayers)) return false;
+  name.remove_prefix(kLayers.size());
+  const auto number = [&](const char* field, const nlohmann::json& fallback) {
+    const nlohmann::json& value = field_of(config, field);
+    return (value.is_number() ? value : fallback).get<double>();
+  };
+  const auto layer =
+      static_cast<double>(parse_integer(name.substr(0, name.find('.'))).value_or(-1));
+  const double first = number("num_hidden_layers", type_of(config).fields.at("num_hidden_layers"));
+  return layer >= first && layer < first + number("num_nextn_predict_layers", 1);
+}
+
+struct Contents {
+  const ModelType* type = nullptr;
+  StoredWeights weights;  ///< By Braid's names.
+  bool has_prediction_layers = false;
+};
+
+Contents contents_of(const fs::path& folder) {
+  const std::vector<fs::path> files = weight_files(folder);
+  const nlohmann::json config = read_object(folder / "config.json");
+  Contents contents{&type_of(config)};
+  for (auto& [name, entry] : safetensors::list(files)) {
+    const std::string own = name.substr(name.starts_with(kBody) ? kBody.size() : 0);
+    if (own.ends_with("rotary_emb.inv_freq")) continue;  // Old files hold RoPE's frequencies.
+    if (entry.bytes.size() == 0 && own.find(".shared_experts.") != std::string::npos) continue;
+    if (contents.type->has_prediction_layers && predicts_further_tokens(own, config)) {
+      contents.has_prediction_layers = true;
+    } else if (own.ends_with(".experts.gate_up_proj")) {
+      split_experts(own, entry, {"gate_proj", "up_proj"}, contents.weights);
+    } else if (own.ends_with(".experts.down_proj")) {
+      split_experts(own, entry, {"down_proj"}, contents.weights);
+    } else if (!contents.weights.emplace(own, std::move(entry)).second) {
+      throw Error("it has {} twice, under different names", own);
+    }
+  }
+  return contents;
+}
+
+/// A plan needs no weights, and loading them reports any fault.
+Contents contents_if_readable(const fs::path& folder) {
+  try {
+    return contents_of(folder);
+  } catch (const std::runtime_error&) {
+    return {};
+  }
 }
 
 }  // namespace
-
-std::vector<fs::path> weight_files(const fs::path& folder) {
-  fs::path file = folder / "model.safetensors";
-  const nlohmann::json config =
-      blaming("its config.json", [&] { return read_object(folder / "config.json"); });
-  if (const nlohmann::json& named = field_of(config, "transformers_weights"); !named.is_null()) {
-    if (!named.is_string() || named.get<std::string>().size() > NAME_MAX)
-      throw Error("its transformers_weights, {}, is no file's name", excerpt(named));
-    file = folder / named.get<std::string>();
-  } else if (!fs::exists(file)) {
-    file += ".index.json";
-    if (!fs::exists(file)) {
-      throw Error(
-          "it has neither model.safetensors nor {}; transformers' save_pretrained writes them",
-          file.filename().string());
-    }
-  }
-  if (file.extension() != ".json") return {file};
-  return blaming(fmt::format("its {} is damaged", file.filename().string()),
-                 [&] { return files_in_index(file); });
-}
 
 std::string pretrained_name(const std::string& name) {
   return name == kHead ? name : std::string(kBody) + name;
 }
 
+bool is_router_bias(std::string_view name) { return name.ends_with(".e_score_correction_bias"); }
+
+bool holds_prediction_layers(const fs::path& folder) {
+  return contents_if_readable(folder).has_prediction_layers;
+}
+
 bool has_own_head(const fs::path& folder, int64_t vocab, int64_t hidden) {
-  StoredWeights weights;
-  try {
-    weights = weights_in(folder);
-  } catch (const std::runtime_error&) {
-    return false;  // A plan needs no weights, and loading them reports the fault.
-  }
+  const StoredWeights weights = contents_if_readable(folder).weights;
   const auto head = weights.find(kHead);
   const auto table = weights.find(kTable);
   if (head == weights.end() || table == weights.end()) return false;
@@ -101,7 +125,8 @@ bool has_own_head(const fs::path& folder, int64_t vocab, int64_t hidden) {
 
 PretrainedWeights::PretrainedWeights(const fs::path& folder,
                                      const std::set<std::string>& wanted) try {
-  stored_ = weights_in(folder);
+  Contents contents = contents_of(folder);
+  stored_ = std::move(contents.weights);
   // A tied model may save its table under either name, or both.
   if (const auto head = stored_.find(kHead);
       head != stored_.end() && !wanted.contains(head->first)) {
@@ -109,10 +134,14 @@ PretrainedWeights::PretrainedWeights(const fs::path& folder,
     stored_.erase(head);
   }
   for (const std::string& name : wanted) {
-    if (!stored_.contains(name)) throw Error("it has no {}", pretrained_name(name));
+    if (is_router_bias(name) && !contents.type->has_router_bias) {
+      zeros_.insert(name);
+    } else if (!stored_.contains(name)) {
+      throw Error("it has no {}", pretrained_name(name));
+    }
   }
   for (const auto& [name, entry] : stored_) {
-    if (!wanted.contains(name))
+    if (!wanted.contains(name) || zeros_.contains(name))
       throw Error("Braid's model has no use for its {}", pretrained_name(name));
   }
 } catch (const InputError&) {
@@ -123,6 +152,7 @@ PretrainedWeights::PretrainedWeights(const fs::path& folder,
 
 std::vector<float> PretrainedWeights::read(const std::string& name, const Shape& shape,
                                            const Box& box) const {
+  if (zeros_.contains(name)) return std::vector<float>(box.size());
   const StoredTensor& entry = stored_.at(name);
   try {
     if (entry.sizes != sizes_of(shape)) {
