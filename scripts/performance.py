@@ -23,37 +23,38 @@ import scaling
 from compare import PYTORCH, ROOT, Samples, print_table, run
 
 BRAID = ROOT / "build/bin/braid"
-SPEED, REAL = ROOT / "configs/speed.ini", ROOT / "configs/real.ini"
+SPEED, REAL, MIXTURE = (ROOT / f"configs/{name}.ini" for name in ("speed", "real", "speed-moe"))
 MPIRUN = ["mpirun", "--allow-run-as-root", "-np", "2"]
 THREADS = 2
 FORMS = ("plain", "mhc", "mhc-shifted")
 
 
-def train(config: Path, folder: str, *flags: str) -> str:
-    """Trains on one rank, and returns the log."""
-    command = [
-        str(BRAID),
-        "train",
-        str(config),
-        f"--run.dir={folder}",
-        f"--train.threads={THREADS}",
-    ]
-    return subprocess.check_output([*command, *flags], text=True)
+def train(config: Path, folder: str, *flags: str, threads: int = THREADS, ranks: int = 1) -> str:
+    """Returns the log."""
+    command = [str(BRAID), "train", str(config), f"--run.dir={folder}"]
+    launcher = MPIRUN if ranks == 2 else []
+    return subprocess.check_output(
+        [*launcher, *command, f"--train.threads={threads}", *flags], text=True
+    )
 
 
-def step_ms(config: Path, *flags: str) -> float:
+def step_ms(config: Path, *flags: str, threads: int = THREADS, ranks: int = 1) -> float:
     """The median step, without the first."""
     with tempfile.TemporaryDirectory() as folder:
-        train(config, folder, *flags)
+        train(config, folder, *flags, threads=threads, ranks=ranks)
         lines = Path(folder, "metrics.jsonl").read_text().splitlines()
     return 1e3 * statistics.median(float(json.loads(line)["step_seconds"]) for line in lines[1:])
+
+
+def has_bf16_units() -> bool:
+    """Without them, a step of PyTorch's in bf16 takes many minutes."""
+    return "avx512_bf16" in Path("/proc/cpuinfo").read_text()
 
 
 def bf16_steps(rounds: int) -> None:
     samples = Samples()
     steps = {SPEED: 9, REAL: 3}
-    # Without bf16 units, a step of PyTorch's takes many minutes.
-    has_peer = "avx512_bf16" in Path("/proc/cpuinfo").read_text()
+    has_peer = has_bf16_units()
     for _ in range(rounds):
         for config, count in steps.items():
             for form in FORMS[:2]:
@@ -71,6 +72,37 @@ def bf16_steps(rounds: int) -> None:
     header = ["Config", "`plain`, ms", "`mhc`, ms", "`mhc` over `plain`"]
     header += ["Speed-up of `plain` over transformers"] * has_peer
     print_table("A step in bf16:", header, map(cells, steps))
+
+
+def experts(rounds: int) -> None:
+    samples = Samples()
+    dtypes = ["f32", "bf16"] if has_bf16_units() else ["f32"]
+    cases = [(dtype, batch) for dtype in dtypes for batch in (8, 32)]
+    for _ in range(rounds):
+        for case in cases:
+            dtype, batch = case
+            flags = [f"--model.dtype={dtype}", f"--train.global_batch={batch}", "--train.steps=6"]
+            whole = [*flags, f"--train.micro_batch={batch}"]
+            samples.add(step_ms(MIXTURE, *whole), case, "mixture")
+            samples.add(step_ms(MIXTURE, *whole, "--moe.experts=0"), case, "dense")
+            peer = ["qwen3_moe", "--config", MIXTURE, "--dtype", dtype, "--batch", batch]
+            for way in ("eager", "grouped_mm"):
+                result = run(*PYTORCH, *peer, "--experts", way, "--repeats", 3)
+                samples.add(result[0]["ms"], case, way)
+            samples.add(step_ms(MIXTURE, *whole, threads=1), case, "one")
+            samples.add(
+                step_ms(MIXTURE, *whole, "--parallel.expert=2", threads=1, ranks=2), case, "two"
+            )
+
+    def cells(case: tuple[str, int]) -> list[str]:
+        ms = partial(samples.median, case)
+        peer = min(ms("eager"), ms("grouped_mm"))
+        ratios = ms("mixture") / ms("dense"), peer / ms("mixture"), ms("one") / ms("two")
+        return [case[0], f"{32 * case[1]:,}", f"{ms('mixture'):.0f}", *(f"{r:.2f}" for r in ratios)]
+
+    header = ["Type", "Tokens for each expert", "ms", "Over dense", "Speed-up over transformers"]
+    header += ["Speed-up of two expert ranks"]
+    print_table("A step of configs/speed-moe.ini:", header, map(cells, cases))
 
 
 def fusion(rounds: int) -> None:
@@ -193,6 +225,7 @@ TABLES: dict[str, Callable[[int], None]] = {
     "step": partial(compare.compare_step, THREADS),
     "bf16": bf16_steps,
     "layouts": partial(scaling.compare_layouts, list(scaling.LAYOUTS), True),
+    "experts": experts,
     "checkpoints": checkpoints,
     "kernels": partial(compare.compare_kernels, THREADS),
     "package": partial(compare.compare_package, THREADS),
