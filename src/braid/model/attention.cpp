@@ -73,8 +73,9 @@ Attention::Heads Attention::latent(const Module& self, Tensor x) const {
   const MlaConfig& mla = config.mla;
   const int64_t rank = mla.kv_lora_rank, nope = mla.qk_nope_head_dim, rope = mla.qk_rope_head_dim;
   const Dim tokens = x.dim(0), heads{config.heads, Axis::KvHead};
-  const auto rotate = [&](Tensor y, int64_t width) {
-    return apply_rope(y, rope_table_, tokens_.positions, {width, mla.rope_interleave});
+  // Only a tensor of heads has all the tokens on a tensor rank, and so knows their positions.
+  const auto rotate = [&](Tensor y) {
+    return apply_rope(y, rope_table_, tokens_.positions, {nope + rope, mla.rope_interleave});
   };
 
   const Dim queries = query_heads(config, nope + rope);
@@ -83,11 +84,11 @@ Attention::Heads Attention::latent(const Module& self, Tensor x) const {
           ? x
           : self.rms_norm("q_a_layernorm", self.linear("q_a_proj", x, {mla.q_lora_rank}),
                           mla.q_lora_rank, kLatentEps);
-  const Tensor q = rotate(
-      self.linear(mla.q_lora_rank == 0 ? "q_proj" : "q_b_proj", q_latent, queries), nope + rope);
+  const Tensor q =
+      rotate(self.linear(mla.q_lora_rank == 0 ? "q_proj" : "q_b_proj", q_latent, queries));
 
   const Tensor compressed = self.linear("kv_a_proj_with_mqa", x, {rank + rope});
-  const Tensor k_rope = rotate(slice(compressed, 1, {rank, rank + rope}), rope);
+  const Tensor k_rope = slice(compressed, 1, {rank, rank + rope});
   const Tensor kv_latent =
       self.rms_norm("kv_a_layernorm", slice(compressed, 1, {0, rank}), rank, kLatentEps);
   const int64_t both = nope + mla.v_head_dim;
@@ -96,7 +97,7 @@ Attention::Heads Attention::latent(const Module& self, Tensor x) const {
   const Tensor v = reshape(slice(kv, 2, {nope, both}), {tokens, key_heads(config, mla.v_head_dim)});
   const Tensor k_nope = slice(kv, 2, {0, nope});
   const Tensor k = concatenate(k_nope, broadcast(k_rope, 1, heads), 2);
-  return {q, reshape(k, {tokens, key_heads(config, nope + rope)}), v};
+  return {q, rotate(reshape(k, {tokens, key_heads(config, nope + rope)})), v};
 }
 
 }  // namespace braid::model
