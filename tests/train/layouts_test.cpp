@@ -157,7 +157,7 @@ TEST_P(DrawnLayouts, TrainAsOneRankDoesAtThePlannedCost) {
     model.push_back("train.reproducible=" + one_of(draws, {"no", "no", "yes"}));
     model.emplace_back(seed % 3 == 0 ? "comm.backend=host" : "comm.backend=auto");
     ThreadJob job;
-    std::string trace = fmt::format("seed {}", seed);
+    std::string trace = fmt::format("seed {}, {}", seed, model);
     for (const int64_t last_step : {2, 4}) {
       const compiler::ParallelPlan plan = draw_layout(draws, model);
       trace += ", " + describe(plan.config().parallel, plan.mesh().ranks());

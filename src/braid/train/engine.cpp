@@ -128,6 +128,7 @@ telemetry::StepResult Engine::train(const data::Blend& blend, int64_t step, int6
   if (step_.expert_loads != graph::kAbsent) request.taps[step_.expert_loads] = Tap::AfterRun;
   const int64_t sent = executor_.sent_bytes();
   executor::Outcome outcome = executor_.run(schedule, request);
+  result.sent_bytes = executor_.sent_bytes() - sent;
   const std::vector<double> totals =
       outcome.readings.extract(step_.totals).mapped().elements<double>();
   result.loss = totals[StepSums::kLoss] / targets;
@@ -141,7 +142,6 @@ telemetry::StepResult Engine::train(const data::Blend& blend, int64_t step, int6
   result.dumped = telemetry::dumped_arrays(step_.program, outcome.readings);
   result.spans = std::move(outcome.spans);
   result.comm_wait_seconds = outcome.waited_seconds;
-  result.sent_bytes = executor_.sent_bytes() - sent;
   return result;
 }
 
