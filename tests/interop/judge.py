@@ -49,7 +49,7 @@ def save_random_model(folder, kind, sizes):
     model = transformers.AutoModelForCausalLM.from_config(config)
     with torch.no_grad():
         for name, weight in model.state_dict().items():
-            deviation = weight.shape[-1] ** -0.5 if weight.ndim > 1 else 0.2
+            deviation = max(weight.shape[-1], 1) ** -0.5 if weight.ndim > 1 else 0.2
             weight.normal_(float(name.endswith("norm.weight")), deviation)
     model.save_pretrained(folder)
 
