@@ -1,4 +1,4 @@
-// Cases for fills, copies, sums and AdamW.
+// Cases for fills, copies, sums and the optimizers.
 
 #include <fmt/format.h>
 
@@ -163,6 +163,22 @@ void check_adamw(Trial& t, ElementRun run, double clip, bool has_bf16) {
   t.expect("bf16 weights", state.bf16_weights);
 }
 
+void check_muon(Trial& t, ElementRun run, DType dtype) {
+  const View squared_norm = t.normal(DType::F64, 1, 1, 0, 9), momentum = run.normal(t);
+  const View direction = run.normal(t, dtype), unit = run.normal(t, dtype);
+  const View narrow = run.normal(t, dtype), wide = run.normal(t);
+  for (const double clip : {0.0, 1.0})
+    t.kernels.nesterov_momentum(clip, 0.9F, run.normal(t), squared_norm, momentum, direction);
+  t.kernels.normalize(run.normal(t), squared_norm, 1e-7, unit);
+  t.kernels.scale_add(0.3F, run.normal(t), -2, narrow);
+  t.kernels.scale_add(-0.3F, run.normal(t, dtype), 0.9F, wide);
+  t.expect("momentum", momentum, 2e-6);
+  t.expect("direction", direction);
+  t.expect("normalized", unit);
+  t.expect("sum", narrow);
+  t.expect("sum in f32", wide, 2e-6);
+}
+
 }  // namespace
 
 KernelCases update_cases() {
@@ -171,6 +187,10 @@ KernelCases update_cases() {
     add_fill_cases(cases, run);
     add_copy_cases(cases, run);
     add_sum_cases(cases, run);
+    for (const DType dtype : {DType::F32, DType::BF16}) {
+      cases.push_back({"muon", fmt::format("{}, {}", name_of(dtype), run.describe()),
+                       [=](Trial& t) { check_muon(t, run, dtype); }});
+    }
     for (const double clip : {0.0, 1.0, 5.0}) {
       cases.push_back({"adamw", fmt::format("clipped at {}, {}", clip, run.describe()),
                        [=](Trial& t) { check_adamw(t, run, clip, clip > 0); }});

@@ -24,6 +24,7 @@ using LogitStatisticsWorkspace = int64_t(const LogitInputs& in);
 using LogitStatisticsForward = void(const LogitInputs& in, const View& logsumexp,
                                     const View& target_logits, Address workspace);
 
+/// `d_head` may be absent.
 using LogitStatisticsBackward = void(const LogitInputs& in, const View& logsumexp,
                                      const View& d_logsumexp, const View& d_target_logits,
                                      const View& dx, const View& d_head, Write d_head_write,

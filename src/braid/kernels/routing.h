@@ -6,7 +6,8 @@
 #include "braid/kernels/view.h"
 
 // What a mixture of experts needs to take tokens to their experts and back. A list of `rows` is
-// [n, 1], in i32, and has no row twice. The matrices whose rows move are each f32 or bf16.
+// [n, 1], in i32, and has no row twice. An absent list means the first rows of the larger matrix,
+// as many as the smaller has. The matrices whose rows move are each f32 or bf16.
 
 namespace braid::kernels {
 

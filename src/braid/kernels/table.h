@@ -1,6 +1,5 @@
 #pragma once
 
-#include "braid/kernels/adamw.h"
 #include "braid/kernels/attention.h"
 #include "braid/kernels/decode_attention.h"
 #include "braid/kernels/elementwise.h"
@@ -9,6 +8,7 @@
 #include "braid/kernels/logits.h"
 #include "braid/kernels/matmul.h"
 #include "braid/kernels/mhc.h"
+#include "braid/kernels/optimizers.h"
 #include "braid/kernels/rms_norm.h"
 #include "braid/kernels/routing.h"
 #include "braid/kernels/sums.h"
@@ -54,7 +54,10 @@
   X(ReadExactSum, read_exact_sum)                       \
   X(AddToExactTotal, add_to_exact_total)                \
   X(ReadExactTotal, read_exact_total)                   \
-  X(AdamW, adamw)
+  X(AdamW, adamw)                                       \
+  X(NesterovMomentum, nesterov_momentum)                \
+  X(Normalize, normalize)                               \
+  X(ScaleAdd, scale_add)
 
 // The bytes of scratch memory that a kernel needs. They are formulas of shapes, which never shrink
 // as the tokens grow, and need no device.

@@ -102,6 +102,7 @@ void logit_statistics_backward(const LogitInputs& in, const View& logsumexp,
     matmul({logits}, {in.head.slice(vocab)}, sum,
            vocab.begin == 0 ? Write::Overwrite : Write::Accumulate, buffers.matmul_scratch);
     if (vocab.end == in.head.rows) copy(sum, dx.slice(tokens), Write::Overwrite);
+    if (!d_head) return;
     matmul(transposed(logits), {in.x.slice(tokens)}, d_head.slice(vocab), Write::Accumulate,
            buffers.matmul_scratch);
   });

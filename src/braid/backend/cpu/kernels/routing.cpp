@@ -37,6 +37,10 @@ int64_t first_highest(const int32_t* keys, int64_t count) {
   }
 }
 
+HWY_INLINE int64_t listed_row(const View& rows, int64_t i) {
+  return rows ? *row<int32_t>(rows, i) : i;
+}
+
 /// Calls `body` for each row of `matrix`. A small matrix is not worth waking the other threads.
 template <class Body>
 void for_rows(const View& matrix, const Body& body) {
@@ -71,10 +75,10 @@ void gather_rows(const View& from, const View& rows, Range columns, const View& 
     with_type(to.dtype, [&]<class To>(To) HWY_ATTR {
       for_rows(to, [&](int64_t i) HWY_ATTR {
         To* out = row<To>(to, i);
-        const int64_t count = i < rows.rows ? columns.size() : 0;
+        const int64_t count = !rows || i < rows.rows ? columns.size() : 0;
         std::fill(out + count, out + to.columns, To{});
         if (count == 0) return;
-        const From* in = row<From>(from, *row<int32_t>(rows, i)) + columns.begin;
+        const From* in = row<From>(from, listed_row(rows, i)) + columns.begin;
         if constexpr (std::is_same_v<From, To>) {
           std::copy_n(in, count, out);
         } else {
@@ -89,9 +93,9 @@ void scatter_add_rows(const View& from, const View& rows, Range columns, const V
   if (columns.empty()) return;
   with_type(from.dtype, [&]<class From>(From) HWY_ATTR {
     with_type(to.dtype, [&]<class To>(To) HWY_ATTR {
-      for_rows(from.slice({0, rows.rows}), [&](int64_t i) HWY_ATTR {
+      for_rows(rows ? from.slice({0, rows.rows}) : from, [&](int64_t i) HWY_ATTR {
         const From* in = row<From>(from, i);
-        To* out = row<To>(to, *row<int32_t>(rows, i)) + columns.begin;
+        To* out = row<To>(to, listed_row(rows, i)) + columns.begin;
         for_vectors(columns.size(),
                     [&](auto at) INLINED { store(load(in, at), out, at, Write::Accumulate); });
       });

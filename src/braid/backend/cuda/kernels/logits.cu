@@ -209,6 +209,7 @@ void logit_statistics_backward(const LogitInputs& in, const View& logsumexp,
     if (layout.dx_sums && vocab.end == in.head.rows) {
       copy(dx_sums, dx.slice(tokens), Write::Overwrite);
     }
+    if (!d_head) return;
     matmul(transposed(d_logits), {in.x.slice(tokens)}, d_head.slice(vocab),
            tokens.begin == 0 ? d_head_write : Write::Accumulate, layout.matmul_scratch);
   });

@@ -96,7 +96,7 @@ struct MoveRowsArgs {
   Elements<kCommonVectorSize<From, To>, 1> elements;
 
   BRAID_DEVICE int64_t in_whole(int64_t row, int64_t column) const {
-    return rows[row] * whole_width + first_column + column;
+    return (rows == nullptr ? row : rows[row]) * whole_width + first_column + column;
   }
 };
 
@@ -127,7 +127,8 @@ __global__ void __launch_bounds__(kElementThreads)
 
 template <bool kGathers>
 void move_rows(const View& from, const View& rows, Range columns, const View& to) {
-  const int64_t size = kGathers ? to.size() : rows.rows * columns.size();
+  const int64_t listed = rows ? rows.rows : (kGathers ? to : from).rows;
+  const int64_t size = kGathers ? to.size() : listed * columns.size();
   if (size == 0) return;
   with_type(from.dtype, [&]<class From>(From) {
     with_type(to.dtype, [&]<class To>(To) {
@@ -141,7 +142,7 @@ void move_rows(const View& from, const View& rows, Range columns, const View& to
                       {call.reads<From>(from),
                        call.reads<int32_t>(rows),
                        call.writes<To>(to),
-                       rows.rows,
+                       listed,
                        (kGathers ? to : from).columns,
                        (kGathers ? from : to).columns,
                        columns.begin,

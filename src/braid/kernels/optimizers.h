@@ -38,4 +38,16 @@ struct AdamWFactors {
 using AdamW = void(const AdamWOptions& options, int64_t step, double learning_rate,
                    const View& gradient, const View& squared_norm, const AdamWState& state);
 
+/// Muon's Nesterov momentum. With g the gradient, clipped as AdamW clips it, `momentum` moves to g
+/// by 1 - beta, and `direction` is g moved to the new momentum by beta. Only that may be bf16.
+using NesterovMomentum = void(double clip, float beta, const View& gradient,
+                              const View& squared_norm, const View& momentum,
+                              const View& direction);
+
+/// to = from / max(norm, eps). `from` is f32, and `squared_norm` one f64.
+using Normalize = void(const View& from, const View& squared_norm, double eps, const View& to);
+
+/// to = to_factor * to + from_factor * from, each in f32 or bf16.
+using ScaleAdd = void(float from_factor, const View& from, float to_factor, const View& to);
+
 }  // namespace braid::kernels
