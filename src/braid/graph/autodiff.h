@@ -15,8 +15,13 @@ struct GradientCallbacks {
   std::function<void(Tensor value, Tensor term)> accumulate;
 };
 
+/// Sets `needs_gradient` of every value that depends on one which has it. Call it before a graph is
+/// split among ranks, so that all agree on which gradients travel.
+void trace_gradients(Graph& graph);
+
 /// Reverse-mode autodiff: appends the backward segments. The forward nodes' gradient rules build
-/// them from `seeds`, the gradients of some results, and from the next stage's gradients.
+/// them from `seeds`, the gradients of some results, and from the next stage's gradients. What
+/// serves only frozen parameters is left out.
 void differentiate(Graph& graph, std::map<ValueId, Tensor> seeds,
                    const GradientCallbacks& callbacks);
 

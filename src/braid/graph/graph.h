@@ -23,13 +23,14 @@ enum class Segment : uint8_t {
   ReceiveGradient,
   Backward,  ///< Accumulates the weights' gradients, and computes the previous stage's.
   SendGradient,
+  Totals,          ///< Sums the loss and the gradient's norm over the ranks.
   Update,          ///< The optimizer step on this rank's shard, and the all-gather of weights.
   Evaluate,        ///< Sums the loss over the ranks, after forward-only passes.
   SyncParameters,  ///< All-gathers the weights and state that ranks have initialised or loaded.
   Prefill,         ///< For generation: reads a prompt, and fills the KV cache.
   Decode,          ///< For generation: adds one token to the KV cache.
 };
-constexpr size_t kSegments = 12;
+constexpr size_t kSegments = 13;
 std::string_view name_of(Segment segment);
 
 /// Whether the segment only sends or receives, and so leaves the compute stream free.
@@ -41,7 +42,7 @@ constexpr bool is_transfer(Segment segment) {
 enum class Storage : uint8_t {
   Arena,           ///< An activation. It lives from its first write to its last read.
   Parameter,       ///< A weight. It lives for the whole run.
-  OptimizerState,  ///< Adam's moments. They live for the whole run.
+  OptimizerState,  ///< Such as Adam's moments. It lives for the whole run.
   Accumulator,     ///< Adds up a step's gradients or loss. The Begin segment clears it.
   Input,           ///< The host writes a step's tokens; each micro-batch sees its own rows.
   Output,          ///< The caller reads it after a run, so no pass may drop it or reuse its memory.
@@ -62,6 +63,8 @@ struct Value {
   ValueId base = kAbsent;  ///< If present, this is a view of `base`, at `offset_bytes`.
   int64_t offset_bytes = 0;
   bool is_flat_buffer = false;  ///< Whether several tensors, or shards, lie in it end to end.
+  /// True of a parameter unless it is frozen, and of what `trace_gradients` finds to depend on one.
+  bool needs_gradient = storage == Storage::Parameter;
 
   bool has_rows(Axis axis) const { return !shape.empty() && shape.front().axis == axis; }
   int64_t bytes() const { return size_of(shape) * size_of(dtype); }

@@ -110,6 +110,8 @@ class Op {
 
   /// Whether `run` obeys `Launch::write` for this output.
   virtual bool can_accumulate(size_t /*output*/) const { return false; }
+  /// Whether this output of a backward op may be absent, which saves its work.
+  virtual bool can_omit(size_t /*output*/) const { return false; }
   virtual std::vector<InPlace> in_place() const { return {}; }
 };
 

@@ -68,12 +68,37 @@ struct AllReduce final : Collective {
   }
 };
 
+struct FixedAllToAllV final : Collective {
+  std::vector<Range> sent, received;
+
+  FixedAllToAllV(ProcessGroup ranks, std::vector<Range> out, std::vector<Range> in)
+      : Collective(ranks), sent(std::move(out)), received(std::move(in)) {}
+  std::string_view name() const override { return "all_to_all_v"; }
+  int64_t sent_bytes(Views in, Views /*out*/) const override {
+    int64_t elements = -sent[group.rank].size();
+    for (const Range part : sent) elements += part.size();
+    return elements * size_of(in[0].dtype);
+  }
+  void run(const Launch& launch) const override {
+    launch.collectives->all_to_all_v(launch.in[0].address, sent, launch.out[0].address, received,
+                                     launch.in[0].dtype);
+  }
+};
+
 /// Sends its inputs, or receives its outputs.
 struct Transfer final : Op {
   PipelinePeer neighbour;
   comm::Operation direction;
+  /// Both stages decide this on the whole model's graph, before other passes change their own.
+  std::vector<bool> has_gradient;
 
-  Transfer(const PipelinePeer& given, comm::Operation way) : neighbour(given), direction(way) {}
+  Transfer(const PipelinePeer& given, comm::Operation way, const Tensors& values)
+      : neighbour(given), direction(way) {
+    for (const Tensor value : values) {
+      has_gradient.push_back(value.graph().values[value.id()].needs_gradient &&
+                             (value.dtype() == DType::F32 || value.dtype() == DType::BF16));
+    }
+  }
   bool sends() const { return direction == comm::Operation::Send; }
   std::string_view name() const override { return sends() ? "send" : "receive"; }
   const ProcessGroup* process_group() const override { return &neighbour.values; }
@@ -89,13 +114,12 @@ struct Transfer final : Op {
     }
     launch.collectives->send_receive(messages);
   }
-  // Neither stage knows which gradients the other has, so one is sent for every float value.
   Tensors gradient(const VjpContext& node) const override {
     const Tensors& values = sends() ? node.in : node.out;
     Tensors gradients(values.size());
     Tensors transferred;
     for (size_t i = 0; i < values.size(); ++i) {
-      if (values[i].dtype() != DType::F32 && values[i].dtype() != DType::BF16) continue;
+      if (!has_gradient[i]) continue;
       gradients[i] = !sends() && node.d_out[i] ? node.d_out[i] : values[i].like();
       transferred.push_back(gradients[i]);
       if (sends() || node.d_out[i]) continue;
@@ -127,12 +151,18 @@ void all_reduce(Tensor x, Tensor sum, ProcessGroup group) {
   apply(AllReduce(group), {x}, {sum});
 }
 
+void all_to_all_v(Tensor from, std::vector<Range> sent, Tensor to, std::vector<Range> received,
+                  ProcessGroup group) {
+  apply(FixedAllToAllV(group, std::move(sent), std::move(received)), {from}, {to});
+}
+
 void send(const Tensors& values, const PipelinePeer& to) {
-  values.front().graph().add(std::make_shared<Transfer>(to, comm::Operation::Send), values, {});
+  values.front().graph().add(std::make_shared<Transfer>(to, comm::Operation::Send, values), values,
+                             {});
 }
 
 void receive(const Tensors& values, const PipelinePeer& from) {
-  apply(Transfer(from, comm::Operation::Recv), {}, values);
+  apply(Transfer(from, comm::Operation::Recv, values), {}, values);
 }
 
 }  // namespace braid::ops

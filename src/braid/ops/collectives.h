@@ -25,6 +25,11 @@ void reduce_scatter_v(Tensor whole, Tensor part, ProcessGroup group, RowSplit cu
 /// The gradient of an all-reduce is an all-reduce.
 void all_reduce(Tensor x, Tensor sum, ProcessGroup group);
 
+/// Each rank gets its range of the elements of `from`, and fills its range of `to`. It has no
+/// gradient.
+void all_to_all_v(Tensor from, std::vector<Range> sent, Tensor to, std::vector<Range> received,
+                  ProcessGroup group);
+
 /// A neighbouring pipeline stage. Activations and gradients have separate process groups, since the
 /// peer may be sending the one while this rank sends the other.
 struct PipelinePeer {

@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "braid/graph/op.h"
+#include "braid/kernels/workspace_allocator.h"
 
 // Each op family has a header of functions that check shapes and add nodes, and a source file with
 // the ops: their launches and their gradient rules. The arithmetic is in `kernels`.
@@ -29,6 +30,11 @@ struct LambdaOp final : Op {
   std::string_view name() const override { return label; }
   void run(const Launch& launch) const override { body(launch); }
 };
+
+/// Cuts a workspace at an alignment that suits every device.
+inline kernels::WorkspaceAllocator workspace_at(Address base = {}) {
+  return kernels::WorkspaceAllocator(base, 256);
+}
 
 /// Adds a node, and returns its outputs.
 template <class Kind>

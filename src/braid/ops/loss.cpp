@@ -15,7 +15,8 @@ struct LogitStatisticsBackward final : Op {
   std::string_view name() const override { return "logit_statistics_backward"; }
   OpKind kind() const override { return OpKind::Loss; }
   bool can_accumulate(size_t output) const override { return output == 1; }
-  int64_t work(Views in, Views /*out*/) const override { return 3 * matmul_flops(in); }
+  bool can_omit(size_t output) const override { return output == 1; }
+  int64_t work(Views in, Views out) const override { return (out[1] ? 3 : 2) * matmul_flops(in); }
   int64_t workspace_bytes(Views in, Views /*out*/, const Target& target) const override {
     return target.workspaces->logit_statistics_workspace(logit_inputs(in));
   }

@@ -78,7 +78,7 @@ class FixedPoint final : public StepSums {
     const auto read = [](const Launch& launch) {
       launch.kernels.read_exact_total(launch.in[0], launch.out[0]);
     };
-    for (const Total total : {kLoss, kSquaredNorm, kBalanceLoss}) {
+    for (const Total total : {kLoss, kSquaredNorm, kBalanceLoss, kZLoss}) {
       apply(LambdaOp("read_exact_total", read), {exact(total)}, {totals().view(total, {{1}})});
     }
   }

@@ -9,7 +9,7 @@ namespace braid::ops {
 class StepSums {
  public:
   /// Indices into `totals`.
-  enum Total : uint8_t { kLoss, kSquaredNorm, kBalanceLoss, kTotals };
+  enum Total : uint8_t { kLoss, kSquaredNorm, kBalanceLoss, kZLoss, kTotals };
 
   StepSums(DType dtype, Tensor totals) : dtype_(dtype), totals_(totals) {}
   virtual ~StepSums() = default;

@@ -32,7 +32,8 @@ class ExpertLayer {
         op_(dynamic_cast<const Experts&>(*node.op)),
         inputs_{node.inputs[Experts::kX], node.inputs[Experts::kWeights]},
         x_(graph, node.inputs[Experts::kX]),
-        weights_(graph, node.inputs[Experts::kWeights]) {
+        weights_(graph, node.inputs[Experts::kWeights]),
+        needs_gradient_(graph.values[node.outputs[0]].needs_gradient) {
     const int64_t experts = weights_.dim(1).size, ranks = split.group.size;
     const Range own = braid::split(experts, ranks, split.group.rank);
     const auto first = node.inputs.begin() + Experts::kMatrices;
@@ -74,8 +75,8 @@ class ExpertLayer {
       y = y ? ops::operator+(y, term) : term;
     }
     if (!may_overflow_) return;
-    ops::operator+(
-        y, ops::further_rounds(x_, weights_, matrices, route, split_.rounds_group, op_.activate));
+    ops::operator+(y, in_step_with_peers(ops::further_rounds(x_, weights_, matrices, route,
+                                                             split_.rounds_group, op_.activate)));
   }
 
   graph::Tensors matrices;
@@ -101,7 +102,13 @@ class ExpertLayer {
     graph::Tensors inputs{x, weights, route.counts};
     inputs.insert(inputs.end(), matrices.begin(), matrices.end());
     const Tensor saved = graph_.add(x.dtype(), saved_shape_);
-    return ops::apply(op_, inputs, {x.like(), saved, saved.like()})[0];
+    return in_step_with_peers(ops::apply(op_, inputs, {x.like(), saved, saved.like()})[0]);
+  }
+
+  /// If only other ranks' experts are trained, this rank still joins their backward pass.
+  Tensor in_step_with_peers(Tensor result) const {
+    graph_.values[result.id()].needs_gradient = needs_gradient_;
+    return result;
   }
 
   Graph& graph_;
@@ -109,6 +116,7 @@ class ExpertLayer {
   Experts op_;
   std::vector<ValueId> inputs_;
   Tensor x_, weights_;
+  bool needs_gradient_;
   ops::Traffic traffic_;
   bool may_overflow_ = false;
   Shape saved_shape_;

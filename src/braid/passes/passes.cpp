@@ -1,5 +1,6 @@
 #include "braid/passes/passes.h"
 
+#include "braid/graph/autodiff.h"
 #include "braid/graph/verify.h"
 
 namespace braid::passes {
@@ -12,6 +13,7 @@ void run_passes(graph::Graph& graph, const PassOptions& options) {
   };
   verify(graph, "building the model");
   run("cast_weights_to_bf16", [&] { cast_weights_to_bf16(graph); });
+  graph::trace_gradients(graph);
   run("parallelizing", options.parallelize);
   run("fuse_mhc", [&] { fuse_mhc(graph); });
   run("differentiating", options.differentiate);

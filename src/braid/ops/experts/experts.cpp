@@ -37,8 +37,9 @@ struct ExpertsBackward final : Op {
   std::string_view name() const override { return "experts_backward"; }
   OpKind kind() const override { return OpKind::Matmul; }
   bool can_accumulate(size_t output) const override { return output != Experts::kWeights; }
-  int64_t work(Views in, Views /*out*/) const override {
-    return 2 * forward.flops(in.subspan(kForwardInputs));
+  bool can_omit(size_t output) const override { return output >= Experts::kMatrices; }
+  int64_t work(Views in, Views out) const override {
+    return (out.back() ? 2 : 1) * forward.flops(in.subspan(kForwardInputs));
   }
   int64_t workspace_bytes(Views in, Views /*out*/, const Target& target) const override {
     return grouped_workspace(forward, in.subspan(kForwardInputs), Pass::Backward, target);

@@ -66,6 +66,7 @@ struct FurtherRounds final : Op {
   }
   const graph::ProcessGroup* driven_group() const override { return &traffic.group; }
   bool can_accumulate(size_t /*output*/) const override { return pass == Pass::Backward; }
+  bool can_omit(size_t output) const override { return output >= kRoundsMatrices; }
   int64_t workspace_bytes(Views in, Views /*out*/, const Target& target) const override {
     WorkspaceAllocator allocator = workspace_at();
     const RoundBuffers buffers(traffic, activate, in, allocator);

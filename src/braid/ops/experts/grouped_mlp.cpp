@@ -125,6 +125,7 @@ void GroupedMlp::backward(const kernels::Kernels& kernels, const Inputs& in, con
         kernels.matmul({d}, {in.matrices[first + matrix]}, to, write, kernel_workspace_);
       };
       const auto to_matrix = [&](const View& d, const View& input, ExpertMatrix matrix) {
+        if (!gradients.matrices[first + matrix]) return;
         kernels.matmul(transposed(d), {input}, gradients.matrices[first + matrix],
                        has_terms[first + matrix] ? Write::Accumulate : Write::Overwrite,
                        kernel_workspace_);

@@ -21,7 +21,7 @@ class GroupedMlp {
   struct Gradients {
     View x, weights;
     kernels::Write x_write;
-    Views matrices;
+    Views matrices;                 ///< Absent for a frozen one.
     std::vector<bool> accumulates;  ///< For each matrix.
   };
 

@@ -2,17 +2,11 @@
 
 #include <vector>
 
-#include "braid/kernels/table.h"
-#include "braid/kernels/workspace_allocator.h"
+#include "braid/ops/common.h"
 
 // What the ops share that move tokens' rows by lists, which the host learns only at run time.
 
 namespace braid::ops {
-
-/// Cuts a workspace at an alignment that suits every device.
-inline kernels::WorkspaceAllocator workspace_at(Address base = {}) {
-  return kernels::WorkspaceAllocator(base, 256);
-}
 
 inline std::vector<int32_t> download(const kernels::Kernels& kernels, const kernels::View& counts) {
   std::vector<int32_t> on_host(counts.size());
