@@ -71,17 +71,18 @@ Header header_of(hid_t file) {
 }
 
 void check_tensors(hid_t file, std::span<const Shard> shards) {
-  const auto group_of = [](const std::string& path) { return path.substr(0, path.find('/')); };
   const std::vector<std::string> listed = hdf5::list_datasets(file);
   std::set<std::string> others(listed.begin(), listed.end());
-  std::set<std::string> groups;
   for (const Shard& shard : shards) {
-    if (others.erase(shard.path) == 0)
-      throw Error("it has no {}; the [model] section must describe its model", shard.path);
-    groups.insert(group_of(shard.path));
+    if (others.erase(shard.path) > 0) continue;
+    throw Error("it has no {}; {}", shard.path,
+                shard.path.starts_with("params/")
+                    ? "the [model] section must describe its model"
+                    : "to change optim.name, or to train a weight that was frozen, start from it "
+                      "with train.init");
   }
   for (const std::string& other : others) {
-    if (!groups.contains(group_of(other))) continue;
+    if (!other.starts_with("params/")) continue;
     throw Error("this model has no use for its {}; the [model] section must describe its model",
                 other);
   }

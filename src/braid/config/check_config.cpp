@@ -4,6 +4,7 @@
 
 #include "braid/base/error.h"
 #include "braid/config/options.h"
+#include "braid/config/weight_groups.h"
 #include "braid/model/permutations.h"
 
 namespace braid::config {
@@ -172,6 +173,7 @@ void check_together(const Config& c, const Settings& given) {
     throw InputError("{}, {} and {} make more tokens than Braid can count",
                      shown("train.global_batch"), shown("data.seq_len"), shown("train.steps"));
   }
+  check_weight_globs(c, shown);
 }
 
 std::vector<std::string> warnings_about(const Config& config) {

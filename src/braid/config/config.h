@@ -12,9 +12,10 @@
 #include "braid/config/ini.h"
 #include "braid/config/resume_rules.h"
 #include "braid/data/dataset.h"
-#include "braid/kernels/adamw.h"
+#include "braid/kernels/optimizers.h"
 #include "braid/model/model_config.h"
 #include "braid/optim/lr_schedule.h"
+#include "braid/optim/weight_group.h"
 #include "braid/parallel/options.h"
 #include "braid/passes/passes.h"
 
@@ -45,6 +46,7 @@ struct Config {
     bool document_mask = false;
     std::optional<int64_t> eos;
     data::Packing packing{};
+    std::vector<Range> skip_steps;
 
     std::vector<Source> sources() const {
       return blend.empty() ? std::vector<Source>{{"", train, valid}} : blend;
@@ -69,9 +71,17 @@ struct Config {
     int64_t stop_after = 0;
     double max_minutes = 0;
     bool reproducible = false;
+    std::vector<std::string> freeze;
   } train;
   optim::LrSchedule schedule;
   kernels::AdamWOptions adamw;
+  struct Optim {
+    optim::Method method{};  ///< For the projections. All else has AdamW.
+    std::vector<std::string> no_decay;
+    std::vector<std::pair<std::string, double>> lr_scales;
+    double z_loss = 0;
+    double skip_above = 0;
+  } optimizer;
   parallel::Options parallel;
   struct Comm {
     enum class Backend : uint8_t { Auto, Nccl, Host };

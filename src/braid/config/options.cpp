@@ -48,6 +48,8 @@ const Choices<model::Scoring> kScorings{{"softmax", model::Scoring::Softmax},
 const Choices<Config::Comm::Backend> kCommBackends{{"auto", Config::Comm::Backend::Auto},
                                                    {"nccl", Config::Comm::Backend::Nccl},
                                                    {"host", Config::Comm::Backend::Host}};
+const Choices<optim::Method> kOptimizers{{"adamw", optim::Method::AdamW},
+                                         {"muon", optim::Method::Muon}};
 const Choices<DType> kDTypes{{"f32", DType::F32}, {"bf16", DType::BF16}};
 const Choices<data::Format> kFormats{
     {"auto", data::Format::Auto}, {"text", data::Format::Text},
@@ -303,6 +305,10 @@ std::vector<Option> make_options() {
        "Another run's checkpoint, whose weights, optimizer, step and place in the data to start "
        "from. It overrides train.init.",
        READ(path, c.train.branch)},
+      {"train.freeze", "", Fixed,
+       "Weights that are not trained: globs, with commas between. One that starts with ! takes its "
+       "matches out again.",
+       READ(names, c.train.freeze)},
 
       {"train.eval_every", "100", Free,
        "Steps between validations. The last step is always validated; 0 for that step alone.",
@@ -318,8 +324,16 @@ std::vector<Option> make_options() {
        "Saves and stops after the step in which this job reaches that age. 0 for never.",
        READ(real, kNotNegative, c.train.max_minutes)},
 
+      {"optim.name", "adamw", Fixed,
+       "adamw, or muon: Muon for the matrices of attention, MLPs and experts, and AdamW for the "
+       "rest.",
+       READ(choice, kOptimizers, c.optimizer.method)},
       {"optim.lr", "0.001", Fixed, "The peak learning rate.",
        READ(real, kNotNegative, c.schedule.lr)},
+      {"optim.lr_scale", "", Fixed,
+       "Factors of the rate for some weights, such as *_hc.*:100, embed_tokens.*:0.5. The last "
+       "match wins.",
+       READ(factors, "*_hc.*:100, embed_tokens.*:0.5", kNotNegative, c.optimizer.lr_scales)},
       {"optim.min_lr", "lr / 10", Fixed, "The learning rate at the last step of cosine and wsd.",
        READ(real, kNotNegative, c.schedule.min_lr),
        DERIVE(fmt::format("{:.15g}", c.schedule.lr / 10))},
@@ -340,8 +354,14 @@ std::vector<Option> make_options() {
       {"optim.eps", "1e-08", Fixed, "Added to AdamW's denominator.",
        READ(real, kEpsilon, c.adamw.eps)},
       {"optim.weight_decay", "0.1", Fixed,
-       "AdamW's weight decay, for matrices; vectors do not decay.",
+       "Decoupled weight decay, for matrices; vectors do not decay.",
        READ(real, kNotNegative, c.adamw.weight_decay)},
+      {"optim.no_decay", "", Fixed,
+       "Further weights that do not decay, as globs like those of train.freeze.",
+       READ(names, c.optimizer.no_decay)},
+      {"optim.z_loss", "0", Fixed,
+       "The weight of the squared logsumexp of the logits in the loss. 0 is off.",
+       READ(real, kNotNegative, c.optimizer.z_loss)},
       {"optim.clip", "1", Fixed, "Gradient clipping: the largest global norm. 0 for no limit.",
        READ(real, kNotNegative, c.adamw.clip)},
 

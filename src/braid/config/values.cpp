@@ -138,6 +138,18 @@ std::string read_names(const Setting& setting, std::vector<std::string>& field) 
   return join_list(field);
 }
 
+std::string read_factors(const Setting& setting, std::string_view example, const Interval& allowed,
+                         std::vector<std::pair<std::string, double>>& field) {
+  std::vector<std::string> spellings;
+  for (const std::string& item : items_of(setting)) {
+    const std::vector<std::string> parts = split_text(item, ':');
+    if (parts.size() != 2) throw InputError("expected a list such as {}", example);
+    auto& [name, factor] = field.emplace_back(unquote(parts[0]), 0);
+    spellings.push_back(name + ":" + read_real({setting.key, parts[1]}, allowed, factor));
+  }
+  return join_list(spellings);
+}
+
 std::string read_bytes(const Setting& setting, int64_t& field) {
   std::string text = unquote(setting.value);
   std::erase(text, '_');

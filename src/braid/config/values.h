@@ -40,6 +40,9 @@ std::string read_ranges(const Setting& setting, std::string_view things, int64_t
 /// Reads one name without spaces, which may be empty.
 std::string read_name(const Setting& setting, std::string& field);
 std::string read_names(const Setting& setting, std::vector<std::string>& field);
+/// Reads a list of NAME:FACTOR, which may be empty.
+std::string read_factors(const Setting& setting, std::string_view example, const Interval& allowed,
+                         std::vector<std::pair<std::string, double>>& field);
 /// Reads a size such as 4096 or 1.5GiB.
 std::string read_bytes(const Setting& setting, int64_t& field);
 std::string read_flag(const Setting& setting, bool& field);

@@ -40,10 +40,12 @@ Tensor imbalance(const MoeConfig& moe, const Tokens& tokens, Tensor scores, Tens
 /// Each token's weight for each expert, which is 0 but for its top k. Routing is in f32.
 Tensor route(const Module& self, const Tokens& tokens, Tensor x, Router& router) {
   const MoeConfig& moe = self.config.moe;
-  const Tensor logits = self.linear("gate", cast(x, DType::F32), {moe.experts});
+  const Tensor gate = self.matrix("gate", {moe.experts}, x.dim(1));
+  const Tensor logits = linear(cast(x, DType::F32), gate).named(self.prefix + "gate");
   const Tensor scores = moe.scoring == Scoring::Softmax ? softmax(logits, 1) : sigmoid(logits);
-  router.bias =
-      self.parameters.constant(self.prefix + "gate.e_score_correction_bias", {{moe.experts}}, 0);
+  router.bias = self.parameters.as(
+      Role::Buffer,
+      self.parameters.constant(self.prefix + "gate.e_score_correction_bias", {{moe.experts}}, 0));
   const Tensor biased = scores + broadcast(router.bias, 0, x.dim(0));
   router.chosen =
       top_k(within_top_groups(moe, biased), moe.top_k).named(self.prefix + "gate.chosen");
@@ -73,9 +75,9 @@ Tensor mixture_of_experts(const Module& self, const Tokens& tokens, Tensor x,
   std::vector<Expert> experts;
   for (int64_t index = 0; index < moe.experts; ++index) {
     const Module expert = self / "experts" / std::to_string(index);
-    experts.push_back({expert.matrix("gate_proj", inner, x.dim(1)),
-                       expert.matrix("up_proj", inner, x.dim(1)),
-                       expert.output_matrix("down_proj", inner)});
+    experts.push_back({expert.projection("gate_proj", inner, x.dim(1)),
+                       expert.projection("up_proj", inner, x.dim(1)),
+                       expert.output_projection("down_proj", inner)});
   }
   const Tensor routed = routed_experts(x, weights, experts, moe.top_k,
                                        std::bind_front(activate, self.config.activation))

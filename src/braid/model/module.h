@@ -26,20 +26,24 @@ struct Module {
   Tensor matrix(const std::string& name, Dim to, Dim from) const {
     return parameters.normal(prefix + name + ".weight", {to, from}, config.init_std);
   }
+  Tensor projection(const std::string& name, Dim to, Dim from) const {
+    return parameters.as(Role::Projection, matrix(name, to, from));
+  }
   /// A sublayer's last matrix starts smaller, since the outputs of all the sublayers add up.
-  Tensor output_matrix(const std::string& name, Dim from) const {
-    return parameters.normal(prefix + name + ".weight", {{config.hidden}, from},
-                             config.init_std / std::sqrt(static_cast<double>(2 * config.layers)));
+  Tensor output_projection(const std::string& name, Dim from) const {
+    const double deviation = config.init_std / std::sqrt(static_cast<double>(2 * config.layers));
+    return parameters.as(Role::Projection, parameters.normal(prefix + name + ".weight",
+                                                             {{config.hidden}, from}, deviation));
   }
   Tensor norm_weight(const std::string& name, int64_t width) const {
     return parameters.constant(prefix + name + ".weight", {{width}}, 1);
   }
 
   Tensor linear(const std::string& name, Tensor x, Dim to) const {
-    return ops::linear(x, matrix(name, to, x.dim(1))).named(prefix + name);
+    return ops::linear(x, projection(name, to, x.dim(1))).named(prefix + name);
   }
   Tensor output_linear(const std::string& name, Tensor x) const {
-    return ops::linear(x, output_matrix(name, x.dim(1))).named(prefix + name);
+    return ops::linear(x, output_projection(name, x.dim(1))).named(prefix + name);
   }
   Tensor rms_norm(const std::string& name, Tensor x, int64_t width, double eps) const {
     return ops::rms_norm(x, norm_weight(name, width), static_cast<float>(eps)).named(prefix + name);

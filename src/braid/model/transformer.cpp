@@ -52,8 +52,8 @@ Decoded decode(const ModelConfig& config, Parameters& parameters, const Tokens& 
 Losses token_losses(const ModelConfig& config, Parameters& parameters, const Tokens& tokens,
                     Tensor targets) {
   const auto [x, head, routers] = decode(config, parameters, tokens);
-  return {ops::cross_entropy(ops::logit_statistics(x, head, targets)).named("unmasked_losses"),
-          routers};
+  const ops::LogitStatistics statistics = ops::logit_statistics(x, head, targets);
+  return {ops::cross_entropy(statistics).named("unmasked_losses"), statistics.logsumexp, routers};
 }
 
 Tensor token_logits(const ModelConfig& config, Parameters& parameters, const Tokens& tokens) {

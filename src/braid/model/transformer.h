@@ -10,6 +10,7 @@ namespace braid::model {
 
 struct Losses {
   graph::Tensor of_tokens;      ///< Each token's cross-entropy.
+  graph::Tensor logsumexp;      ///< Of each token's logits.
   std::vector<Router> routers;  ///< One for each layer with experts.
 };
 

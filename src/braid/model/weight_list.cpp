@@ -10,7 +10,7 @@ std::vector<WeightInfo> list_weights(const ModelConfig& config) {
   token_logits(config, parameters, {graph.add(DType::I32, {{1, Axis::Token}}), 1});
   std::vector<WeightInfo> weights;
   for (const Parameter& parameter : parameters.all())
-    weights.push_back({parameter.name, parameter.shape, parameter.is_mixing});
+    weights.push_back({parameter.name, parameter.shape, parameter.is_mixing, parameter.role});
   return weights;
 }
 

@@ -5,6 +5,7 @@
 
 #include "braid/base/shape.h"
 #include "braid/model/model_config.h"
+#include "braid/model/parameters.h"
 
 namespace braid::model {
 
@@ -12,6 +13,7 @@ struct WeightInfo {
   std::string name;
   Shape shape;
   bool is_mixing = false;
+  Role role = Role::Other;
 };
 
 /// The weights that the model has, in the order of their first use.

@@ -4,13 +4,14 @@ namespace braid::parallel {
 
 std::string_view name_of(GroupKind kind) {
   constexpr std::array<std::string_view, kGroupKinds> kNames{
-      "world",         "tensor",       "context",        "activations", "gradients",
-      "shard",         "replica",      "tensor replica", "embedding",   "expert",
-      "expert rounds", "expert shard", "expert replica"};
+      "world",  "tensor",        "context",        "activations",    "gradients",
+      "shard",  "replica",       "tensor replica", "embedding",      "stage",
+      "expert", "expert rounds", "expert shard",   "expert replica", "expert stage"};
   return kNames.at(static_cast<size_t>(kind));
 }
 
-DeviceMesh::DeviceMesh(const Options& options, int ranks) : zero_(static_cast<int>(options.zero)) {
+DeviceMesh::DeviceMesh(const Options& options, int ranks, bool gathers_matrices)
+    : zero_(static_cast<int>(options.zero)), gathers_matrices_(gathers_matrices) {
   const std::array<int64_t, kDimensions> sizes{
       options.replicate, ranks / options.model_ranks() / options.replicate / options.expert,
       options.expert,    options.pipeline,
@@ -35,6 +36,8 @@ int DeviceMesh::rank_at(const MeshCoordinates& place) const {
 bool DeviceMesh::uses(GroupKind kind) const {
   if (kind == GroupKind::TensorReplica) return sizes_[kTensor] > 1;
   if (kind == GroupKind::Embedding) return stages() > 1;
+  if ((kind == GroupKind::Stage || kind == GroupKind::ExpertStage) && !gathers_matrices_)
+    return false;
   if (kind >= GroupKind::Expert && sizes_[kExpert] == 1) return false;
   return process_group(kind, 0).size > 1;
 }
@@ -59,6 +62,8 @@ std::vector<DeviceMesh::Dimension> DeviceMesh::dimensions(GroupKind kind) const 
     case GroupKind::ExpertShard: return shards ? List{kShard, kContext} : List{};
     case GroupKind::ExpertReplica:
       return shards ? List{kReplica} : List{kReplica, kShard, kContext};
+    case GroupKind::Stage: return {kReplica, kShard, kExpert, kContext, kTensor};
+    case GroupKind::ExpertStage: return {kReplica, kShard, kContext, kTensor};
     default: return {kReplica, kShard, kExpert, kStage, kContext, kTensor};
   }
 }

@@ -21,12 +21,14 @@ enum class GroupKind : uint8_t {
   Replica,        ///< The replica group: ranks that own the same shard.
   TensorReplica,  ///< The replica group of weights that tensor parallelism does not split.
   Embedding,      ///< The replica group of tied embeddings, across the first and last stages.
+  Stage,          ///< All ranks of a pipeline stage, which share out its matrices for Muon.
   Expert,         ///< The data-parallel ranks among which the experts are divided.
   ExpertRounds,   ///< The same ranks, for the further rounds that a heavy load takes.
   ExpertShard,    ///< The shard group of the experts' weights.
   ExpertReplica,  ///< The replica group of the experts' weights.
+  ExpertStage,    ///< The ranks of a stage that have the same experts, for Muon.
 };
-constexpr size_t kGroupKinds = 13;
+constexpr size_t kGroupKinds = 15;
 std::string_view name_of(GroupKind kind);
 
 struct MeshCoordinates {
@@ -41,8 +43,9 @@ struct MeshCoordinates {
 /// and so is each expert group within those.
 class DeviceMesh {
  public:
-  /// `options` must have passed `check_possible` for `ranks`.
-  DeviceMesh(const Options& options, int ranks);
+  /// `options` must have passed `check_possible` for `ranks`. The groups of whole stages are used
+  /// only if the optimizer `gathers_matrices`.
+  DeviceMesh(const Options& options, int ranks, bool gathers_matrices = false);
 
   int ranks() const { return strides_[0] * sizes_[0]; }
   int data() const { return sizes_[kReplica] * sizes_[kShard] * sizes_[kExpert]; }
@@ -80,6 +83,7 @@ class DeviceMesh {
 
   std::array<int, kDimensions> sizes_{}, strides_{};
   int zero_;
+  bool gathers_matrices_;
 };
 
 }  // namespace braid::parallel

@@ -39,7 +39,8 @@ void gather(Graph& graph, LayerUse& use) {
   for (const Bucket* bucket : use.buckets) {
     const auto name = [&](Tensor tensor) { return "gathered/" + graph.values[tensor.id()].name; };
     const Tensor whole = graph.add({name(bucket->members.back().weight),
-                                    bucket->owned_weights.dtype(), bucket->gradients.shape()});
+                                    bucket->owned_weights.dtype(),
+                                    {{bucket->members.back().elements.end}}});
     ops::all_gather_v(bucket->owned_weights, whole, bucket->shard_group, bucket->shard_cut);
     for (const Bucket::Member& member : bucket->members) {
       use.gathered[member.weight.id()] =

@@ -58,10 +58,10 @@ class GradientReducer {
     if (bucket.replica_group.size == 1) return;
     ops::all_reduce(bucket.owned_gradients, bucket.owned_gradients, bucket.replica_group);
     graph_.nodes.back().last_micro_batch_only = true;
-    // Tied embeddings are reduced in the update. Otherwise the last stage would wait here for the
+    // Tied embeddings are reduced with the totals. Otherwise the last stage would wait here for the
     // first stage's last backward pass, which needs the last stage's to end.
     if (bucket.replica_group.id == static_cast<size_t>(GroupKind::Embedding))
-      graph_.nodes.back().segment = Segment::Update;
+      graph_.nodes.back().segment = Segment::Totals;
   }
 
   Graph& graph_;
@@ -73,7 +73,9 @@ class GradientReducer {
 
 void reduce_gradients(Graph& graph, const std::vector<Bucket>& buckets, const ops::StepSums& sums) {
   std::map<ValueId, const Bucket*> by_root;
-  for (const Bucket& bucket : buckets) by_root[bucket.gradients.id()] = &bucket;
+  for (const Bucket& bucket : buckets) {
+    if (bucket.gradients) by_root[bucket.gradients.id()] = &bucket;
+  }
   std::vector<std::vector<const Bucket*>> written(graph.nodes.size());
   std::map<const Bucket*, int> terms, left;
   for (size_t index = 0; index < graph.nodes.size(); ++index) {

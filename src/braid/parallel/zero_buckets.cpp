@@ -36,9 +36,8 @@ void allocate(Bucket& bucket, int zero, const BucketRules& rules) {
   const DType dtype = bucket.members.front().weight.dtype();
   const int64_t unit = rules.target.split_unit;
   const Shape whole{{bucket.members.back().elements.end}};
-  bucket.owned = split(size_of(whole), bucket.shard_group.size, bucket.shard_group.rank, unit);
-  bucket.primary =
-      split(bucket.owned.size(), bucket.replica_group.size, bucket.replica_group.rank, unit);
+  std::tie(bucket.owned, bucket.primary) =
+      shards_of_bucket(size_of(whole), bucket.shard_group, bucket.replica_group, rules.target);
   bucket.shard_cut = ops::cut_at_multiples(bucket.shard_group.size, unit);
   bucket.replica_cut = ops::cut_at_multiples(bucket.replica_group.size, unit);
   const Shape owned{{bucket.owned.size()}};
@@ -57,16 +56,20 @@ void allocate(Bucket& bucket, int zero, const BucketRules& rules) {
   bucket.master = dtype == DType::F32
                       ? bucket.owned_weights
                       : flat("master weights", DType::F32, owned, Storage::Parameter);
+  for (const Bucket::Member& member : bucket.members) {
+    graph::Value& weight = graph.values[member.weight.id()];
+    weight.base = bucket.weights.id();
+    weight.offset_bytes = member.elements.begin * size_of(dtype);
+  }
+  if (!graph.values[bucket.members.front().weight.id()].needs_gradient) return;
   bucket.gradients = flat("gradients", rules.accumulator_dtype, whole,
                           zero < 2 ? Storage::Accumulator : Storage::Arena);
   bucket.owned_gradients =
       zero < 2 ? bucket.gradients.view(bucket.owned.begin, owned)
                : flat("gradients", rules.accumulator_dtype, owned, Storage::Accumulator);
   for (Bucket::Member& member : bucket.members) {
-    graph::Value& weight = graph.values[member.weight.id()];
-    weight.base = bucket.weights.id();
-    weight.offset_bytes = member.elements.begin * size_of(dtype);
-    const std::string name = (zero < 2 ? "grad/" : "partial/grad/") + weight.name;
+    const std::string name =
+        (zero < 2 ? "grad/" : "partial/grad/") + graph.values[member.weight.id()].name;
     member.gradient =
         bucket.gradients.view(member.elements.begin, member.weight.shape()).named(name);
   }
@@ -74,18 +77,27 @@ void allocate(Bucket& bucket, int zero, const BucketRules& rules) {
 
 }  // namespace
 
+std::pair<Range, Range> shards_of_bucket(int64_t size, ProcessGroup shard_group,
+                                         ProcessGroup replica_group,
+                                         const kernels::Target& target) {
+  const Range owned = split(size, shard_group.size, shard_group.rank, target.split_unit);
+  return {owned, split(owned.size(), replica_group.size, replica_group.rank, target.split_unit)};
+}
+
 std::vector<Bucket> fill_buckets(Graph& graph, const BucketRules& rules, const DeviceMesh& mesh,
                                  int rank) {
   std::vector<Bucket> buckets;
   // Unsplit weights get their own buckets, since mHC is recomputed without its layer's matrices.
-  std::map<std::tuple<size_t, DType, bool, bool, int>, size_t> open;
+  std::map<std::tuple<int, size_t, DType, bool, bool, int>, size_t> open;
+  std::map<size_t, int64_t> filled;
   for (const auto& [weight, layer] : weights_in_use(graph)) {
     const Shape shape = weight.shape();
     const bool is_expert = rules.expert_weights.contains(weight.id());
     const ProcessGroup shard_group =
         mesh.process_group(is_expert ? GroupKind::ExpertShard : GroupKind::Shard, rank);
+    const BucketRules::Weight rule = rules.weights.at(weight.id());
     const auto kind = std::tuple(
-        shape.size(), weight.dtype(), is_split(shape), is_expert,
+        rule.group, shape.size(), weight.dtype(), is_split(shape), is_expert,
         (mesh.zero() == 3 && shard_group.size > 1) || layer == kEmbeddingLayer ? layer : 0);
     const auto [entry, is_new] = open.try_emplace(kind, buckets.size());
     if (is_new) {
@@ -99,14 +111,11 @@ std::vector<Bucket> fill_buckets(Graph& graph, const BucketRules& rules, const D
                          .replica_group = mesh.process_group(replica_group, rank)});
     }
     std::vector<Bucket::Member>& members = buckets[entry->second].members;
-    // Each weight is aligned. The gaps hold zeros, which AdamW leaves so.
-    const int64_t begin = members.empty()
-                              ? 0
-                              : round_up(members.back().elements.end,
-                                         rules.target.alignment / size_of(weight.dtype()));
-    members.push_back({weight, {}, {begin, begin + size_of(shape)}});
-    if (layer == kEmbeddingLayer ||
-        members.back().elements.end * size_of(DType::F32) >= rules.bytes)
+    const int64_t end = members.empty() ? 0 : members.back().elements.end;
+    members.push_back({weight, {}, next_member(end, size_of(shape), weight.dtype(), rules.target)});
+    int64_t& elements = filled[entry->second];
+    elements = next_member(elements, rule.size, weight.dtype(), rules.target).end;
+    if (layer == kEmbeddingLayer || elements * size_of(DType::F32) >= rules.bytes)
       open.erase(entry);
   }
   for (Bucket& bucket : buckets)

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <set>
 #include <vector>
 
@@ -9,7 +10,8 @@
 namespace braid::parallel {
 
 /// Weights that lie end to end in a flat buffer, as their gradients do, so that one collective or
-/// one update serves them all. All have the same dtype and number of dimensions.
+/// one update serves them all. All have the same dtype and number of dimensions, and are of one
+/// group.
 ///
 /// Each rank of the `shard_group` owns an uneven shard, which it alone in that group updates.
 /// ZeRO-1 shards the optimizer state, ZeRO-2 also the gradients, and ZeRO-3 (FSDP) also the
@@ -29,8 +31,9 @@ struct Bucket {
   Range primary;                         ///< The primary shard, counted from the start of `owned`.
   ops::RowSplit shard_cut, replica_cut;  ///< Every rank's `owned`, and every rank's `primary`.
 
-  Tensor weights;    ///< Absent under ZeRO-3, which all-gathers them for each use.
-  Tensor gradients;  ///< In the arena under ZeRO-2 and 3, which reduce each micro-batch's.
+  Tensor weights;  ///< Absent under ZeRO-3, which all-gathers them for each use.
+  /// In the arena under ZeRO-2 and 3, which reduce each micro-batch's. Frozen weights have none.
+  Tensor gradients;
   Tensor owned_weights, owned_gradients;
   /// The f32 master weights, which the optimizer updates and a checkpoint holds. Unless the weights
   /// are bf16, this is `owned_weights` itself.
@@ -48,12 +51,28 @@ struct Bucket {
 };
 
 struct BucketRules {
+  struct Weight {
+    int group = 0;  ///< Weights of different groups are updated differently, and share no bucket.
+    int64_t size = 0;  ///< On the first tensor rank. It fills the buckets, so all have the same.
+  };
+
+  std::map<ValueId, Weight> weights;
   int64_t bytes = 0;  ///< A bucket is full once its weights have this many bytes in f32.
   DType accumulator_dtype = DType::F32;
   std::set<ValueId> tied_weights;  ///< Weights that the first and last stages both use.
   kernels::Target target;
   std::set<ValueId> expert_weights{};  ///< Weights that the rank's expert-parallel peers lack.
 };
+
+/// Where a weight of `size` elements lies in a bucket, after one that ends at `end`. Each weight is
+/// aligned. The gaps hold zeros, which the optimizers leave so.
+inline Range next_member(int64_t end, int64_t size, DType dtype, const kernels::Target& target) {
+  return Range{0, size}.shifted(round_up(end, target.alignment / size_of(dtype)));
+}
+
+/// A rank's `owned` and `primary` in a bucket of `size` elements.
+std::pair<Range, Range> shards_of_bucket(int64_t size, ProcessGroup shard_group,
+                                         ProcessGroup replica_group, const kernels::Target& target);
 
 /// Moves the weights that the graph's nodes read into buckets, in the order in which the backward
 /// pass will finish them. The other weights then take no memory.
