@@ -2,6 +2,7 @@
 
 #include "braid/base/random.h"
 #include "braid/base/text.h"
+#include "braid/compiler/weight_groups.h"
 #include "braid/graph/autodiff.h"
 #include "braid/model/sublayer.h"
 #include "braid/model/transformer.h"
@@ -18,7 +19,7 @@ using parallel::MicroBatchAssignment;
 parallel::DeviceMesh checked_mesh(const Config& config, int ranks) {
   parallel::check_possible(config.parallel, ranks,
                            std::ssize(model::sublayers_of(config.model)) + 1);
-  return {config.parallel, ranks};
+  return {config.parallel, ranks, config.optimizer.method == optim::Method::Muon};
 }
 
 MicroBatchAssignment assign(const Config& config, const parallel::DeviceMesh& mesh,
@@ -31,13 +32,14 @@ MicroBatchAssignment assign(const Config& config, const parallel::DeviceMesh& me
 }
 
 /// The forward and backward passes of the whole model on one rank, over `tokens`.
-executor::Program whole_model(const Config& config, int64_t tokens) {
+executor::Program whole_model(const Config& config, int64_t tokens, GroupedWeights& weights) {
   graph::Graph graph;
   const Tensor ids = graph.add({"", DType::I32, {{tokens, Axis::Token}}, graph::Storage::Input});
   model::Parameters parameters(graph, 0);
   const Tensor losses =
       model::token_losses(config.model, parameters, {ids, config.data.seq_len}, ids)
           .of_tokens.as_output();
+  weights = group_weights(config, parameters);
   const auto differentiate = [&] {
     graph::differentiate(graph, {{losses.id(), losses.like().as_output()}},
                          {ops::add, [](Tensor, Tensor term) { term.as_output(); }});
@@ -47,7 +49,8 @@ executor::Program whole_model(const Config& config, int64_t tokens) {
 }
 
 ModelProfile profile_of(const Config& config, int64_t tokens) {
-  const executor::Program program = whole_model(config, tokens);
+  GroupedWeights weights;
+  const executor::Program program = whole_model(config, tokens, weights);
   const size_t sublayers = model::sublayers_of(config.model).size() + 1;
   ModelProfile profile{
       .work = std::vector<double>(sublayers),
@@ -59,6 +62,9 @@ ModelProfile profile_of(const Config& config, int64_t tokens) {
       profile.work[node.scope.sublayer] += program.work(node, {{0, tokens}});
       uint64_t& fingerprint = profile.fingerprints[node.scope.sublayer];
       fingerprint = hash(fingerprint, node.op->name());
+      for (const graph::ValueId id : node.inputs) {
+        if (weights.contains(id)) fingerprint = hash(fingerprint, weights.at(id).group_index);
+      }
       for (const kernels::View& view : program.extents(node.outputs))
         fingerprint = hash(hash(fingerprint, view.rows), view.bytes());
     }
@@ -141,6 +147,7 @@ std::vector<executor::Task> ParallelPlan::step_tasks(int rank) const {
       tasks(rank, assignment_,
             parallel::schedule_1f1b(mesh_.place(rank).stage, mesh_.stages(), assignment_.count()));
   all.insert(all.begin(), {Segment::Begin});
+  all.push_back({Segment::Totals});
   all.push_back({Segment::Update});
   return all;
 }

@@ -4,24 +4,17 @@
 
 namespace braid::optim {
 
-AdamWState adamw(graph::Tensor weights, graph::Tensor bf16_weights, graph::Tensor gradient,
-                 graph::Tensor squared_norm, const kernels::AdamWOptions& options) {
+void adamw(graph::Tensor weights, graph::Tensor bf16_weights, graph::Tensor gradient,
+           const graph::Tensors& moments, graph::Tensor squared_norm,
+           const kernels::AdamWOptions& options, double lr_scale) {
   ops::expect_shape("adamw", "the gradient", gradient, sizes_of(weights.shape()));
-  graph::Graph& graph = weights.graph();
-  AdamWState state;
-  for (const std::string_view name : kStateNames) {
-    state.push_back(
-        graph.add({fmt::format("Adam's {} for {}", name, graph.values[weights.id()].name),
-                   DType::F32, weights.shape(), graph::Storage::OptimizerState}));
-  }
-  const auto update = [options](const graph::Launch& launch) {
-    launch.kernels.adamw(options, launch.arguments.step, launch.arguments.learning_rate,
+  const auto update = [=](const graph::Launch& launch) {
+    launch.kernels.adamw(options, launch.arguments.step, lr_scale * launch.arguments.learning_rate,
                          launch.in[0], launch.in[1],
                          {launch.out[0], launch.out[1], launch.out[2], launch.out[3]});
   };
   ops::apply(ops::LambdaOp("adamw", update), {gradient, squared_norm},
-             {weights, state[0], state[1], bf16_weights});
-  return state;
+             {weights, moments.at(0), moments.at(1), bf16_weights});
 }
 
 }  // namespace braid::optim
