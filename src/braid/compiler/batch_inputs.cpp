@@ -31,8 +31,8 @@ executor::Request BatchInputs::request(const data::Batch& batch, int64_t seq_len
   return request;
 }
 
-model::Losses add_masked_losses(graph::Graph& graph, const Config& config, int64_t sequences,
-                                model::Parameters& parameters, BatchInputs& inputs) {
+MaskedLosses add_masked_losses(graph::Graph& graph, const Config& config, int64_t sequences,
+                               model::Parameters& parameters, BatchInputs& inputs) {
   const auto input = [&](const char* name, DType dtype, graph::ValueId& id) {
     const Dim rows{sequences * config.data.seq_len, Axis::Token};
     const graph::Tensor tensor = graph.add({name, dtype, {rows}, graph::Storage::Input});
@@ -47,8 +47,12 @@ model::Losses add_masked_losses(graph::Graph& graph, const Config& config, int64
   inputs.most_sequences = sequences;
   if (config.model.moe.experts > 0 && config.model.moe.balance_loss > 0)
     tokens.sequences = input("the sequences' numbers", DType::I32, inputs.sequences);
-  model::Losses losses = model::token_losses(config.model, parameters, tokens, targets);
-  losses.of_tokens = ops::operator*(losses.of_tokens, mask).named("losses");
+  using ops::operator*;
+  const auto [of_tokens, logsumexp, routers] =
+      model::token_losses(config.model, parameters, tokens, targets);
+  MaskedLosses losses{(of_tokens * mask).named("losses"), {}, routers};
+  if (config.optimizer.z_loss > 0)
+    losses.z_losses = (logsumexp * logsumexp * mask).named("z_losses");
   return losses;
 }
 

@@ -18,9 +18,15 @@ struct BatchInputs {
                             ContextShard shard = {}) const;
 };
 
-/// Adds the inputs for `sequences` at once, and the model. A token's loss is 0
-/// where its target does not count.
-model::Losses add_masked_losses(graph::Graph& graph, const Config& config, int64_t sequences,
-                                model::Parameters& parameters, BatchInputs& inputs);
+/// A token's losses are 0 where its target does not count.
+struct MaskedLosses {
+  graph::Tensor of_tokens;
+  graph::Tensor z_losses;  ///< The squared logsumexp. Absent without optim.z_loss.
+  std::vector<model::Router> routers;
+};
+
+/// Adds the inputs for `sequences` at once, and the model.
+MaskedLosses add_masked_losses(graph::Graph& graph, const Config& config, int64_t sequences,
+                               model::Parameters& parameters, BatchInputs& inputs);
 
 }  // namespace braid::compiler

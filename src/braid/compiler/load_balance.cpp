@@ -39,7 +39,7 @@ TensorsById LoadBalance::add_seeds() const {
   graph_.segment = graph::Segment::Backward;
   TensorsById seeds;
   for (const auto& [row, router] : own_) {
-    if (router.imbalance)
+    if (router.imbalance && graph_.values[router.imbalance.id()].needs_gradient)
       seeds[router.imbalance.id()] = ops::full_like(router.imbalance, static_cast<float>(weight));
   }
   return seeds;
@@ -48,7 +48,7 @@ TensorsById LoadBalance::add_seeds() const {
 TensorsById LoadBalance::add_bias_steps(const parallel::DeviceMesh& mesh, int rank) const {
   using namespace ops;
   if (!loads_) return {};
-  graph_.segment = graph::Segment::Update;
+  graph_.segment = graph::Segment::Totals;
   // Together, these two groups span the stage.
   for (const parallel::GroupKind kind :
        {parallel::GroupKind::Shard, mesh.replicas_of_whole_weights()}) {
@@ -57,6 +57,7 @@ TensorsById LoadBalance::add_bias_steps(const parallel::DeviceMesh& mesh, int ra
   }
   const model::MoeConfig& moe = config_.model.moe;
   if (moe.bias_rate == 0) return {};
+  graph_.segment = graph::Segment::Update;
   const double mean =
       static_cast<double>(config_.batch_tokens() * moe.top_k) / static_cast<double>(moe.experts);
   const Tensor is_under = less(loads_, mean);

@@ -28,19 +28,23 @@ std::unique_ptr<ops::StepSums> make_sums(graph::Graph& graph, const ParallelPlan
       graph, micro_batches * config.parallel.context * config.parallel.tensor * uses);
 }
 
-/// `losses` is absent in every pipeline stage but the last.
-void add_backward(graph::Graph& graph, Tensor losses, const LoadBalance& balance,
-                  const std::vector<Bucket>& buckets, const ops::StepSums& sums) {
+/// The `losses` are absent in every pipeline stage but the last.
+void add_backward(graph::Graph& graph, const Config& config, const MaskedLosses& losses,
+                  const LoadBalance& balance, const std::vector<Bucket>& buckets,
+                  const ops::StepSums& sums) {
   TensorsById gradients, seeds = balance.add_seeds();
   for (const Bucket& bucket : buckets) {
     for (const Bucket::Member& member : bucket.members)
       gradients[member.weight.id()] = member.gradient;
   }
-  if (losses) {
+  if (losses.of_tokens) {
     graph.segment = Segment::Forward;
-    sums.add_to_total(ops::StepSums::kLoss, losses);
+    sums.add_to_total(ops::StepSums::kLoss, losses.of_tokens);
+    if (losses.z_losses) sums.add_to_total(ops::StepSums::kZLoss, losses.z_losses);
     graph.segment = Segment::Backward;
-    seeds[losses.id()] = ops::loss_weights(losses);
+    const Tensor weights = seeds[losses.of_tokens.id()] = ops::loss_weights(losses.of_tokens);
+    if (losses.z_losses)
+      seeds[losses.z_losses.id()] = ops::operator*(weights, config.optimizer.z_loss);
   }
   const auto accumulate = [&](Tensor weight, Tensor term) {
     sums.accumulate(gradients.at(weight.id()), term);
@@ -72,8 +76,9 @@ StepProgram sketch_step_program(const ParallelPlan& plan, int rank, passes::Reco
   graph::Graph graph;
   model::Parameters parameters(graph, config.train.seed);
   BatchInputs inputs;
-  const model::Losses losses =
+  const MaskedLosses losses =
       add_masked_losses(graph, config, plan.assignment().largest(), parameters, inputs);
+  const GroupedWeights weights = group_weights(config, parameters);
   std::set<graph::ValueId> tied_weights, expert_weights;
   const auto parallelize = [&] {
     tied_weights = parallel::apply_pipeline_parallel(graph, plan.first_sublayers(), mesh, rank);
@@ -94,11 +99,14 @@ StepProgram sketch_step_program(const ParallelPlan& plan, int rank, passes::Reco
   graph::ValueId loads = graph::kAbsent;
   const auto differentiate = [&] {
     sums = make_sums(graph, plan);
-    buckets = parallel::fill_buckets(
-        graph, {config.comm.bucket_size, sums->dtype(), tied_weights, target, expert_weights}, mesh,
-        rank);
+    parallel::BucketRules rules{{},     config.comm.bucket_size, sums->dtype(), tied_weights,
+                                target, expert_weights};
+    const parallel::TensorSplit first = plan.tensor_split(0);
+    for (const auto& [id, weight] : weights)
+      rules.weights[id] = {weight.group_index, first.shard_of(weight.shape).size()};
+    buckets = parallel::fill_buckets(graph, rules, mesh, rank);
     const LoadBalance balance(graph, config, losses.routers, *sums);
-    add_backward(graph, is_last_stage ? losses.of_tokens : Tensor{}, balance, buckets, *sums);
+    add_backward(graph, config, is_last_stage ? losses : MaskedLosses{}, balance, buckets, *sums);
     bias_steps = balance.add_bias_steps(mesh, rank);
     loads = balance.loads();
   };
@@ -108,24 +116,23 @@ StepProgram sketch_step_program(const ParallelPlan& plan, int rank, passes::Reco
   parallel::gather_weights(graph, buckets);
   verify(graph, "gather_weights");
 
-  const graph::ProcessGroup world = mesh.process_group(GroupKind::World, rank);
-  const std::vector<optim::AdamWState> states =
-      add_update(graph, buckets, *sums, config.adamw, world, bias_steps);
-  add_parameter_sync(graph, buckets, states);
+  const UpdateInputs update{plan, rank, weights, *sums, bias_steps};
+  const std::vector<TrainedBucket> trained = add_update(graph, buckets, update);
+  add_parameter_sync(graph, trained);
   graph.segment = Segment::Evaluate;
-  sums->finish_totals(world);
+  sums->finish_totals(mesh.process_group(GroupKind::World, rank));
   verify(graph, "adding the update");
 
   int64_t primary = 0;
-  for (size_t i = 0; i < buckets.size(); ++i)
-    primary += buckets[i].primary.size() * (1 + std::ssize(states[i]));
+  for (const TrainedBucket& bucket : trained)
+    primary += bucket.primary.size() * (1 + std::ssize(bucket.state));
+  std::vector<OwnedParameter> owned = list_owned_parameters(parameters, trained, update);
   return {rank,
           recompute,
           executor::order_streams(
               graph, target, plan.assignment().count() * rows_of(graph.values[inputs.tokens].shape),
               plan.slots(rank)),
-          list_owned_parameters(parameters, buckets, states,
-                                plan.tensor_split(mesh.place(rank).tensor)),
+          std::move(owned),
           inputs,
           sums->totals().id(),
           loads,

@@ -19,6 +19,8 @@ struct StepResult {
   int64_t counted_tokens = 0;          ///< The targets of which `loss` is the mean.
   std::optional<double> balance_loss;  ///< The layers' mean, without its weight. 1 is even.
   ExpertLoads expert_loads;
+  std::optional<double> z_loss;  ///< The mean squared logsumexp, without its weight.
+  bool is_skipped = false;       ///< Whether the gradient's norm was too large for an update.
   double comm_wait_seconds = 0;
   int64_t sent_bytes = 0;
   std::vector<executor::NodeTiming> spans;

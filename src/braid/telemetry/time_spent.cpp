@@ -9,7 +9,8 @@ namespace {
 
 std::optional<TimeSpent::Kind> kind_of(const graph::Node& node) {
   if (node.op->communicates()) return std::nullopt;
-  if (node.segment == graph::Segment::Update) return TimeSpent::kUpdate;
+  if (node.segment == graph::Segment::Totals || node.segment == graph::Segment::Update)
+    return TimeSpent::kUpdate;
   switch (node.op->kind()) {
     case graph::OpKind::Matmul: return TimeSpent::kMatmul;
     case graph::OpKind::Attention: return TimeSpent::kAttention;

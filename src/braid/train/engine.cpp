@@ -47,9 +47,14 @@ Engine::Engine(compiler::ParallelPlan plan, backend::Backend& backend,
 std::vector<checkpoint::Shard> Engine::weights() const { return shards_in("params"); }
 
 std::vector<checkpoint::Shard> Engine::state() const {
+  std::set<std::string> groups;
+  for (const compiler::OwnedParameter& parameter : step_.parameters) {
+    for (const auto& entry : parameter.values) groups.insert(entry.first);
+  }
+  groups.erase("params");
   std::vector<checkpoint::Shard> all = weights();
-  for (const std::string_view name : optim::kStateNames)
-    std::ranges::move(shards_in(fmt::format("optim/{}", name)), std::back_inserter(all));
+  for (const std::string& group : groups)
+    std::ranges::move(shards_in(group), std::back_inserter(all));
   return all;
 }
 
@@ -57,9 +62,10 @@ std::vector<checkpoint::Shard> Engine::state() const {
 std::vector<checkpoint::Shard> Engine::shards_in(const std::string& group) const {
   std::vector<checkpoint::Shard> shards;
   for (const compiler::OwnedParameter& parameter : step_.parameters) {
+    if (!parameter.values.contains(group)) continue;
     shards.push_back(
         {fmt::format("{}/{}", group, parameter.name), parameter.shape, parameter.boxes});
-    if (!parameter.values.contains(group)) continue;
+    if (parameter.boxes.empty()) continue;
     shards.back().address =
         executor_.address(parameter.values.at(group)) + parameter.first * size_of(DType::F32);
   }
@@ -102,7 +108,7 @@ void Engine::initialize(bool only_mixing) {
 }
 
 telemetry::StepResult Engine::train(const data::Blend& blend, int64_t step, int64_t first,
-                                    bool dumps) {
+                                    const Steering& steering) {
   auto [request, counted] = load([&] {
     return read_ahead_of_ == std::pair(&blend, first) ? read_ahead_.get()
                                                       : read(blend, first, plan_.assignment());
@@ -120,28 +126,37 @@ telemetry::StepResult Engine::train(const data::Blend& blend, int64_t step, int6
   for (Task& task : schedule) {
     task.arguments.loss_weight = static_cast<float>(1 / targets);
     task.arguments.learning_rate = result.learning_rate;
-    task.arguments.step = step;
+    task.arguments.step = step - steering.skipped_updates;
   }
   request.is_timed = true;
-  if (dumps) request.taps = dump_taps_;
+  if (steering.dumps) request.taps = dump_taps_;
   request.taps[step_.totals] = Tap::AfterRun;
   if (step_.expert_loads != graph::kAbsent) request.taps[step_.expert_loads] = Tap::AfterRun;
-  const int64_t sent = executor_.sent_bytes();
-  executor::Outcome outcome = executor_.run(schedule, request);
-  result.sent_bytes = executor_.sent_bytes() - sent;
-  const std::vector<double> totals =
-      outcome.readings.extract(step_.totals).mapped().elements<double>();
+  const auto run_counted = [&](std::span<const Task> tasks, const executor::Request& asked) {
+    const int64_t sent = executor_.sent_bytes();
+    executor::Outcome outcome = executor_.run(tasks, asked);
+    result.sent_bytes += executor_.sent_bytes() - sent;
+    result.spans.insert(result.spans.end(), outcome.spans.begin(), outcome.spans.end());
+    result.comm_wait_seconds += outcome.waited_seconds;
+    return std::move(outcome.readings);
+  };
+  // With a limit on the norm, the host reads that before it launches the update.
+  const bool may_skip = std::isfinite(steering.most_norm);
+  executor::Readings readings =
+      run_counted(std::span(schedule).first(schedule.size() - (may_skip ? 1 : 0)), request);
+  const std::vector<double> totals = readings.extract(step_.totals).mapped().elements<double>();
   result.loss = totals[StepSums::kLoss] / targets;
   result.grad_norm = std::sqrt(totals[StepSums::kSquaredNorm]);
+  if (config_.optimizer.z_loss > 0) result.z_loss = totals[StepSums::kZLoss] / targets;
   if (config_.model.has_experts(config_.model.layers - 1)) {
-    result.expert_loads = expert_loads(outcome.readings);
+    result.expert_loads = expert_loads(readings);
     const int64_t terms = config_.batch_tokens() * std::ssize(result.expert_loads.most);
     if (config_.model.moe.balance_loss > 0)
       result.balance_loss = totals[StepSums::kBalanceLoss] / static_cast<double>(terms);
   }
-  result.dumped = telemetry::dumped_arrays(step_.program, outcome.readings);
-  result.spans = std::move(outcome.spans);
-  result.comm_wait_seconds = outcome.waited_seconds;
+  result.dumped = telemetry::dumped_arrays(step_.program, readings);
+  result.is_skipped = may_skip && !(result.grad_norm <= steering.most_norm);
+  if (may_skip && !result.is_skipped) run_counted({&schedule.back(), 1}, {.is_timed = true});
   return result;
 }
 

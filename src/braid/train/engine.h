@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include <future>
 #include <vector>
 
@@ -17,6 +18,13 @@ namespace braid::train {
 struct Snapshot {
   std::vector<checkpoint::Shard> shards;
   EventPtr filled;
+};
+
+/// What the training loop asks of one step.
+struct Steering {
+  bool dumps = false;
+  double most_norm = INFINITY;  ///< A gradient whose norm is not within this makes no update.
+  int64_t skipped_updates = 0;  ///< So far. AdamW's bias correction does not count them.
 };
 
 /// One rank's model, optimizer state and executor. Constructing an engine involves no other rank;
@@ -42,7 +50,7 @@ class Engine {
   /// Takes one optimizer step on the global batch that starts at sequence `first`, and meanwhile
   /// reads the next batch. `step` counts from 1.
   telemetry::StepResult train(const data::Blend& blend, int64_t step, int64_t first,
-                              bool dumps = false);
+                              const Steering& steering = {});
   /// The mean loss over one epoch of `dataset`, or over train.eval_tokens of it. Returns
   /// nothing if `gives_up`, which is asked before each batch, and must answer alike on all ranks.
   std::optional<telemetry::Validation> evaluate(const data::Dataset& dataset,

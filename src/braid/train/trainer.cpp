@@ -121,7 +121,7 @@ void Trainer::take_step() {
   const int64_t first_sequence = position_after(step - 1).in_data / config_.data.seq_len;
   const double start = now_seconds();
   telemetry::Metrics metrics{.step = step,
-                             .result = engine_->train(data_->train, step, first_sequence, dumps)};
+                             .result = engine_->train(data_->train, step, first_sequence, {dumps})};
   metrics.step_seconds = now_seconds() - start;
   metrics.tokens_per_s = static_cast<double>(config_.batch_tokens()) / metrics.step_seconds;
   metrics.tokens = position_after(step).tokens;
