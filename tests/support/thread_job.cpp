@@ -114,7 +114,7 @@ void expect_planned_costs(const ThreadJob& job, const compiler::ParallelPlan& pl
 void expect_same_first_moments(const ThreadJob& actual, const ThreadJob& expected) {
   int compared = 0;
   for (const auto& [path, array] : expected.state) {
-    if (!path.starts_with("optim/m/")) continue;
+    if (!path.starts_with("optim/m/") && !path.starts_with("optim/momentum/")) continue;
     double length = 0;
     double distance = 0;
     for (size_t i = 0; i < array.values.size(); ++i) {

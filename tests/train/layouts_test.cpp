@@ -119,6 +119,17 @@ Flags draw_experts(Draws& draws) {
           "moe.bias_rate=" + one_of(draws, {"0", "0.01", "1"})};  // At 1, the bias alone routes.
 }
 
+Flags draw_update(Draws& draws, bool has_experts) {
+  Flags frozen{"", "embed_tokens.*, layers.0.*", "*, !layers.1.self_attn.*", "*_proj.weight",
+               "*, !norm.weight"};
+  if (has_experts) frozen.insert(frozen.end(), {"*, !*.experts.0.*", "*.experts.0.*, *.gate.*"});
+  return {"optim.name=" + one_of(draws, {"muon", "muon", "adamw"}),
+          "train.freeze=" + one_of(draws, {"", one_of(draws, frozen)}),
+          "optim.lr_scale=" + one_of(draws, {"", "layers.1.*:0.5, *norm.weight:3"}),
+          "optim.no_decay=" + one_of(draws, {"", "*.o_proj.weight"}),
+          "optim.z_loss=" + one_of(draws, {"0", "0.1"})};
+}
+
 compiler::ParallelPlan draw_layout(Draws& draws, const Flags& model) {
   Layout layout{};
   const auto draw = [&](int most) {
@@ -153,7 +164,9 @@ TEST_P(DrawnLayouts, TrainAsOneRankDoesAtThePlannedCost) {
     Draws draws(seed);
     Flags model = draw_model(draws);
     if (GetParam() % 2 == 1) model = model + draw_attention(draws);
-    if (GetParam() >= 3) model = model + draw_experts(draws);
+    const bool has_experts = GetParam() % 4 >= 2;
+    if (has_experts) model = model + draw_experts(draws);
+    if (GetParam() >= 4) model = model + draw_update(draws, has_experts);
     model.push_back("train.reproducible=" + one_of(draws, {"no", "no", "yes"}));
     model.emplace_back(seed % 3 == 0 ? "comm.backend=host" : "comm.backend=auto");
     ThreadJob job;
@@ -173,7 +186,7 @@ TEST_P(DrawnLayouts, TrainAsOneRankDoesAtThePlannedCost) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(Seeds, DrawnLayouts, testing::Range(0, 7));
+INSTANTIATE_TEST_SUITE_P(Seeds, DrawnLayouts, testing::Range(0, 8));
 
 const Flags kSmall{"model.layers=2",      "model.hidden=16",      "model.heads=2",
                    "model.ffn=21",        "model.vocab=11",       "model.tie_embeddings=true",
@@ -276,6 +289,38 @@ TEST(Reproducible, GivesAMixtureTheSameBitsOnAnyDataRanks) {
         .train(on(6, {"parallel.zero=3", "memory.recompute=full"}), 2)
         .train(on(4, {"parallel.zero=2", "parallel.replicate=2"}), 3);
     expect_same_bits(moved, ThreadJob().train(on(4, {"parallel.zero=0"}), 3));
+  }
+}
+
+const Flags kSteered{"optim.name=muon", "train.freeze=layers.0.self_attn.*, *.experts.1.*",
+                     "optim.lr_scale=*_hc.*:10", "optim.z_loss=0.01"};
+
+TEST(MuonLayouts, ResumeToTheSameBits) {
+  for (const int zero : {0, 1, 2, 3}) {
+    const Flags flags =
+        kSmallMixture + kSteered +
+        Flags{fmt::format("parallel.zero={}", zero), "parallel.expert=2", "parallel.tensor=2",
+              "comm.bucket_size=300", zero % 2 == 0 ? "model.dtype=bf16" : "model.dtype=f32"};
+    SCOPED_TRACE(fmt::format("{}", flags));
+    const compiler::ParallelPlan plan(synthetic_config(flags), 8);
+    expect_same_bits(ThreadJob().train(plan, 2).train(plan, 4), ThreadJob().train(plan, 4));
+  }
+}
+
+TEST(Reproducible, GivesMuonTheSameBitsOnAnyDataRanks) {
+  for (const int tensor : {1, 2}) {
+    const auto on = [&](int data, const Flags& flags) {
+      const Flags fixed{fmt::format("parallel.tensor={}", tensor), "train.reproducible=true",
+                        tensor == 1 ? "model.dtype=f32" : "model.dtype=bf16"};
+      return compiler::ParallelPlan(synthetic_config(kSmallMixture + kSteered + fixed + flags),
+                                    data * tensor);
+    };
+    ThreadJob moved;
+    moved.train(on(3, {"parallel.zero=3"}), 1)
+        .train(on(1, {}), 2)
+        .train(on(5, {"parallel.zero=0", "comm.bucket_size=100"}), 3)
+        .train(on(4, {"parallel.zero=2", "parallel.replicate=2"}), 4);
+    expect_same_bits(moved, ThreadJob().train(on(2, {}), 4));
   }
 }
 
