@@ -2,6 +2,7 @@
 
 #include <numeric>
 #include <set>
+#include <tuple>
 
 namespace braid::data {
 namespace {
@@ -73,6 +74,24 @@ void Blend::read(Range places, Batch& batch) const {
     const BlendOrder::Draw draw = order_.at(place);
     sources_[draw.source].dataset.read({draw.place, draw.place + 1}, batch);
   }
+}
+
+std::vector<FilePart> Blend::locate(Range places) const {
+  std::vector<FilePart> parts;
+  for (int64_t place = places.begin; place < places.end; ++place) {
+    const BlendOrder::Draw draw = order_.at(place);
+    std::ranges::move(sources_[draw.source].dataset.locate(draw.place), std::back_inserter(parts));
+  }
+  std::ranges::sort(parts, {},
+                    [](const FilePart& part) { return std::tie(part.path, part.tokens.begin); });
+  std::vector<FilePart> joined;
+  for (const FilePart& part : parts) {
+    if (joined.empty() || joined.back().path != part.path ||
+        joined.back().tokens.end < part.tokens.begin)
+      joined.push_back(part);
+    joined.back().tokens.end = std::max(joined.back().tokens.end, part.tokens.end);
+  }
+  return joined;
 }
 
 }  // namespace braid::data

@@ -56,6 +56,8 @@ class Blend {
 
   /// Appends the sequences at these places of the series.
   void read(Range places, Batch& batch) const;
+  /// What those sequences read, sorted by file and offset. Parts that touch are joined.
+  std::vector<FilePart> locate(Range places) const;
 
  private:
   std::vector<Source> sources_;

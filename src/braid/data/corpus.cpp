@@ -21,6 +21,8 @@ class Synthetic final : public Corpus {
     return ends;
   }
 
+  std::vector<FilePart> locate(Range part) override { return {{"synthetic", part}}; }
+
  private:
   uint64_t key_;
   int64_t size_;

@@ -5,11 +5,18 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "braid/base/range.h"
 
 namespace braid::data {
+
+/// Consecutive tokens of one file, counted from the file's first token.
+struct FilePart {
+  std::string path;
+  Range tokens;
+};
 
 /// One long sequence of tokens, which documents divide. Threads may read at once.
 class Corpus {
@@ -22,6 +29,9 @@ class Corpus {
 
   /// The positions in `part` of the documents' last tokens, ascending.
   virtual std::vector<int64_t> document_ends(Range part) = 0;
+
+  /// Where the tokens of `part` come from.
+  virtual std::vector<FilePart> locate(Range part) = 0;
 
   virtual bool has_loss_mask() const { return false; }
   /// For each token of `part`: 1 if it counts as a target, else 0.

@@ -52,19 +52,29 @@ void Dataset::spread_samples(const std::vector<int64_t>& file_starts) {
 }
 
 void Dataset::read(Range places, Batch& batch) const {
-  const std::optional<uint64_t>& key = options_.shuffle_key;
-  for (int64_t place = places.begin; place < places.end; ++place) {
-    int64_t index = place % count_;
-    if (key) index = permute(hash(*key, place / count_), index, count_);
-    read_sequence(is_spread() ? picks_[index] : index, batch);
-  }
+  for (int64_t place = places.begin; place < places.end; ++place) read_sequence(place, batch);
 }
 
-void Dataset::read_sequence(int64_t index, Batch& batch) const {
+std::vector<FilePart> Dataset::locate(int64_t place) const {
+  std::vector<FilePart> parts;
+  for (const Piece& piece : window_at(place))
+    std::ranges::move(corpus_->locate(piece.tokens), std::back_inserter(parts));
+  return parts;
+}
+
+Window Dataset::window_at(int64_t place) const {
+  int64_t index = place % count_;
+  if (const std::optional<uint64_t>& key = options_.shuffle_key)
+    index = permute(hash(*key, place / count_), index, count_);
+  if (is_spread()) index = picks_[index];
+  if (packer_) return packer_->window(index);
   const int64_t length = options_.seq_len;
-  const Range in_order =
-      intersect(Range{0, length + 1}.shifted(part_.begin + index * length), part_);
-  const Window window = packer_ ? packer_->window(index) : Window{{in_order}};
+  return {Piece{intersect(Range{0, length + 1}.shifted(part_.begin + index * length), part_)}};
+}
+
+void Dataset::read_sequence(int64_t place, Batch& batch) const {
+  const int64_t length = options_.seq_len;
+  const Window window = window_at(place);
   // What the pieces leave is padding, in which each token is a document.
   std::vector<int32_t> tokens(length + 1);
   std::vector<uint8_t> counts(length + 1);

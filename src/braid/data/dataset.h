@@ -54,12 +54,15 @@ class Dataset {
 
   /// Appends the sequences at these places of the series.
   void read(Range places, Batch& batch) const;
+  /// What the sequence at this place reads, its last target included.
+  std::vector<FilePart> locate(int64_t place) const;
 
   /// Whether a target counts in any of the first `sequences`.
   bool has_counted_target(int64_t sequences) const;
 
  private:
-  void read_sequence(int64_t index, Batch& batch) const;
+  std::vector<Piece> window_at(int64_t place) const;
+  void read_sequence(int64_t place, Batch& batch) const;
 
   std::shared_ptr<Corpus> corpus_;
   Range part_;

@@ -106,6 +106,14 @@ class TokenFiles final : public Corpus {
     return ends;
   }
 
+  std::vector<FilePart> locate(Range whole) override {
+    std::vector<FilePart> parts;
+    for_files(whole, [&](size_t index, Range part) {
+      if (!part.empty()) parts.push_back({files_[index].path, part});
+    });
+    return parts;
+  }
+
   std::vector<uint8_t> loss_mask(Range whole) override {
     std::vector<uint8_t> mask;
     for_files(whole, [&](size_t index, Range part) {
