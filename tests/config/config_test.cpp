@@ -188,6 +188,41 @@ TEST(Config, ResumingAllowsOnlyWhatLeavesTheRunTheSame) {
               testing::IsEmpty());
 }
 
+TEST(Config, MilestonesAndSkipsAreChecked) {
+  const auto refusal = [](const std::string& flag) {
+    return error_of([&] { synthetic_config({flag}); });
+  };
+  EXPECT_EQ(synthetic_config({"optim.milestones=.80 : 0.50,9e-1:0"}).spelling("optim.milestones"),
+            "0.8:0.5, 0.9:0");
+  EXPECT_THAT(refusal("optim.schedule=step"), HasSubstr("needs optim.milestones"));
+  EXPECT_THAT(refusal("optim.milestones=0.9:0.1, 0.8:0.3"), HasSubstr("0.8 follows 0.9"));
+  EXPECT_THAT(refusal("optim.milestones=800:0.1"), HasSubstr("800 is no share of the run"));
+  EXPECT_THAT(refusal("optim.skip_above=0.5"), HasSubstr("must be above 1"));
+  EXPECT_THAT(refusal("data.skip_steps=1-9000000000000000000"), HasSubstr("more tokens than"));
+}
+
+TEST(Config, LengtheningSaysHowTheRateJumps) {
+  const auto lengthen = [](const std::string& schedule, const std::string& length) {
+    const Config earlier = synthetic_config({schedule, "optim.warmup=0", "train.tokens=204800"});
+    return check_resumable(synthetic_config({schedule, "optim.warmup=0", length}), to_ini(earlier),
+                           {.step = 100})
+        .at(0);
+  };
+  EXPECT_THAT(lengthen("optim.schedule=cosine", "train.steps=202"),
+              HasSubstr("from 0.0001 at step 100 to 0.00055 at step 101, a factor of 5.5"));
+  EXPECT_THAT(lengthen("optim.schedule=constant", "train.steps=202"), Not(HasSubstr("jumps")));
+}
+
+TEST(Config, OnlySkipsThatHaveBegunArePast) {
+  const std::string earlier = to_ini(synthetic_config({"data.skip_steps=3-4, 9-20, 11"}));
+  const auto change = [&](const std::string& steps) {
+    return describe_past_skips(synthetic_config({"data.skip_steps=" + steps}), earlier, 10);
+  };
+  EXPECT_EQ(change("9-20, 3-4, 12-15"), "");
+  for (const char* steps : {"3-4, 9-19", "9-20", "3-4, 9-20, 10", "3-4, 3-4, 9-20"})
+    EXPECT_THAT(change(steps), HasSubstr("was 3-4, 9-20, 11 and is now")) << steps;
+}
+
 TEST(Config, EveryShippedConfigResolves) {
   int count = 0;
   for (const fs::path& file : fs::directory_iterator(source_dir() / "configs")) {
@@ -201,7 +236,7 @@ TEST(Config, EveryShippedConfigResolves) {
 TEST(Config, TheManualListsEveryKey) {
   std::string table = "| Key | Default | On resuming | Meaning |\n| --- | --- | --- | --- |\n";
   for (const config::Option& option : config::options_with({"NAME"})) {
-    constexpr std::array kPolicies{"fixed", "movable", "notice", "rounds", "free"};
+    constexpr std::array kPolicies{"fixed", "movable", "notice", "rounds", "ahead", "free"};
     table += fmt::format("| `{}` | {} | {} | {} |\n", option.key,
                          option.fallback.empty() ? "none" : option.fallback,
                          kPolicies.at(static_cast<size_t>(option.on_resume)), option.help);

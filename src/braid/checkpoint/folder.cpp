@@ -41,9 +41,10 @@ std::vector<int64_t> Folder::steps() const {
   return found;
 }
 
-void Folder::prune(int64_t keep, int64_t keep_every) const {
+void Folder::prune(int64_t keep, int64_t keep_every, const std::vector<int64_t>& spared) const {
   const std::vector<int64_t> all = steps();
   for (int64_t i = 0; keep > 0 && i < std::ssize(all) - keep; ++i) {
+    if (std::ranges::count(spared, all[i]) > 0) continue;
     if (keep_every == 0 || all[i] % keep_every != 0) fs::remove(file(all[i]));
   }
   for (const fs::path& entry : fs::directory_iterator(path_)) {

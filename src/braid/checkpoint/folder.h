@@ -19,8 +19,8 @@ class Folder {
   std::vector<int64_t> steps() const;
 
   /// Deletes whatever a killed save has left. Unless `keep` is 0, it also deletes all checkpoints
-  /// but the newest `keep` and those at multiples of `keep_every`.
-  void prune(int64_t keep, int64_t keep_every) const;
+  /// but the newest `keep`, those at multiples of `keep_every`, and those of the steps `spared`.
+  void prune(int64_t keep, int64_t keep_every, const std::vector<int64_t>& spared) const;
 
  private:
   std::filesystem::path path_;

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "braid/base/shape.h"
+#include "braid/checkpoint/history.h"
 #include "braid/device/address.h"
 
 // What a checkpoint holds. docs/files.md describes the format for those who read it elsewhere.
@@ -18,7 +19,8 @@ constexpr int64_t kFormatVersion = 1;
 
 /// How far a run has come, in tokens.
 struct DataPosition {
-  int64_t in_data = 0;  ///< Counts all epochs; less than `tokens` after a branch to other data.
+  int64_t in_data =
+      0;  ///< Counts all epochs and skipped batches; a branch to other data resets it.
   int64_t tokens = 0;
 };
 
@@ -27,6 +29,7 @@ struct Header {
   std::string config;  ///< The text of config.ini.
   uint64_t data_fingerprint = 0;
   std::optional<DataPosition> position;  ///< If absent, every step had the config's batch.
+  History history{};
 };
 
 /// One rank's shard of a tensor of f32: boxes of the whole, packed one after another in device

@@ -67,6 +67,8 @@ Header header_of(hid_t file) {
                 hdf5::read_number(file, "data_fingerprint")};
   if (hdf5::has_attribute(file, "tokens"))
     header.position = {number("data_position"), number("tokens")};
+  if (hdf5::has_attribute(file, "history"))
+    header.history = parse_history(hdf5::read_text(file, "history"));
   return header;
 }
 

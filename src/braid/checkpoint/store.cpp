@@ -34,6 +34,7 @@ void write_header(hid_t file, const Header& header) {
   hdf5::write_attribute(file, "data_fingerprint", header.data_fingerprint);
   hdf5::write_attribute(file, "data_position", header.position.value().in_data);
   hdf5::write_attribute(file, "tokens", header.position.value().tokens);
+  hdf5::write_attribute(file, "history", to_text(header.history));
 }
 
 /// Reserves the file's space where the file system can. A full disk is then found at once and named

@@ -91,6 +91,10 @@ void check_data(const Config& c, const Shown& shown) {
   }
   if (c.data.eos >= c.model.vocab)
     throw InputError("{} is outside {}", shown("data.eos"), shown("model.vocab"));
+  double skipped = 0;
+  for (const Range steps : c.data.skip_steps) skipped += static_cast<double>(steps.size());
+  if (skipped * static_cast<double>(c.batch_tokens()) > 1e18)
+    throw InputError("{} passes over more tokens than Braid can count", shown("data.skip_steps"));
   if (c.data.blend.empty()) return;
   double weights = 0;
   for (const Config::Source& source : c.data.blend) {
@@ -105,6 +109,25 @@ void check_data(const Config& c, const Shown& shown) {
     throw InputError("{} and [source {}] both give data; a blend has it in its sources",
                      shown(c.data.train.empty() ? "data.valid" : "data.train"),
                      c.data.blend[0].name);
+  }
+}
+
+void check_update(const Config& c, const Shown& shown) {
+  if (c.schedule.min_lr > c.schedule.lr && !ignores(c, "optim.min_lr")) {
+    throw InputError("{} must not exceed {}", shown("optim.min_lr"), shown("optim.lr"));
+  }
+  if (c.schedule.kind == optim::ScheduleKind::Wsd && c.schedule.decay == 0) {
+    throw InputError("{} needs some steps to fall over, not {}", shown("optim.schedule"),
+                     shown("optim.decay"));
+  }
+  if (c.schedule.kind == optim::ScheduleKind::Step && c.schedule.milestones.empty()) {
+    throw InputError("{} needs optim.milestones, such as 0.8:0.316, 0.9:0.1",
+                     shown("optim.schedule"));
+  }
+  if (c.optimizer.skip_above > 0 && c.optimizer.skip_above <= 1) {
+    throw InputError(
+        "{} is a multiple of the median gradient norm, so it must be above 1, or 0 for off",
+        shown("optim.skip_above"));
   }
 }
 
@@ -152,13 +175,7 @@ void check_together(const Config& c, const Settings& given) {
     throw InputError("{} and {} both give the run's length; keep one", shown("train.tokens"),
                      shown("train.epochs"));
   }
-  if (c.schedule.min_lr > c.schedule.lr && c.schedule.kind != optim::ScheduleKind::Constant) {
-    throw InputError("{} must not exceed {}", shown("optim.min_lr"), shown("optim.lr"));
-  }
-  if (c.schedule.kind == optim::ScheduleKind::Wsd && c.schedule.decay == 0) {
-    throw InputError("{} needs some steps to fall over, not {}", shown("optim.schedule"),
-                     shown("optim.decay"));
-  }
+  check_update(c, shown);
   // Far beyond any machine, and low enough that no count of bytes overflows.
   const int64_t micro_tokens = std::min(c.train.micro_batch, c.train.global_batch) * c.data.seq_len;
   const int64_t columns =
@@ -182,7 +199,12 @@ std::vector<std::string> warnings_about(const Config& config) {
     warnings.push_back(fmt::format("optim.warmup is {} steps, so this run never reaches optim.lr",
                                    config.schedule.warmup));
   }
-  for (const auto& [key, listed] : {std::pair("run.trace", config.run.trace),
+  if (!config.schedule.milestones.empty() && ignores(config, "optim.milestones"))
+    warnings.emplace_back("optim.milestones does nothing without optim.schedule = step");
+  if (config.schedule.restarts && config.train.branch.empty())
+    warnings.emplace_back("optim.restart does nothing without train.branch");
+  for (const auto& [key, listed] : {std::pair("data.skip_steps", config.data.skip_steps),
+                                    std::pair("run.trace", config.run.trace),
                                     std::pair("run.dump_steps", config.run.dump_steps)}) {
     for (const Range steps : listed) {
       if (steps.begin <= config.train.steps) continue;
@@ -245,8 +267,11 @@ bool ignores(const Config& config, std::string_view key) {
     return m.rope.type != RopeType::Yarn;
   if (key == "data.eos") return !config.data.uses_documents();
   if (key == "data.seed") return !config.data.shuffle;
-  if (key == "optim.decay") return config.schedule.kind != optim::ScheduleKind::Wsd;
-  return key == "optim.min_lr" && config.schedule.kind == optim::ScheduleKind::Constant;
+  const optim::ScheduleKind kind = config.schedule.kind;
+  if (key == "optim.decay") return kind != optim::ScheduleKind::Wsd;
+  if (key == "optim.milestones") return kind != optim::ScheduleKind::Step;
+  return key == "optim.min_lr" &&
+         (kind == optim::ScheduleKind::Constant || kind == optim::ScheduleKind::Step);
 }
 
 }  // namespace braid::config

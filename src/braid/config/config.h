@@ -106,6 +106,7 @@ struct Config {
     double every_minutes = 0;
     int64_t keep = 0;
     int64_t keep_every = 0;
+    int64_t keep_spikes = 0;
 
     bool saves() const { return every > 0 || every_minutes > 0 || keep_every > 0; }
   } checkpoint;

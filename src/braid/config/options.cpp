@@ -60,7 +60,28 @@ const Choices<data::Packing> kPackings{{"concat", data::Packing::Concat},
                                        {"whole", data::Packing::Whole}};
 const Choices<optim::ScheduleKind> kSchedules{{"cosine", optim::ScheduleKind::Cosine},
                                               {"constant", optim::ScheduleKind::Constant},
-                                              {"wsd", optim::ScheduleKind::Wsd}};
+                                              {"wsd", optim::ScheduleKind::Wsd},
+                                              {"step", optim::ScheduleKind::Step}};
+
+std::string read_milestones(const Setting& setting, std::vector<optim::Milestone>& field) {
+  std::vector<std::pair<std::string, double>> factors;
+  read_factors(setting, "0.8:0.316, 0.9:0.1", kNotNegative, factors);
+  std::vector<std::string> spellings;
+  for (const auto& [text, factor] : factors) {
+    double share = 0;
+    try {
+      read_real({setting.key, text}, kFraction, share);
+    } catch (const InputError& error) {
+      throw InputError("{} is no share of the run: {}", text, error.what());
+    }
+    if (!field.empty() && share <= field.back().share)
+      throw InputError("the shares of the run must rise, and {} follows {}", share,
+                       field.back().share);
+    field.push_back({share, factor});
+    spellings.push_back(fmt::format("{}:{}", share, factor));
+  }
+  return join_list(spellings);
+}
 
 // READ(integer, 1, 8, c.model.streams) reads the setting with read_integer into config c's field.
 #define READ(kind, ...) [](const Setting& s, Config& c) { return read_##kind(s, __VA_ARGS__); }
@@ -248,6 +269,10 @@ std::vector<Option> make_options() {
        "concat joins the documents and cuts anywhere; whole never cuts one that fits a sequence, "
        "and pads.",
        READ(choice, kPackings, c.data.packing)},
+      {"data.skip_steps", "", Ahead,
+       "Steps whose batches are passed over, such as 101-106. The steps train on those that "
+       "follow.",
+       READ(ranges, "steps", 1, c.data.skip_steps)},
 
       {"parallel.tensor", "1", Rounds,
        "Tensor parallelism: ranks that split each weight matrix and, by sequence parallelism, the "
@@ -340,9 +365,15 @@ std::vector<Option> make_options() {
       {"optim.warmup", "20", Fixed, "Steps over which the learning rate rises to its peak.",
        READ(integer, 0, kMostCount, c.schedule.warmup)},
       {"optim.schedule", "cosine", Fixed,
-       "After the warm-up: cosine, constant, or wsd (warmup-stable-decay: constant, then linear "
-       "decay).",
+       "After the warm-up: cosine, constant, wsd (warmup-stable-decay: constant, then linear "
+       "decay), or step.",
        READ(choice, kSchedules, c.schedule.kind)},
+      {"optim.milestones", "", Notice,
+       "For step, such as 0.8:0.316, 0.9:0.1: from that share of the run, that share of optim.lr.",
+       READ(milestones, c.schedule.milestones)},
+      {"optim.restart", "false", Fixed,
+       "Whether a branch's warm-up and schedule start at its first step.",
+       READ(flag, c.schedule.restarts)},
       {"optim.decay", "steps / 10, for wsd", Notice,
        "The last steps of wsd, over which the learning rate decays.",
        READ(integer, 0, kMostCount, c.schedule.decay),
@@ -364,6 +395,10 @@ std::vector<Option> make_options() {
        READ(real, kNotNegative, c.optimizer.z_loss)},
       {"optim.clip", "1", Fixed, "Gradient clipping: the largest global norm. 0 for no limit.",
        READ(real, kNotNegative, c.adamw.clip)},
+      {"optim.skip_above", "0", Free,
+       "A step makes no update if its gradient norm is above this many times the recent median, or "
+       "is not finite. 0 is off.",
+       READ(real, kNotNegative, c.optimizer.skip_above)},
 
       {"comm.backend", "auto", Free,
        "How GPUs talk: nccl; host, through the hosts' memory and links; or auto, which is nccl "
@@ -410,6 +445,9 @@ std::vector<Option> make_options() {
       {"checkpoint.keep_every", "0", Free,
        "Multiples of this step are saved, and never deleted. 0 for none.",
        READ(integer, 0, kMostCount, c.checkpoint.keep_every)},
+      {"checkpoint.keep_spikes", "3", Free,
+       "For how many spikes the last checkpoint before it also stays. 0 for none.",
+       READ(integer, 0, 100, c.checkpoint.keep_spikes)},
 
       {"run.dir", "runs/NAME for NAME.ini, in the working directory", Free,
        "The run's folder. If it holds a checkpoint, the run resumes.", READ(path, c.run.dir),

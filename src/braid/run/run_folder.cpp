@@ -20,7 +20,8 @@ std::filesystem::path run_dir_in(const std::vector<Setting>& settings) {
 std::optional<std::filesystem::path> set_aside_earlier_run(const std::filesystem::path& dir) {
   std::optional<std::filesystem::path> aside;
   std::vector names{"config.ini", "metrics.jsonl", "status.json", "trace.json", "tensorboard"};
-  if (std::filesystem::exists(dir / "status.json")) names.push_back("dump");  // Else the user's.
+  if (std::filesystem::exists(dir / "status.json"))
+    names.insert(names.end(), {"dump", "spikes"});  // Else the user's.
   for (const char* name : names) {
     if (!std::filesystem::exists(dir / name)) continue;
     for (int number = 1; !aside; ++number) {

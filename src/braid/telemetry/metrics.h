@@ -37,6 +37,7 @@ struct Validation {
 struct Metrics {
   int64_t step = 0;
   StepResult result;
+  bool is_spike = false;
   double step_seconds = 0;
   double tokens_per_s = 0;
   int64_t tokens = 0;  ///< `tokens` and `flops` count from the start of the run.

@@ -80,6 +80,8 @@ void MetricsLog::append(const Metrics& metrics) {
   const TimeSpent spent = time_by_kind(metrics.result.spans);
   for (size_t kind = 0; kind < TimeSpent::kKinds; ++kind)
     json[TimeSpent::kNames.at(kind)] = std::round(1e6 * spent.seconds.at(kind)) / 1e6;
+  if (metrics.is_spike) json["spike"] = true;
+  if (metrics.result.is_skipped) json["skipped"] = true;
   if (metrics.result.z_loss) json["z_loss"] = *metrics.result.z_loss;
   if (metrics.result.balance_loss) json["balance_loss"] = *metrics.result.balance_loss;
   if (const ExpertLoads& loads = metrics.result.expert_loads; !loads.most.empty())

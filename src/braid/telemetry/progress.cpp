@@ -92,16 +92,18 @@ void Progress::show(const Metrics& metrics) {
   const std::string text = fmt::format("step {:{}}/{}  loss {:.4f}  {} tokens/s  {} left", step,
                                        std::to_string(steps_).size(), steps_, metrics.result.loss,
                                        format_count(rate_), format_duration(left));
+  const std::string update = fmt::format("  lr {:.3g}  grad norm {:.3g}",
+                                         metrics.result.learning_rate, metrics.result.grad_norm);
 
   const bool is_milestone =
       step == done_ + 1 || step == last_ || step % ceil_div(steps_, kLinesInARun) == 0;
   if (metrics.validation) {
-    say(fmt::format("{}  {}", text, describe(*metrics.validation)));
+    say(fmt::format("{}  {}{}", text, describe(*metrics.validation), update));
   } else if (is_milestone || (!columns_ && now - line_at_ >= kSecondsBetweenLines)) {
-    say(text);
+    say(text + update);
   }
   if (columns_ && (!bar_is_shown_ || now - bar_at_ >= kSecondsBetweenBars)) {
-    draw_bar(static_cast<double>(step) / static_cast<double>(steps_), text);
+    draw_bar(static_cast<double>(step) / static_cast<double>(steps_), text, update);
     bar_at_ = now;
   }
 }
@@ -112,12 +114,19 @@ void Progress::say(std::string_view message) {
   line_at_ = now_seconds();
 }
 
-// A line that wrapped could not be redrawn, so the bar shrinks first, and then the text is cut.
-void Progress::draw_bar(double fraction, std::string_view text) {
+void Progress::warn(std::string_view message) {
+  erase_bar();
+  log_warning(message);
+}
+
+// A line that wrapped could not be redrawn, so `more` goes first, then the bar shrinks, and then
+// the text is cut.
+void Progress::draw_bar(double fraction, std::string_view text, std::string_view more) {
   const int64_t room = columns_.value_or(0) - 1;
   const int64_t width = std::clamp<int64_t>(room - std::ssize(text) - 3, 0, 20);
   const auto filled = static_cast<int64_t>(fraction * static_cast<double>(width));
-  const std::string line = fmt::format("[{:#>{}}{:->{}}] {}", "", filled, "", width - filled, text);
+  std::string line = fmt::format("[{:#>{}}{:->{}}] {}", "", filled, "", width - filled, text);
+  if (std::ssize(line) + std::ssize(more) <= room) line += more;
   print(fmt::format("\r{}\x1b[K", line.substr(0, room)));
   bar_is_shown_ = true;
 }

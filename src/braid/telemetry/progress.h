@@ -22,9 +22,10 @@ class Progress {
 
   void show(const Metrics& metrics);
   void say(std::string_view message);
+  void warn(std::string_view message);
 
  private:
-  void draw_bar(double fraction, std::string_view text);
+  void draw_bar(double fraction, std::string_view text, std::string_view more);
   void erase_bar();
 
   int64_t done_, last_, steps_;

@@ -113,7 +113,7 @@ telemetry::StepResult Engine::train(const data::Blend& blend, int64_t step, int6
     return read_ahead_of_ == std::pair(&blend, first) ? read_ahead_.get()
                                                       : read(blend, first, plan_.assignment());
   });
-  const int64_t next = first + config_.train.global_batch;
+  const int64_t next = first + config_.train.global_batch + steering.gap;
   read_ahead_of_ = {&blend, next};
   read_ahead_ = std::async(std::launch::async,
                            [this, blend, next] { return read(blend, next, plan_.assignment()); });
@@ -121,7 +121,8 @@ telemetry::StepResult Engine::train(const data::Blend& blend, int64_t step, int6
 
   const auto targets = static_cast<double>(std::max<int64_t>(counted, 1));
   telemetry::StepResult result{
-      .learning_rate = optim::learning_rate(config_.schedule, step, config_.train.steps),
+      .learning_rate = optim::learning_rate(config_.schedule, step, config_.train.steps,
+                                            steering.schedule_origin),
       .counted_tokens = counted};
   for (Task& task : schedule) {
     task.arguments.loss_weight = static_cast<float>(1 / targets);

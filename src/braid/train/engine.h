@@ -25,6 +25,8 @@ struct Steering {
   bool dumps = false;
   double most_norm = INFINITY;  ///< A gradient whose norm is not within this makes no update.
   int64_t skipped_updates = 0;  ///< So far. AdamW's bias correction does not count them.
+  int64_t schedule_origin = 0;  ///< The warm-up and the schedule take the steps after it.
+  int64_t gap = 0;              ///< The sequences between this batch and the next.
 };
 
 /// One rank's model, optimizer state and executor. Constructing an engine involves no other rank;

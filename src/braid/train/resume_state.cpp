@@ -29,6 +29,17 @@ checkpoint::DataPosition position_of(const Header& header) {
   return {tokens, tokens};
 }
 
+/// The tokens of the checkpoint's data that it was trained on.
+int64_t trained_in_data(const Header& header) {
+  int64_t tokens = position_of(header).in_data;
+  for (const Range skipped : header.history.skipped_tokens) tokens -= skipped.size();
+  return tokens;
+}
+
+config::Reached reached_by(const Header& header) {
+  return {header.step, header.history.schedule_origin};
+}
+
 void warn(ResumeState& state, const std::vector<std::string>& warnings) {
   state.warnings.insert(state.warnings.end(), warnings.begin(), warnings.end());
 }
@@ -79,10 +90,10 @@ class Restorer {
     const Header header = store_.read_header(path);
     if (header.step != step)
       throw checkpoint::Damaged(fmt::format("{}: it holds step {}", path.string(), header.step));
-    ResumeState resumed{.step = step, .is_resumed = true};
+    ResumeState resumed{.step = step, .history = header.history, .is_resumed = true};
     comm::agree(world_, [&] {
       try {
-        resumed.warnings = config::check_resumable(config_, header.config);
+        resumed.warnings = config::check_resumable(config_, header.config, reached_by(header));
         if (header.data_fingerprint != fingerprint_)
           throw InputError(describe_changed_tokens(config_, header));
         warn(resumed, changes_of_validation(config_, header));
@@ -94,11 +105,50 @@ class Restorer {
             "train.branch set to this checkpoint",
             path.string(), error.what());
       }
+      const std::string skips = config::describe_past_skips(config_, header.config, step);
+      if (skips.empty()) return;
+      throw InputError(
+          "cannot resume from {}: {}. Undo the change, or go back to an earlier checkpoint, with "
+          "train.branch in another run.dir",
+          path.string(), skips);
     });
     store_.load(path, engine_.state());
     resumed.log_line = fmt::format("resuming after step {} in {}, read in {:.2f} s", step,
                                    config_.run.dir.string(), now_seconds() - start);
     return resumed;
+  }
+
+  /// What a branch takes of its parent's history.
+  checkpoint::History inherited_history(const Header& parent) const {
+    const checkpoint::History& was = parent.history;
+    checkpoint::History history{config_.schedule.restarts ? parent.step : was.schedule_origin};
+    history.spikes.skipped_updates = was.spikes.skipped_updates;
+    if (parent.data_fingerprint != fingerprint_) return history;
+    history.skipped_tokens = was.skipped_tokens;
+    if (was.spikes.losses.empty() ||
+        saved_integer(parent, "train.global_batch") != config_.train.global_batch ||
+        saved_integer(parent, "data.seq_len") != config_.data.seq_len)
+      return history;
+    history.spikes.losses = was.spikes.losses;
+    history.spikes.norms = was.spikes.norms;
+    return history;
+  }
+
+  /// Tells what a branch's schedule and data.skip_steps make of its parent's.
+  void compare_steering(const Header& parent, ResumeState& resumed) const {
+    const int64_t origin = resumed.history.schedule_origin;
+    const std::string jump =
+        config::describe_rate_change(config_, origin, parent.config, reached_by(parent));
+    if (!jump.empty()) resumed.log_line += "; " + jump;
+    const int64_t left = config_.train.steps - origin;
+    if (origin > 0 && left > 0 && config_.schedule.warmup > left) {
+      resumed.warnings.push_back(fmt::format(
+          "optim.warmup is {} steps from step {} on, so this run never reaches optim.lr",
+          config_.schedule.warmup, origin + 1));
+    }
+    const std::string skips = config::describe_past_skips(config_, parent.config, parent.step);
+    if (!skips.empty())
+      resumed.warnings.push_back(skips + ", where the branch starts, so that change has no effect");
   }
 
   ResumeState branch() {
@@ -111,6 +161,7 @@ class Restorer {
                                 config_.run.dir.string())};
     comm::agree(world_, [&] {
       resumed.position = position_of(header);
+      resumed.history = inherited_history(header);
       if (config_.train.tokens > 0 &&
           resumed.position.tokens != header.step * config_.batch_tokens()) {
         throw InputError(
@@ -120,13 +171,14 @@ class Restorer {
       }
       if (config_.train.epochs > 0 &&
           (header.data_fingerprint != fingerprint_ ||
-           resumed.position.in_data != header.step * config_.batch_tokens())) {
+           trained_in_data(header) != header.step * config_.batch_tokens())) {
         throw InputError(
             "train.epochs cannot count steps on other data, or of two sizes; give this branch "
             "train.steps, which includes the {} of train.branch, or start from train.init",
             header.step);
       }
       check_length(header);
+      compare_steering(header, resumed);
       for (const Setting& was : config::parse_ini(header.config, path)) {
         if (!config::defines_model(was.key) || config::ignores(config_, was.key) ||
             config_.spellings.at(was.key) == was.value)

@@ -9,6 +9,7 @@ namespace braid::train {
 struct ResumeState {
   int64_t step = 0;
   checkpoint::DataPosition position;
+  checkpoint::History history;
   bool is_resumed = false;  ///< The state is from the run's own checkpoint.
   std::string log_line;
   std::vector<std::string> warnings;

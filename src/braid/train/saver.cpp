@@ -9,11 +9,12 @@ namespace braid::train {
 
 using checkpoint::Folder;
 
-Saver::Saver(const Config& config, checkpoint::Store& store, Engine& engine, int64_t saved_step,
-             Callbacks callbacks)
+Saver::Saver(const Config& config, checkpoint::Store& store, Engine& engine,
+             const telemetry::SpikeDetector& spikes, int64_t saved_step, Callbacks callbacks)
     : config_(config),
       store_(store),
       engine_(engine),
+      spikes_(spikes),
       callbacks_(std::move(callbacks)),
       step_(saved_step),
       started_at_(now_seconds()) {}
@@ -62,15 +63,17 @@ void Saver::finish() {
 }
 
 void Saver::prune() {
+  if (spikes_.history().not_finite > 0) return;
   if (!std::exchange(has_saved_, false) || !callbacks_.on_saved || !config_.checkpoint.saves())
     return;
-  store_.in_background([run_dir = callbacks_.run_dir, rules = config_.checkpoint] {
-    try {
-      Folder::of_run(run_dir()).prune(rules.keep, rules.keep_every);
-    } catch (const std::exception& error) {
-      log_warning(fmt::format("old checkpoints were not deleted: {}", error.what()));
-    }
-  });
+  store_.in_background(
+      [run_dir = callbacks_.run_dir, rules = config_.checkpoint, spared = spikes_.kept_steps()] {
+        try {
+          Folder::of_run(run_dir()).prune(rules.keep, rules.keep_every, spared);
+        } catch (const std::exception& error) {
+          log_warning(fmt::format("old checkpoints were not deleted: {}", error.what()));
+        }
+      });
 }
 
 }  // namespace braid::train

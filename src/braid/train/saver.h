@@ -1,6 +1,7 @@
 #pragma once
 
 #include "braid/checkpoint/store.h"
+#include "braid/telemetry/spike_detector.h"
 #include "braid/train/engine.h"
 
 namespace braid::train {
@@ -19,9 +20,11 @@ class Saver {
   };
 
   /// `saved_step` is the step whose checkpoint the run's folder already holds, or 0.
-  Saver(const Config& config, checkpoint::Store& store, Engine& engine, int64_t saved_step,
-        Callbacks callbacks);
+  Saver(const Config& config, checkpoint::Store& store, Engine& engine,
+        const telemetry::SpikeDetector& spikes, int64_t saved_step, Callbacks callbacks);
 
+  /// The step of the last save that was started, or 0.
+  int64_t saved_step() const { return step_; }
   bool is_due(int64_t step) const;
   /// Whether checkpoint.every_minutes have passed since the last save, by this rank's clock.
   bool is_overdue() const;
@@ -31,15 +34,17 @@ class Saver {
   /// Waits for the save in progress, if there is one.
   void finish();
   /// Deletes the checkpoints that the finished saves have superseded. Call it only when the newest
-  /// is known to be healthy, or when no further step will tell.
+  /// is known to be healthy, or when no further step will tell. It spares those before spikes,
+  /// and all while the steps are not finite.
   void prune();
 
  private:
   const Config& config_;
   checkpoint::Store& store_;
   Engine& engine_;
+  const telemetry::SpikeDetector& spikes_;
   Callbacks callbacks_;
-  int64_t step_;  // The step of the last save that was started.
+  int64_t step_;
   double started_at_;
   double paused_seconds_ = 0;
   bool has_saved_ = true;  // A save ended since the last pruning, perhaps in a killed job.

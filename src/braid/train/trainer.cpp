@@ -71,22 +71,6 @@ int64_t Trainer::last_step() const {
   return stop > 0 ? std::min(stop, config_.train.steps) : config_.train.steps;
 }
 
-checkpoint::DataPosition Trainer::position_after(int64_t step) const {
-  const int64_t tokens = (step - resumed_.step) * config_.batch_tokens();
-  return {resumed_.position.in_data + tokens, resumed_.position.tokens + tokens};
-}
-
-std::map<std::string, int64_t> Trainer::source_tokens_after(int64_t step) const {
-  const int64_t seq_len = config_.data.seq_len;
-  const std::vector<int64_t> sequences =
-      data_->train.order().counts(position_after(step).in_data / seq_len);
-  std::map<std::string, int64_t> tokens;
-  for (size_t i = 0; i < sequences.size(); ++i)
-    tokens[data_->train.sources()[i].name] = sequences[i] * seq_len;
-  tokens.erase("");
-  return tokens;
-}
-
 void Trainer::train() {
   const uint64_t lacks = is_first() && metrics_->lacks_validation() ? 1 : 0;
   owes_validation_ = comm::all_reduce(communicator_, {lacks})[0] > 0 && is_validated(status_.step);
@@ -112,32 +96,40 @@ void Trainer::train() {
   if (status_.step > resumed_.step) saver_->prune();
 }
 
+Steering Trainer::steering_of(int64_t step) const {
+  const Config::Run& run = config_.run;
+  const bool is_listed =
+      run.dump_steps.empty() ? step == last_step() : Config::Run::lists(run.dump_steps, step);
+  return {.dumps = !run.dump.empty() && is_listed,
+          .most_norm = spikes_->most_norm(),
+          .skipped_updates = spikes_->history().skipped_updates,
+          .schedule_origin = resumed_.history.schedule_origin,
+          .gap = cursor().sequences_of(step + 1).begin - cursor().sequences_of(step).end};
+}
+
 void Trainer::take_step() {
   const int64_t step = status_.step + 1;
-  const Config::Run& run = config_.run;
-  const bool dumps =
-      !run.dump.empty() &&
-      (run.dump_steps.empty() ? step == last_step() : Config::Run::lists(run.dump_steps, step));
-  const int64_t first_sequence = position_after(step - 1).in_data / config_.data.seq_len;
+  const Steering steering = steering_of(step);
+  const int64_t first_sequence = cursor().sequences_of(step).begin;
   const double start = now_seconds();
-  telemetry::Metrics metrics{.step = step,
-                             .result = engine_->train(data_->train, step, first_sequence, {dumps})};
+  telemetry::Metrics metrics{
+      .step = step, .result = engine_->train(data_->train, step, first_sequence, steering)};
   metrics.step_seconds = now_seconds() - start;
   metrics.tokens_per_s = static_cast<double>(config_.batch_tokens()) / metrics.step_seconds;
-  metrics.tokens = position_after(step).tokens;
-  metrics.source_tokens = source_tokens_after(step);
+  metrics.tokens = cursor().position_after(step).tokens;
+  metrics.source_tokens = cursor().source_tokens_after(step);
   metrics.initial_validation = std::exchange(initial_validation_, std::nullopt);
   metrics.flops = static_cast<double>(metrics.tokens) * engine_->plan().flops_per_token();
   const uint64_t sent = communicator_.rank() == peak_rank_ ? metrics.result.sent_bytes : 0;
   metrics.sent_bytes = static_cast<int64_t>(comm::all_reduce(communicator_, {sent})[0]);
   metrics.traffic = network_->traffic();
-  if (dumps) {
+  if (steering.dumps) {
     follow_folder();
-    store_->dump(run.dir / fmt::format("dump/step-{:08}-rank-{}.h5", step, communicator_.rank()),
-                 metrics.result.dumped);
+    store_->dump(
+        config_.run.dir / fmt::format("dump/step-{:08}-rank-{}.h5", step, communicator_.rank()),
+        metrics.result.dumped);
   }
-  expect_finite(step, "loss", metrics.result.loss);
-  expect_finite(step, "gradient norm", metrics.result.grad_norm);
+  watch(metrics);
 
   status_.step = step;
   owes_validation_ = is_validated(step);
@@ -153,6 +145,20 @@ void Trainer::take_step() {
   if (save_has_ended_) saver_->finish();
   saver_->prune();  // This step has shown that the checkpoint before it is healthy.
   if (saver_->is_due(step) || is_overdue_) save();
+}
+
+/// Looks for a spike, and ends a run that has diverged.
+void Trainer::watch(telemetry::Metrics& metrics) {
+  const int64_t step = metrics.step;
+  const auto spiking = spikes_->observe(step, metrics.result, saver_->saved_step());
+  metrics.is_spike = spiking.has_value();
+  if (is_first()) {
+    if (spiking) spike_log_->add(metrics, *spiking, cursor().sequences_of(step));
+    spike_log_->sum_up(step, step == last_step());
+  }
+  if (metrics.result.is_skipped && !spikes_->is_stuck()) return;
+  expect_finite(step, "loss", metrics.result.loss);
+  expect_finite(step, "gradient norm", metrics.result.grad_norm);
 }
 
 bool Trainer::is_validated(int64_t step) const {
@@ -219,7 +225,13 @@ void Trainer::follow_folder() {
 }
 
 void Trainer::save() {
-  saver_->start({status_.step, config_text_, data_->fingerprint, position_after(status_.step)});
+  const int64_t step = status_.step;
+  saver_->start({step,
+                 config_text_,
+                 data_->fingerprint,
+                 cursor().position_after(step),
+                 {resumed_.history.schedule_origin, cursor().skipped_tokens_after(step),
+                  spikes_->history()}});
 }
 
 void Trainer::finish() {

@@ -6,7 +6,9 @@
 #include "braid/run/run_lock.h"
 #include "braid/run/status.h"
 #include "braid/telemetry/progress.h"
+#include "braid/telemetry/spike_log.h"
 #include "braid/telemetry/trace.h"
+#include "braid/train/data_cursor.h"
 #include "braid/train/datasets.h"
 #include "braid/train/resume_state.h"
 #include "braid/train/saver.h"
@@ -32,9 +34,7 @@ class Trainer {
   /// The run's folder, wherever it has been moved. config_.run.dir learns that in `follow_folder`.
   std::filesystem::path dir() const;
   int64_t last_step() const;
-  checkpoint::DataPosition position_after(int64_t step) const;
-  /// Empty without a blend.
-  std::map<std::string, int64_t> source_tokens_after(int64_t step) const;
+  DataCursor cursor() const { return {config_, data_->train, resumed_}; }
 
   // These methods precede the first step, and are in trainer_start_up.cpp.
   void configure(const std::filesystem::path& config_file, const std::vector<Setting>& flags);
@@ -49,6 +49,8 @@ class Trainer {
 
   void train();
   void take_step();
+  Steering steering_of(int64_t step) const;
+  void watch(telemetry::Metrics& metrics);
   bool is_validated(int64_t step) const;
   std::optional<telemetry::Validation> evaluate();
   std::optional<telemetry::Validation> validate();
@@ -63,10 +65,12 @@ class Trainer {
   cluster::Abort abort_;
   std::unique_ptr<backend::Backend> backend_;
   Config config_;
-  std::unique_ptr<run::RunLock> lock_;  // Only rank 0 has `lock_`, `metrics_` and `progress_`.
+  std::unique_ptr<run::RunLock> lock_;  // Only rank 0 has it, the logs and `progress_`.
   std::optional<File> folder_;
   std::unique_ptr<telemetry::MetricsLog> metrics_;
   std::unique_ptr<telemetry::Progress> progress_;
+  std::optional<telemetry::SpikeDetector> spikes_;
+  std::optional<telemetry::SpikeLog> spike_log_;
   std::unique_ptr<cluster::Network> network_;
   std::unique_ptr<parallel::Communicators> communicators_;
   cluster::Route route_;

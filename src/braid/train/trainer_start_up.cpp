@@ -2,6 +2,8 @@
 
 #include <fcntl.h>
 
+#include <numeric>
+
 #include "braid/base/log.h"
 #include "braid/base/text.h"
 #include "braid/base/units.h"
@@ -212,7 +214,9 @@ void Trainer::open_folder() {
                    events_.saved(step);
                    progress_->say(line);
                  }};
-  saver_ = std::make_unique<Saver>(config_, *store_, *engine_,
+  spikes_.emplace(config_.optimizer.skip_above, config_.checkpoint.keep_spikes,
+                  resumed_.history.spikes);
+  saver_ = std::make_unique<Saver>(config_, *store_, *engine_, *spikes_,
                                    resumed_.is_resumed ? resumed_.step : 0, callbacks);
   status_.state = run::RunState::Running;
   if (!is_first()) return;
@@ -220,6 +224,7 @@ void Trainer::open_folder() {
   status_written_at_ = now_seconds();
   log_start_up_summary();
   progress_ = std::make_unique<telemetry::Progress>(status_.step, last_step(), config_.train.steps);
+  spike_log_.emplace(config_, data_->train, *spikes_, *progress_, current_dir, status_.step);
 }
 
 void Trainer::keep_tokenizer() {
@@ -238,8 +243,8 @@ void Trainer::log_data() const {
   const auto tokens = [&](int64_t count) {
     return format_count(static_cast<double>(count * seq_len));
   };
-  const int64_t sequences = position_after(config_.train.steps).in_data / seq_len;
-  const std::vector<int64_t> taken = blend.order().counts(sequences);
+  const std::vector<int64_t> taken = cursor().source_sequences_after(config_.train.steps);
+  const int64_t sequences = std::accumulate(taken.begin(), taken.end(), int64_t{0});
   const auto epochs = [&](size_t source) {
     return fmt::format("{:.3g} epochs",
                        static_cast<double>(taken[source]) /

@@ -1,0 +1,28 @@
+#include "braid/checkpoint/history.h"
+
+#include <nlohmann/json.hpp>
+
+#include "braid/checkpoint/hdf5.h"
+
+namespace braid {
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Range, begin, end)
+
+namespace checkpoint {
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SpikeHistory::Spike, steps, checkpoint, has_updated)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SpikeHistory::Kept, step, loss)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SpikeHistory, losses, norms, skipped_updates, not_finite, latest,
+                                   kept)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(History, schedule_origin, skipped_tokens, spikes)
+
+std::string to_text(const History& history) { return nlohmann::json(history).dump(); }
+
+History parse_history(const std::string& text) try {
+  return nlohmann::json::parse(text).get<History>();
+} catch (const nlohmann::json::exception& error) {
+  throw hdf5::Corrupt("cannot read the attribute history: {}", error.what());
+}
+
+}  // namespace checkpoint
+}  // namespace braid
