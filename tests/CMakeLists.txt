@@ -91,7 +91,7 @@ foreach(name IN ITEMS inference kills mixing pairs rows)
   add_script_test(Experiments.${name} ${python} apps/sweep_test.py $<TARGET_FILE:braid> ${name})
 endforeach()
 # Each of these scripts runs all its tests, or those named after the program.
-file(GLOB scripts CONFIGURE_DEPENDS apps/test_*.py)
+file(GLOB_RECURSE scripts CONFIGURE_DEPENDS apps/test_*.py)
 foreach(script IN LISTS scripts)
   cmake_path(GET script STEM name)
   add_script_test(Program.${name} ${python} ${script} $<TARGET_FILE:braid>)

@@ -27,7 +27,7 @@ const std::vector<Names> kRows{{"base"},
                                {"cluster", "run", "telemetry"},
                                {"train"},
                                {"inference"},
-                               {"tools/bench", "tools/check"},
+                               {"tools/average", "tools/bench", "tools/check"},
                                {"tools/plan"},
                                {"tools/report"},
                                {"tools/sweep"}};

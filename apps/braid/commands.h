@@ -21,6 +21,7 @@ int report_command(Arguments arguments);
 int eval_command(Arguments arguments);
 int generate_command(Arguments arguments);
 int export_command(Arguments arguments);
+int average_command(Arguments arguments);
 int inspect_command(Arguments arguments);
 int pack_command(Arguments arguments);
 int check_command(const Arguments& words);

@@ -31,6 +31,7 @@ const std::vector<Subcommand> kCommands{
     {"eval", "Give a checkpoint's loss on a file", eval_command},
     {"generate", "Have a checkpoint continue a prompt", generate_command},
     {"export", "Write a checkpoint's model as a Hugging Face folder", export_command},
+    {"average", "Write the mean of several checkpoints' weights", average_command},
     {"inspect", "Describe a checkpoint, and verify every tensor", inspect_command},
     {"pack", "Fit the buffers of a CSV file into a given number of bytes", pack_command},
     {"check", "Compare a GPU's kernels and collectives with the CPU's", check_command, true},

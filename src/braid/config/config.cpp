@@ -9,6 +9,7 @@
 #include "braid/base/error.h"
 #include "braid/base/file.h"
 #include "braid/base/text.h"
+#include "braid/checkpoint/average.h"
 #include "braid/comm/transport.h"
 #include "braid/config/initial_model.h"
 #include "braid/config/options.h"
@@ -130,6 +131,12 @@ Config read_checked(const Settings& given, const Surroundings& surroundings) {
   return config;
 }
 
+void refuse_branch_of_average(const Settings& given) {
+  if (!checkpoint::is_average(path_in(given, "train.branch"))) return;
+  throw InputError("{}: an average has no optimizer state; start from it with train.init",
+                   given.at("train.branch").quoted());
+}
+
 /// Gives train.steps the value that train.epochs means. A run's config.ini has both.
 void count_epochs(Settings& given, const Config& config, const Surroundings& surroundings,
                   bool is_saved, std::vector<std::string>& warnings) {
@@ -220,6 +227,7 @@ Config resolve(const std::vector<Setting>& file, const std::vector<Setting>& fla
     if (flag.value.empty() && given[flag.key].value.empty()) given.erase(flag.key);
   }
   const std::optional<Settings> resumed = resumed_settings(given, surroundings);
+  if (!resumed) refuse_branch_of_average(given);
   const Settings defaults = spelt_out_defaults(in_file, flags, resumed, surroundings);
   for (const auto& [key, setting] : defaults) given.erase(key);
   Adoption adoption = adopt_initial_model(given, flags, resumed, surroundings.trains);

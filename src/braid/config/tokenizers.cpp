@@ -93,7 +93,7 @@ void adopt_tokenizer_size(Settings& given, const fs::path& run_dir,
 fs::path tokenizer_of_model(const fs::path& model) {
   for (const fs::path& ancestor : lineage_of(model)) {
     if (hf::is_pretrained(ancestor)) return hf::has_tokenizer(ancestor) ? ancestor : "";
-    const Settings saved = settings_if_readable(ancestor);
+    Settings saved = settings_if_readable(ancestor);
     if (saved.empty()) break;
     const fs::path folder =
         fs::absolute(checkpoint::find_checkpoint(ancestor)).lexically_normal().parent_path();
