@@ -8,6 +8,7 @@
 #include "braid/base/units.h"
 #include "braid/checkpoint/folder.h"
 #include "braid/config/ini.h"
+#include "braid/config/saved_tensors.h"
 #include "flags.h"
 
 namespace braid::app {
@@ -40,6 +41,7 @@ void print_json(const std::filesystem::path& path, const Inspection& inspection,
                               {"faults", summary.faults},
                               {"without_checksum", summary.unchecked},
                               {"config", inspection.header.config}};
+  if (!inspection.averaged_steps.empty()) json["averaged_steps"] = inspection.averaged_steps;
   for (const Inspection::Tensor& tensor : inspection.tensors)
     json["tensors"][tensor.path] = tensor.sizes;
   std::cout << json.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace) << '\n';
@@ -61,6 +63,8 @@ void print_text(const std::filesystem::path& path, const Inspection& inspection,
   fmt::print("\n{} of {} match their checksums{}\n", good,
              counted(std::ssize(inspection.tensors), "tensor"),
              summary.unchecked > 0 ? fmt::format(", and {} have none", summary.unchecked) : "");
+  if (!inspection.averaged_steps.empty())
+    fmt::print("it is the mean of steps {}, with no optimizer state\n", inspection.averaged_steps);
   for (const std::string& fault : summary.faults) fmt::print("damaged: {}\n", fault);
 }
 
@@ -75,7 +79,8 @@ int inspect_command(Arguments arguments) {
   if (arguments.size() != 1)
     throw InputError("give one checkpoint, or a run's folder; see the command's --help");
   const std::filesystem::path path = checkpoint::find_checkpoint(arguments[0]);
-  const Inspection inspection = checkpoint::inspect(path);
+  Inspection inspection = checkpoint::inspect(path);
+  config::add_missing_tensors(inspection, path);
   const Summary summary(inspection);
   (values->count("json") > 0 ? print_json : print_text)(path, inspection, summary);
   std::fflush(stdout);

@@ -1,34 +1,17 @@
 #include "braid/checkpoint/inspect.h"
 
-#include <set>
-
 #include "braid/base/error.h"
+#include "braid/checkpoint/average.h"
 #include "braid/checkpoint/reading.h"
 
 namespace braid::checkpoint {
-namespace {
-
-/// Every weight must come with both of AdamW's moments. Lists what is absent as a faulty tensor.
-void add_missing(std::vector<Inspection::Tensor>& tensors) {
-  std::set<std::string> paths, names;
-  for (const Inspection::Tensor& tensor : tensors) {
-    paths.insert(tensor.path);
-    names.insert(tensor.path.substr(tensor.path.rfind('/') + 1));
-  }
-  for (const std::string& name : names) {
-    for (const char* group : {"params/", "optim/m/", "optim/v/"}) {
-      const std::string path = group + name;
-      if (!paths.contains(path)) tensors.push_back({path, {0}, false, "it has no " + path});
-    }
-  }
-}
-
-}  // namespace
 
 Inspection inspect(const std::filesystem::path& path) {
   Inspection result;
   with_checkpoint(path, [&](hid_t file) {
     result = {static_cast<int64_t>(hdf5::read_number(file, "format_version")), header_of(file)};
+    if (hdf5::has_attribute(file, kAveragedSteps))
+      result.averaged_steps = hdf5::read_text(file, kAveragedSteps);
     for (const std::string& name : hdf5::list_datasets(file)) {
       Inspection::Tensor& tensor = result.tensors.emplace_back(Inspection::Tensor{name});
       try {
@@ -41,7 +24,6 @@ Inspection inspect(const std::filesystem::path& path) {
       }
     }
   });
-  add_missing(result.tensors);
   return result;
 }
 

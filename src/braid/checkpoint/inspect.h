@@ -17,6 +17,7 @@ struct Inspection {
   int64_t format_version = 0;
   Header header;
   std::vector<Tensor> tensors;
+  std::string averaged_steps;  ///< Empty unless the file is an average.
 };
 
 /// Reads all of a checkpoint, a chunk at a time, without MPI. If not even its list of tensors can
