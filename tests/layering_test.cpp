@@ -30,7 +30,8 @@ const std::vector<Names> kRows{{"base"},
                                {"tools/average", "tools/bench", "tools/check"},
                                {"tools/plan"},
                                {"tools/report"},
-                               {"tools/sweep"}};
+                               {"tools/sweep"},
+                               {"tools/status"}};
 
 /// Headers, by the start of their name, that only some paths may include.
 const std::map<std::string, Names> kPrivate{

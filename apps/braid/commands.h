@@ -17,6 +17,7 @@ int tokenize_command(Arguments arguments);
 int train_command(const Arguments& arguments);
 int plan_command(Arguments arguments);
 int sweep_command(Arguments arguments);
+int status_command(Arguments arguments);
 int report_command(Arguments arguments);
 int eval_command(Arguments arguments);
 int generate_command(Arguments arguments);

@@ -27,6 +27,7 @@ const std::vector<Subcommand> kCommands{
     {"plan", "Say what memory, traffic and time a run will need, without starting it",
      plan_command},
     {"sweep", "Run a grid of configs, here or under Slurm, and report on it", sweep_command},
+    {"status", "Say where a run or a sweep stands, and whether it is alive", status_command},
     {"report", "Write one HTML page of charts, for runs or a sweep", report_command},
     {"eval", "Give a checkpoint's loss on a file", eval_command},
     {"generate", "Have a checkpoint continue a prompt", generate_command},

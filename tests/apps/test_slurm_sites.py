@@ -7,6 +7,7 @@ Usage: test_slurm_sites.py BRAID [TEST ...]
 
 import csv
 import functools
+import json
 import os
 import re
 import shutil
@@ -101,6 +102,35 @@ def test_preemption_requeues_and_another_sigterm_does_not(tmp):
     slurm("scancel", "--signal=TERM", job)
     drain()
     assert run.log().count("by SIGTERM") == 2 and run.log().count("requeueing") == 1
+
+
+@on_the_site
+def test_status_follows_a_job_through_the_queue(tmp):
+    def state(folder):
+        lines = slurm(BRAID, "status", folder, "--json", SQUEUE_STATES="FAILED").splitlines()
+        return json.loads(lines[0])["state"]
+
+    sweep = Sweep(tmp / "sweep", "[slurm]\nhold =")
+    sweep.submit()
+    assert state(sweep.dir) == "queued"
+    cancel_all()
+    drain()
+    assert state(sweep.dir) in ("killed", "failed")  # The job for the results may have had time.
+
+    run = Run(BRAID, tmp / "run", ENDLESS)
+    job = submit(run)
+    assert state(run.reach(2).dir) == "running"
+    follower = subprocess.Popen([BRAID, "status", run.dir, "--follow"], stdout=subprocess.PIPE)
+    slurm("scontrol", "suspend", job)
+    wait_for(lambda: state(run.dir) == "suspended", "the suspension")
+    slurm("scontrol", "resume", job)
+    run.reach(len(run.metrics()) + 2)
+    slurm("scontrol", "requeuehold", job)
+    wait_for(lambda: state(run.dir) == "queued", "the requeueing")
+    assert any(b"queued" in line for line in follower.stdout) and follower.poll() is None
+    slurm("scancel", job)
+    last = follower.communicate(timeout=60)[0]
+    assert b"stopped" in last and follower.returncode == 0, last
 
 
 @on_the_site

@@ -34,8 +34,9 @@ struct Holder {
   std::string host;
   int process = 0;
   std::string slurm_job;
-  uint64_t folder = 0;  ///< Its inode, by which a copy of the folder differs.
-  NLOHMANN_DEFINE_TYPE_INTRUSIVE(Holder, host, process, slurm_job, folder)
+  uint64_t folder = 0;   ///< Its inode, by which a copy of the folder differs.
+  int64_t taken_at = 0;  ///< In milliseconds since 1970.
+  NLOHMANN_DEFINE_TYPE_INTRUSIVE_WITH_DEFAULT(Holder, host, process, slurm_job, folder, taken_at)
 
   static std::optional<Holder> in(const std::string& text) try {
     return nlohmann::json::parse(text).get<Holder>();
@@ -97,12 +98,22 @@ bool is_locked_by_another(const File& file) {
          (errno == EAGAIN || errno == EACCES);
 }
 
+/// Asks the system about the lock, without taking it.
+bool shows_lock(const fs::path& file) {
+  struct flock whole {
+    .l_type = F_RDLCK
+  };
+  return ::fcntl(File(file, O_RDONLY).descriptor(), F_OFD_GETLK, &whole) == 0 &&
+         whole.l_type != F_UNLCK;
+}
+
 }  // namespace
 
 RunLock::RunLock(fs::path dir, std::string_view setting)
     : setting_(setting),
-      holder_(nlohmann::json(
-                  Holder{comm::host_name(), ::getpid(), environment("SLURM_JOB_ID"), inode_of(dir)})
+      holder_(nlohmann::json(Holder{comm::host_name(), ::getpid(), environment("SLURM_JOB_ID"),
+                                    inode_of(dir),
+                                    std::chrono::system_clock::now().time_since_epoch() / 1ms})
                   .dump(-1, ' ', false, nlohmann::json::error_handler_t::replace)),
       folder_(dir, O_PATH),
       dir_(std::move(dir)) {
@@ -170,11 +181,24 @@ void RunLock::expect_in_place() {
 std::optional<bool> RunLock::is_taken(const fs::path& dir) {
   const fs::path path = dir / kLockFile;
   if (!fs::exists(path)) return std::nullopt;
-  struct flock whole {
-    .l_type = F_RDLCK
-  };
-  const bool has_locks = ::fcntl(File(path, O_RDONLY).descriptor(), F_OFD_GETLK, &whole) == 0;
-  return (has_locks && whole.l_type != F_UNLCK) || is_recent(path, 30s);
+  return shows_lock(path) || is_recent(path, 30s);
+}
+
+LockSighting RunLock::look_at(const fs::path& dir) {
+  const fs::path path = dir / kLockFile;
+  if (!fs::is_regular_file(path)) return {};
+  const std::string text = read_file(path);
+  const std::optional<Holder> holder = Holder::in(text);
+  LockSighting seen{.holder = describe_holder(text), .is_locked = shows_lock(path)};
+  if (!holder) return seen;
+  if (!seen.is_locked && holder->folder != inode_of(dir)) return {};
+  seen.slurm_job = holder->slurm_job;
+  seen.has_exited = !holder->may_be_alive();
+  seen.is_suspended = holder->is_suspended_here();
+  seen.taken_at =
+      std::chrono::file_clock::from_sys(std::chrono::sys_days() + holder->taken_at * 1ms);
+  seen.heartbeat = last_heartbeat(path);
+  return seen;
 }
 
 }  // namespace braid::run

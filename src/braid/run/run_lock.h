@@ -8,6 +8,18 @@
 
 namespace braid::run {
 
+/// What a folder's lock file shows to another process. All is empty after a job has ended in good
+/// order, and in a copy of the folder.
+struct LockSighting {
+  std::string holder;  ///< In words.
+  std::string slurm_job;
+  bool is_locked = false;     ///< As far as the file system shows locks to this host.
+  bool has_exited = false;    ///< Known only on the holder's host.
+  bool is_suspended = false;  ///< Likewise.
+  /// The first release has neither time.
+  std::optional<std::filesystem::file_time_type> taken_at, heartbeat;
+};
+
 /// Keeps other jobs out of a run's folder, and this job out of any folder that takes its place.
 ///
 /// The system releases its lock however the process ends. Some file systems have no locks, or
@@ -29,6 +41,8 @@ class RunLock {
 
   /// Whether any job holds the folder's lock; nothing if the folder has no lock file.
   static std::optional<bool> is_taken(const std::filesystem::path& dir);
+  /// Only reads, and takes no lock.
+  static LockSighting look_at(const std::filesystem::path& dir);
 
  private:
   void lock();

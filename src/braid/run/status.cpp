@@ -7,6 +7,7 @@
 #include "braid/backend/cpu/threads.h"
 #include "braid/base/error.h"
 #include "braid/base/file.h"
+#include "braid/base/text.h"
 #include "braid/run/job_events.h"
 #include "braid/run/manifest.h"
 #include "braid/run/run_lock.h"
@@ -42,10 +43,12 @@ Status read_status(const std::filesystem::path& dir) {
         return {RunState::Failed, file.string() + " has an unknown state"};
       status = {.state = static_cast<RunState>(name - kStateNames.begin()),
                 .error = json.value("error", ""),
+                .step = json.value("step", int64_t{0}),
                 .peak_bytes = json.at("peak_bytes"),
                 .ranks = json.at("layout").at("ranks"),
                 .data_fingerprint = json.at("data_fingerprint"),
-                .run_dir = json.value("run_dir", "")};
+                .run_dir = json.value("run_dir", ""),
+                .slurm_job = json.value("slurm_job", "")};
       // The first release has no such field.
       status.has_diverged = json.value("diverged", status.error.starts_with("training diverged"));
     } catch (const Json::exception&) {
@@ -82,6 +85,7 @@ void write_status(const std::filesystem::path& dir, const Status& status, int ra
               {"threads", status.threads}}},
             {"data_fingerprint", status.data_fingerprint},
             {"run_dir", status.run_dir}};
+  if (const std::string job = environment("SLURM_JOB_ID"); !job.empty()) json["slurm_job"] = job;
   if (!status.error.empty())
     json.update({{"error", status.error}, {"diverged", status.has_diverged}});
   // An error may quote a path that is not UTF-8.

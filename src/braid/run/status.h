@@ -32,6 +32,7 @@ struct Status {
   int64_t parameters = 0;
   std::string data_fingerprint;  ///< In hexadecimal.
   std::string run_dir;           ///< As the job has written it into config.ini.
+  std::string slurm_job;         ///< Set on reading: the id of the job that wrote it, if any.
   bool is_abandoned = false;     ///< Set on reading: Running, but no job holds the folder's lock.
 };
 

@@ -20,6 +20,9 @@ bool run_here(const Grid& grid, const Command& mpirun, run::RunLock& lock);
 /// site's limit on submitted jobs leaves some out.
 void submit_to_slurm(const Grid& grid);
 
+/// How the names of a sweep's Slurm jobs begin. A run's goes on with the name of its folder.
+std::string slurm_name_prefix(const std::filesystem::path& canonical_dir);
+
 /// Whether the run has finished or diverged.
 bool is_settled(const SweepRun& run);
 

@@ -179,6 +179,10 @@ void write_script(const std::filesystem::path& path, std::string_view script) {
 
 }  // namespace
 
+std::string slurm_name_prefix(const fs::path& canonical_dir) {
+  return fmt::format("braid-{:06x}-", hash(0, canonical_dir.string()) >> 40U);
+}
+
 void submit_to_slurm(const Grid& grid) {
   std::string fallback = default_clusters();
   clean_slurm_environment();
@@ -186,7 +190,7 @@ void submit_to_slurm(const Grid& grid) {
   std::map<std::string, QueuedJob> queued = queued_jobs(clusters.all());
   write_script(grid.dir / "train.sbatch", kTrainScript);
   write_script(grid.dir / "results.sbatch", kResultsScript);
-  const std::string prefix = fmt::format("braid-{:06x}-", hash(0, grid.dir.string()) >> 40U);
+  const std::string prefix = slurm_name_prefix(grid.dir);
 
   const SweepRun* like = &grid.runs.front();
   std::string its_cluster;
