@@ -84,7 +84,7 @@ endforeach()
 
 set(python ${BRAID_PYTHON} -B)
 foreach(name IN ITEMS damage disk flips freeze kills large lock neighbours signals surroundings
-                      validation)
+                      suspension_over_mpi suspension_over_tcp validation)
   add_script_test(Crashes.${name} ${python} apps/crashes_test.py $<TARGET_FILE:braid> ${name})
 endforeach()
 foreach(name IN ITEMS inference kills mixing pairs rows)

@@ -1,9 +1,10 @@
-"""Runs that are signalled, killed, frozen, doubled, starved of disk, or damaged.
+"""Runs that are signalled, killed, frozen, suspended, doubled, starved of disk, or damaged.
 
 Usage: crashes_test.py BRAID TEST [COUNT]
 """
 
 import contextlib
+import json
 import os
 import random
 import shutil
@@ -230,6 +231,40 @@ def large(tmp):
     assert "no room for a snapshot" in run.train(0, "--train.stop_after=1").log()
     assert run.checkpoint(1).stat().st_size > 2 << 30
     assert "resuming after step 1" in run.train(2, "--checkpoint.every=0").log()
+
+
+def suspend(run, *flags):
+    """Stops rank 1 first and lets it go on last, so that rank 0 is sure to be waiting for it."""
+    timeout = 2
+    run.start(2, f"--comm.timeout={timeout}", ENDLESS, *flags).reach(3)
+    first, second = run.ranks()
+    for pid, number, seconds in (
+        (second, signal.SIGSTOP, 0.2),
+        (first, signal.SIGSTOP, timeout + 1.2),
+        (first, signal.SIGCONT, 0.2),
+        (second, signal.SIGCONT, 0),
+    ):
+        os.kill(pid, number)
+        time.sleep(seconds)
+    step = len(run.metrics()) + 3
+    wait_for(lambda: len(run.metrics()) >= step or run.job.poll() is not None, "more steps")
+    assert run.job.poll() is None, run.log()
+    os.kill(first, signal.SIGUSR1)
+    assert run.finish().status()["state"] == "stopped"
+
+
+def suspension_over_mpi(tmp):
+    suspend(Run(BRAID, tmp / "run"), "--checkpoint.every=1")
+
+
+def suspension_over_tcp(tmp):
+    devices = [{"device_id": r, "rank_id": r, "backup_device_ip": "127.0.0.2"} for r in range(2)]
+    servers = [{"server_id": "a", "device": devices}]
+    table = tmp / "table.json"
+    table.write_text(json.dumps({"version": "1.0", "status": "completed", "server_list": servers}))
+    run = Run(BRAID, tmp / "run")
+    suspend(run, f"--comm.rank_table={table}")
+    assert "1 of 1 link protected" in run.log()
 
 
 with tempfile.TemporaryDirectory() as scratch:
