@@ -141,6 +141,7 @@ def test_every_byte_and_setting_counts(tmp):
         ("train.init = A, B, eps, same", 3),
         ("train.init = split-A, split-B", 2),
         ("train.init = eps\nmodel.norm_eps = 1e-6, 0.01", 2),
+        ("model.head_dim = 0, 8, 16\nmodel.rope_type = auto, default", 2),
         ("data.train = text.txt, other-text.txt, ./text.txt", 2),
         ("data.valid = valid.txt, other-valid.txt", 2),
     ):

@@ -1,7 +1,7 @@
 #include "braid/config/resume_rules.h"
 
 #include "braid/base/error.h"
-#include "braid/config/options.h"
+#include "braid/config/saved_config.h"
 
 namespace braid::config {
 namespace {
@@ -71,7 +71,7 @@ std::vector<std::string> check_resumable(const Config& config, const std::string
                          option.on_resume == OnResume::Ahead ||
                          (option.on_resume == OnResume::Rounds && !config.train.reproducible);
     const bool was_derived = option.derive && !before.contains(option.key);
-    if (was == now || is_free || was_derived) continue;
+    if (mean_the_same(config, option.key, was, now) || is_free || was_derived) continue;
     const auto file_name = [](const std::string& path) {
       return std::filesystem::path(unquote(path)).filename();
     };

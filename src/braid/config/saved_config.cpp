@@ -3,14 +3,17 @@
 #include "braid/base/error.h"
 #include "braid/checkpoint/folder.h"
 #include "braid/checkpoint/weights.h"
+#include "braid/config/initial_model.h"
 
 namespace braid::config {
 namespace {
 
 namespace fs = std::filesystem;
 
+/// The keys whose defaults follow others. Every release has spelt out the first few.
 constexpr std::array kFollowers{"model.kv_heads", "model.ffn", "train.micro_batch", "optim.min_lr",
-                                "optim.decay"};
+                                "optim.decay",    "moe.ffn",   "moe.top_groups"};
+constexpr size_t kFollowersOfEveryRelease = 5;
 
 std::string default_of(const std::string& key, const Config& config,
                        const Surroundings& surroundings) {
@@ -25,7 +28,7 @@ Settings followers_in(const Settings& saved, const Surroundings& surroundings) {
   try {
     const Config config = read_options(saved, surroundings);
     for (const char* key : kFollowers) {
-      if (config.spellings.at(key) == default_of(key, config, surroundings))
+      if (saved.contains(key) && config.spellings.at(key) == default_of(key, config, surroundings))
         followers[key] = saved.at(key);
     }
     return followers;
@@ -38,7 +41,18 @@ Settings followers_in(const Settings& saved, const Surroundings& surroundings) {
 
 bool is_written_by_run(const Settings& file) {
   return file.contains("run.dir") && file.contains("train.threads") &&
-         std::ranges::all_of(kFollowers, [&](const char* key) { return file.contains(key); });
+         std::ranges::all_of(std::span(kFollowers).first(kFollowersOfEveryRelease),
+                             [&](const char* key) { return file.contains(key); });
+}
+
+bool mean_the_same(const Config& config, const std::string& key, const std::string& a,
+                   const std::string& b) {
+  const auto is_as_default = [&](const std::string& value) {
+    if (key == "model.rope_type") return value != "yarn";
+    return key == "model.head_dim" &&
+           (value == "0" || value == std::to_string(config.model.hidden / config.model.heads));
+  };
+  return a == b || (is_as_default(a) && is_as_default(b));
 }
 
 Settings settings_saved_in(const fs::path& checkpoint) {
@@ -95,11 +109,30 @@ std::vector<std::string> warnings_about_edits(const Settings& file, const Config
   for (const auto& [key, was] :
        followers_in(settings_if_readable(config.train.branch), surroundings)) {
     const std::string fitting = default_of(key, config, surroundings);
-    if (has_key(flags, key) || config.spellings.at(key) != was.value || fitting == was.value)
+    if (has_key(flags, key) || !file.contains(key) || ignores(config, key) ||
+        config.spellings.at(key) != was.value || fitting == was.value)
       continue;
     warnings.push_back(
         fmt::format("{} was the default for train.branch; for this run the default is {}",
                     file.at(key).quoted(), fitting));
+  }
+  return warnings;
+}
+
+std::vector<std::string> changes_of_model(const Config& config,
+                                          const std::vector<Setting>& branch) {
+  std::vector<std::string> warnings;
+  for (const Option& option : options()) {
+    const std::string& key = option.key;
+    if (!defines_model(key) || ignores(config, key)) continue;
+    // A key that is newer than the checkpoint had its default.
+    const auto saved = std::ranges::find(branch, key, &Setting::key);
+    if (saved == branch.end() && option.derive) continue;
+    const std::string was = saved == branch.end() ? option.fallback : saved->value;
+    if (mean_the_same(config, key, was, config.spellings.at(key))) continue;
+    warnings.push_back(fmt::format(
+        "{} was {} in train.branch and is now {}, so its weights compute something else", key, was,
+        config.spellings.at(key)));
   }
   return warnings;
 }

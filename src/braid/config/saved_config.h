@@ -9,6 +9,11 @@ namespace braid::config {
 /// Judges by the defaults that a run spells out, which a person does not.
 bool is_written_by_run(const Settings& file);
 
+/// Whether two spellings of the key's value say the same of `config`'s model. A pretrained model
+/// spells out the head's width and RoPE's type, which a config may leave to their defaults.
+bool mean_the_same(const Config& config, const std::string& key, const std::string& a,
+                   const std::string& b);
+
 /// Empty for an HDF5 file without a config. A file that cannot be read is an InputError.
 Settings settings_saved_in(const std::filesystem::path& checkpoint);
 
@@ -32,5 +37,9 @@ Settings spelt_out_defaults(const Settings& file, const std::vector<Setting>& fl
 std::vector<std::string> warnings_about_edits(const Settings& file, const Config& config,
                                               const std::vector<Setting>& flags,
                                               const Surroundings& surroundings);
+
+/// Warns of each key that makes the model another than that of `branch`, the config in
+/// train.branch.
+std::vector<std::string> changes_of_model(const Config& config, const std::vector<Setting>& branch);
 
 }  // namespace braid::config

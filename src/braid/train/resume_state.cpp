@@ -5,7 +5,7 @@
 #include "braid/base/text.h"
 #include "braid/base/units.h"
 #include "braid/checkpoint/folder.h"
-#include "braid/config/initial_model.h"
+#include "braid/config/saved_config.h"
 #include "braid/train/data_changes.h"
 #include "braid/train/initial_weights.h"
 
@@ -179,14 +179,7 @@ class Restorer {
       }
       check_length(header);
       compare_steering(header, resumed);
-      for (const Setting& was : config::parse_ini(header.config, path)) {
-        if (!config::defines_model(was.key) || config::ignores(config_, was.key) ||
-            config_.spellings.at(was.key) == was.value)
-          continue;
-        resumed.warnings.push_back(fmt::format(
-            "{} was {} in train.branch and is now {}, so its weights compute something else",
-            was.key, was.value, config_.spellings.at(was.key)));
-      }
+      warn(resumed, config::changes_of_model(config_, config::parse_ini(header.config, path)));
     });
     resumed.position.in_data = round_up(resumed.position.in_data, config_.data.seq_len);
     if (header.data_fingerprint != fingerprint_) {

@@ -1,5 +1,6 @@
 #include "braid/tools/sweep/earlier_rows.h"
 
+#include "braid/config/initial_model.h"
 #include "braid/tools/sweep/identity.h"
 
 namespace braid::sweep {
@@ -160,8 +161,8 @@ bool differs_in(const config::Option& option, const Entry& was, const SweepRun& 
     return config.train.global_batch * now.row.ranks !=
            now.config.train.global_batch * was.row.ranks;
   }
-  const bool is_adopted = (key.starts_with("model.") || key.starts_with("mhc.")) &&
-                          has(columns, "train.init") && !grid.outdated.contains(was.row.folder);
+  const bool is_adopted = config::defines_model(key) && has(columns, "train.init") &&
+                          !grid.outdated.contains(was.row.folder);
   return config.spelling(key) != now.config.spellings.at(key) && !is_circumstance(key) &&
          !follows_machine(key) && !is_adopted && !ignores(config, key) &&
          !ignores(now.config, key) &&

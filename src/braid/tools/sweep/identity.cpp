@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "braid/base/random.h"
+#include "braid/config/saved_config.h"
 
 namespace braid::sweep {
 
@@ -17,8 +18,8 @@ bool follows_machine(std::string_view key) {
 }
 
 bool is_default(const Config& config, const config::Option& option) {
-  return config.spelling(option.key) ==
-         (option.derive ? option.derive(config, {}) : option.fallback);
+  return config::mean_the_same(config, option.key, config.spelling(option.key),
+                               option.derive ? option.derive(config, {}) : option.fallback);
 }
 
 run::Values digest_inputs(const Config& config, run::InputDigests& digests) {
