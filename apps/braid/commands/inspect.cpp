@@ -47,17 +47,27 @@ void print_json(const std::filesystem::path& path, const Inspection& inspection,
   std::cout << json.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace) << '\n';
 }
 
+void print_main_settings(const std::vector<Setting>& settings) {
+  const auto value_of = [&](const std::string& key) {
+    const auto found = std::ranges::find(settings, key, &Setting::key);
+    return found == settings.end() ? "" : found->value;
+  };
+  for (const Setting& setting : settings) {
+    const std::string& key = setting.key;
+    if (key.starts_with("model.") || key.starts_with("source.") || key == "data.train" ||
+        key == "train.steps" || (key.starts_with("mla.") && value_of("model.attention") == "mla") ||
+        (key.starts_with("moe.") && value_of("moe.experts") != "0"))
+      fmt::print("{} = {}\n", key, setting.value);
+  }
+}
+
 void print_text(const std::filesystem::path& path, const Inspection& inspection,
                 const Summary& summary) {
   fmt::print("{}\nstep {}, {} parameters, {} in format {}\n\n", path.string(),
              inspection.header.step, format_count(static_cast<double>(summary.parameters)),
              format_bytes(static_cast<int64_t>(std::filesystem::file_size(path))),
              inspection.format_version);
-  for (const Setting& setting : config::parse_ini(inspection.header.config, path)) {
-    if (setting.key.starts_with("model.") || setting.key == "data.train" ||
-        setting.key.starts_with("source.") || setting.key == "train.steps")
-      fmt::print("{} = {}\n", setting.key, setting.value);
-  }
+  print_main_settings(config::parse_ini(inspection.header.config, path));
   const int64_t good =
       std::ssize(inspection.tensors) - summary.unchecked - std::ssize(summary.faults);
   fmt::print("\n{} of {} match their checksums{}\n", good,

@@ -18,6 +18,7 @@ Json to_json(const parallel::Options& layout, int ranks) {
           {"pipeline", layout.pipeline},
           {"context", layout.context},
           {"tensor", layout.tensor},
+          {"expert", layout.expert},
           {"zero", layout.zero},
           {"replicate", layout.replicate}};
 }
@@ -28,6 +29,15 @@ std::string format_seconds(double seconds) {
 
 std::string describe(const plan::Machine::Interconnect& link) {
   return fmt::format("{:.3g} GB/s and {:.3g} us", link.bytes_per_s / 1e9, link.latency * 1e6);
+}
+
+void print_parameters(const config::ParameterCounts& counts) {
+  const auto shown = [](int64_t count) { return format_count(static_cast<double>(count)); };
+  fmt::print("{} parameters, {} without the embedding and the head\n", shown(counts.total),
+             shown(counts.non_embedding()));
+  if (counts.routed == 0) return;
+  fmt::print("{} are active for each token, {} without the embedding and the head\n",
+             shown(counts.active), shown(counts.active_non_embedding()));
 }
 
 void print_memory(const plan::DryRun& run, int rank) {
@@ -68,6 +78,8 @@ void print_time(const PlanOutput& output) {
         100 * computing, 100 * std::abs(time.pipeline_bubble),
         100 * std::abs(1 - computing - time.pipeline_bubble),
         format_bytes(output.run.sent_bytes_per_step));
+    if (output.plan.config().parallel.expert > 1)
+      fmt::print(". That and the time are estimates, for an even load of the experts");
   }
   fmt::print(".\n{} {:.4g} GFLOP/s for each rank",
              machine.is_measured ? "That rests on this machine's" : "That assumes",
@@ -95,8 +107,10 @@ void print_plan_json(const PlanOutput& output) {
             {"micro_batch", output.plan.assignment().largest()},
             {"micro_batches", output.plan.assignment().count()},
             {"recompute", name_of(output.peak_rank.recompute)},
-            {"parameters", run.parameters},
-            {"non_embedding_parameters", run.non_embedding_parameters},
+            {"parameters", run.parameters.total},
+            {"non_embedding_parameters", run.parameters.non_embedding()},
+            {"active_parameters", run.parameters.active},
+            {"active_non_embedding_parameters", run.parameters.active_non_embedding()},
             {"flops_per_step", run.flops_per_step},
             {"replayed_flops_per_step", run.replayed_flops_per_step},
             {"step_seconds", output.forecast.step_seconds},
@@ -111,6 +125,7 @@ void print_plan_json(const PlanOutput& output) {
             {"arena_lower_bound_bytes", run.arena_lower_bound_bytes},
             {"arena_buffers", output.peak_rank.program.live_ranges.size()},
             {"sent_bytes_per_step", run.sent_bytes_per_step},
+            {"sent_bytes_are_estimated", config.parallel.expert > 1},
             {"warnings", output.plan.warnings()},
             {"best_layouts", Json::array()}};
   for (const auto& [name, bytes] : run.by_purpose) json["bytes_by_purpose"][name] = bytes;
@@ -150,9 +165,7 @@ void print_plan_table(const PlanOutput& output) {
   const plan::DryRun& run = output.run;
   const Config& config = output.plan.config();
   const int ranks = output.plan.mesh().ranks();
-  fmt::print("{} parameters, {} without the embedding and the head\n",
-             format_count(static_cast<double>(run.parameters)),
-             format_count(static_cast<double>(run.non_embedding_parameters)));
+  print_parameters(run.parameters);
   fmt::print("{:.3g} FLOPs in a step, and {:.1f}% more for memory.recompute = {}\n",
              run.flops_per_step, 100 * run.replayed_flops_per_step / run.flops_per_step,
              name_of(output.peak_rank.recompute));

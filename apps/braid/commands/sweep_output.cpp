@@ -54,14 +54,15 @@ void print_grid(const sweep::Grid& grid, const plan::MachineFacts& facts, bool a
                              static_cast<double>(run.config.train.steps);
       if (run.runs() && state != run::RunState::Finished) total += seconds;
       json.update({{"state", name_of(state)},
-                   {"parameters", run.parameters},
+                   {"parameters", run.parameters.total},
+                   {"active_parameters", run.parameters.active},
                    {"tokens", tokens},
                    {"peak_bytes", run.peak_bytes},
                    {"seconds", seconds}});
-      print_row(run.row.name(), run.row.ranks, format_count(static_cast<double>(run.parameters)),
-                format_count(static_cast<double>(tokens)), format_bytes(run.peak_bytes),
-                format_duration(seconds),
-                run.is_repeat ? "the same run as one above" : name_of(state));
+      print_row(
+          run.row.name(), run.row.ranks, format_count(static_cast<double>(run.parameters.total)),
+          format_count(static_cast<double>(tokens)), format_bytes(run.peak_bytes),
+          format_duration(seconds), run.is_repeat ? "the same run as one above" : name_of(state));
     } else {
       json.update({{"state", name_of(run::RunState::Impossible)}, {"error", run.row.error}});
       print_row(run.row.name(), run.row.ranks, "", "", "", "", "impossible: " + run.row.error);

@@ -80,6 +80,7 @@ void write_status(const std::filesystem::path& dir, const Status& status, int ra
               {"pipeline", status.layout.pipeline},
               {"context", status.layout.context},
               {"tensor", status.layout.tensor},
+              {"expert", status.layout.expert},
               {"zero", status.layout.zero},
               {"replicate", status.layout.replicate},
               {"threads", status.threads}}},

@@ -5,6 +5,7 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdio>
 #include <cstdlib>
 #include <fstream>
@@ -89,9 +90,12 @@ void Progress::show(const Metrics& metrics) {
   rate_ = is_early ? metrics.tokens_per_s : 0.9 * rate_ + 0.1 * metrics.tokens_per_s;
   const double left =
       (now - started_at_) * static_cast<double>(last_ - step) / static_cast<double>(step - done_);
-  const std::string text = fmt::format("step {:{}}/{}  loss {:.4f}  {} tokens/s  {} left", step,
+  const std::vector<double>& loads = metrics.result.expert_loads.most;
+  const std::string load =
+      loads.empty() ? "" : fmt::format("  max load {:.2f}", std::ranges::max(loads));
+  const std::string text = fmt::format("step {:{}}/{}  loss {:.4f}{}  {} tokens/s  {} left", step,
                                        std::to_string(steps_).size(), steps_, metrics.result.loss,
-                                       format_count(rate_), format_duration(left));
+                                       load, format_count(rate_), format_duration(left));
   const std::string update = fmt::format("  lr {:.3g}  grad norm {:.3g}",
                                          metrics.result.learning_rate, metrics.result.grad_norm);
 

@@ -9,6 +9,7 @@
 #include "braid/base/units.h"
 #include "braid/checkpoint/folder.h"
 #include "braid/cluster/affinity.h"
+#include "braid/config/parameter_counts.h"
 #include "braid/config/saved_config.h"
 #include "braid/run/run_folder.h"
 #include "braid/train/self_check.h"
@@ -279,6 +280,12 @@ void Trainer::log_start_up_summary() const {
       format_count(static_cast<double>(status_.parameters)), counted(status_.ranks, "rank"),
       config_.uses_gpus() ? status_.processor : counted(status_.threads, "thread"),
       format_bytes(status_.peak_bytes)));
+  if (const model::ModelConfig& model = config_.model; model.has_experts(model.layers - 1)) {
+    log_info(
+        fmt::format("a token goes to {} of {}, so {} parameters are active", model.moe.top_k,
+                    counted(model.moe.experts, "expert"),
+                    format_count(static_cast<double>(config::count_parameters(model).active))));
+  }
   if (status_.ranks > 1) log_info(parallel::describe(config_.parallel, status_.ranks));
   log_data();
   log_info(resumed_.log_line);

@@ -138,7 +138,7 @@ std::vector<ArenaUsage> arena_over_step(const Program& program) {
 DryRun describe(const compiler::ParallelPlan& plan, const compiler::StepProgram& step) {
   const Program& program = step.program;
   DryRun run{
-      .parameters = step.parameter_count(),
+      .parameters = config::count_parameters(plan.config().model),
       .flops_per_step = plan.flops_per_token() * static_cast<double>(plan.config().batch_tokens()),
       .peak_bytes = program.peak_bytes(),
       .arena_bytes = program.allocations[Program::kArena].bytes,
@@ -149,10 +149,6 @@ DryRun describe(const compiler::ParallelPlan& plan, const compiler::StepProgram&
       .outside_peak = outside_peak(plan, step)};
   run.replayed_flops_per_step = run.flops_per_step / 3 * program.flops(Segment::Backward) /
                                 std::max(program.flops(Segment::Forward), 1.0);
-  for (const compiler::OwnedParameter& parameter : step.parameters) {
-    if (parameter.shape.front().axis != Axis::Vocab)
-      run.non_embedding_parameters += size_of(parameter.shape);
-  }
   return run;
 }
 

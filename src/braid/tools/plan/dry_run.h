@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "braid/compiler/step_program.h"
+#include "braid/config/parameter_counts.h"
 
 namespace braid::plan {
 
@@ -12,14 +13,13 @@ using NamedBytes = std::vector<std::pair<std::string, int64_t>>;
 
 /// What a step's program will cost its rank.
 struct DryRun {
-  int64_t parameters = 0;
-  int64_t non_embedding_parameters = 0;  ///< Without the embedding and the LM head.
-  double flops_per_step = 0;             ///< The total of all ranks, as in the metrics.
-  double replayed_flops_per_step = 0;    ///< Recomputed FLOPs, if all ranks are like this one.
+  config::ParameterCounts parameters;
+  double flops_per_step = 0;           ///< The total of all ranks, as in the metrics.
+  double replayed_flops_per_step = 0;  ///< Recomputed FLOPs, if all ranks are like this one.
   int64_t peak_bytes = 0;
   int64_t arena_bytes = 0;
   int64_t arena_lower_bound_bytes = 0;
-  int64_t sent_bytes_per_step = 0;
+  int64_t sent_bytes_per_step = 0;  ///< With expert ranks, an estimate at even load.
   NamedBytes by_purpose;  ///< The parts of `peak_bytes`. The arena is divided as at its peak.
   NamedBytes largest;     ///< The few largest tensors.
   /// A GPU rank's further memory: `collective_scratch` on the GPU, `pinned_snapshot` on the host.

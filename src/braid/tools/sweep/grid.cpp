@@ -139,9 +139,12 @@ RunFacts examine(const Config& config, int ranks, const fs::path& dir) {
   warnings.insert(warnings.end(), data.warnings.begin(), data.warnings.end());
   int64_t valid_sequences = 0;
   for (const train::ValidationSet& valid : data.valid) valid_sequences += valid.dataset.count();
-  return {step.parameter_count(), step.program.peak_bytes(),
-          step.recompute,         warnings,
-          data.fingerprint,       valid_sequences};
+  return {config::count_parameters(config.model),
+          step.program.peak_bytes(),
+          step.recompute,
+          warnings,
+          data.fingerprint,
+          valid_sequences};
 }
 
 /// Examines each run, unless it has examined one that is alike.

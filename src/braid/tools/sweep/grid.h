@@ -3,6 +3,7 @@
 #include <set>
 
 #include "braid/config/config.h"
+#include "braid/config/parameter_counts.h"
 #include "braid/run/inputs.h"
 #include "braid/tools/sweep/sweep_file.h"
 
@@ -10,7 +11,7 @@ namespace braid::sweep {
 
 /// What planning a run has found. Runs that differ only in seed or optimizer have the same.
 struct RunFacts {
-  int64_t parameters = 0;
+  config::ParameterCounts parameters;
   int64_t peak_bytes = 0;
   passes::Recompute recompute{};
   std::vector<std::string> warnings;  ///< What the run's log will warn of.
