@@ -58,6 +58,12 @@ class StageTimer {
            static_cast<double>(bytes) / link_of(node).bytes_per_s;
   }
 
+  // At even load, the experts' further rounds touch none of their operands.
+  double compute_seconds(const graph::Node& node, const graph::Arguments& arguments) const {
+    if (node.op->driven_group() != nullptr) return 0;
+    return program_.work(node, arguments) / machine_.flops_per_s;
+  }
+
   TaskSeconds simulate(const Task& task) const {
     TaskSeconds duration;
     TimedStreams streams;
@@ -71,9 +77,8 @@ class StageTimer {
                                 : executor::stream_of(node);
       order.launch(stream, instruction.waits_for, [&] {
         if (!instruction.runs_in(task)) return;
-        const double seconds =
-            kLaunch + (communicates ? collective_seconds(node, task.arguments)
-                                    : program_.work(node, task.arguments) / machine_.flops_per_s);
+        const double seconds = kLaunch + (communicates ? collective_seconds(node, task.arguments)
+                                                       : compute_seconds(node, task.arguments));
         duration.all = std::max(duration.all, streams.free_at[stream] += seconds);
         if (!communicates) duration.computing += seconds;
       });

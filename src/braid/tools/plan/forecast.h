@@ -17,7 +17,8 @@ inline int64_t simulated_micro_batches(const compiler::ParallelPlan& plan) {
   return plan.assignment().count() * plan.mesh().stages();
 }
 
-/// Simulates each stage's instructions, and the 1F1B schedule, at the machine's speeds.
+/// Simulates each stage's instructions, and the 1F1B schedule, at the machine's speeds. Experts
+/// are taken to have equal loads.
 Forecast forecast(const compiler::ParallelPlan& plan, passes::Recompute recompute,
                   const Machine& machine);
 

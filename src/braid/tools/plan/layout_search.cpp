@@ -1,12 +1,12 @@
 #include "braid/tools/plan/layout_search.h"
 
-#include <cmath>
 #include <map>
 #include <utility>
 
 #include "braid/base/text.h"
 #include "braid/compiler/fit.h"
 #include "braid/config/options.h"
+#include "braid/tools/plan/guess.h"
 
 namespace braid::plan {
 namespace {
@@ -18,37 +18,33 @@ struct Candidate {
   parallel::Options layout;
   int64_t micro_batch;
   Recompute recompute;
+  double guess;
   std::optional<Forecast> forecast;  ///< Set once the candidate may fit.
 };
 
-/// An optimistic guess at a step's seconds: the busiest rank's matmuls, the bubble of equal stages,
-/// and a small penalty for tensor and context parallelism, which communicate most.
-double guess(const Config& config, int ranks, double flops_per_token, const Machine& machine) {
-  const parallel::Options& layout = config.parallel;
-  const int64_t sequences = ceil_div(config.train.global_batch, ranks / layout.model_ranks());
-  const int64_t micro_batches = ceil_div(sequences, config.train.micro_batch);
-  const double penalty = 1 + 0.01 * std::log2(layout.tensor * layout.context) +
-                         (layout.tensor > machine.ranks_per_node ? 0.1 : 0);
-  return penalty * flops_per_token * static_cast<double>(sequences * config.data.seq_len) /
-         static_cast<double>(layout.model_ranks()) / machine.flops_per_s *
-         static_cast<double>(micro_batches + layout.pipeline - 1) /
-         static_cast<double>(micro_batches);
+using MeshSizes = std::array<int64_t, 4>;
+
+MeshSizes mesh_of(const parallel::Options& layout) {
+  return {layout.tensor, layout.context, layout.pipeline, layout.expert};
 }
 
 /// A best-first search: the fastest candidate's guess becomes a forecast, and then a memory plan.
 class LayoutSearch {
  public:
   LayoutSearch(const Config& given, int ranks, const Machine& machine)
-      : given_(given), ranks_(ranks), machine_(machine) {
+      : given_(given),
+        parameters_(config::count_parameters(given.model)),
+        ranks_(ranks),
+        machine_(machine) {
     Config config = given;
     config.parallel = {};
     const compiler::ParallelPlan alone(config, 1, &profiles_);
-    parameters_ = sketch_step_program(alone, 0, Recompute::None).parameter_count();
+    const int64_t most_expert_ranks = parameters_.routed > 0 ? given.model.moe.experts : 1;
     for (const parallel::Options& layout :
          parallel::factorings(given.parallel, ranks, given.model.layers)) {
       const int64_t data = ranks / layout.model_ranks();
       // Shares describe the machines of the data-parallel ranks, so they rule out any other number.
-      if (layout.tensor > given.model.kv_heads || layout.context > given.data.seq_len ||
+      if (layout.tensor > given.model.heads || layout.context > given.data.seq_len ||
           layout.shares.size() != given.parallel.shares.size()) {
         continue;
       }
@@ -59,8 +55,13 @@ class LayoutSearch {
       if (layout.pipeline > 1 && layout.pipeline != given.parallel.pipeline)
         config.train.micro_batch =
             std::min(config.train.micro_batch, config::default_micro_batch(config, ranks));
-      add(config.parallel, config.train.micro_batch,
-          guess(config, ranks, alone.flops_per_token(), machine));
+      const int64_t shard_group = data / config.parallel.replicate;
+      for (int64_t expert = 1; expert <= std::min(shard_group, most_expert_ranks); ++expert) {
+        if (shard_group % expert != 0) continue;
+        config.parallel.expert = expert;
+        add(config.parallel, config.train.micro_batch,
+            guess_step_seconds(config, ranks, alone.flops_per_token(), parameters_, machine));
+      }
     }
   }
 
@@ -73,6 +74,10 @@ class LayoutSearch {
       if (candidate.forecast) {
         if (accept(candidate) || !halve(candidate)) continue;
       } else if (work_ > kMostWork) {
+        continue;
+      } else if (const double later = corrected(candidate); later > entry.key()) {
+        entry.key() = later;
+        queue_.insert(std::move(entry));
         continue;
       }
       if (!advance(candidate)) continue;
@@ -90,32 +95,40 @@ class LayoutSearch {
   /// The search's budget, in sketched layers: a second or two. No new candidate starts beyond it.
   static constexpr int64_t kMostWork = 3'000;
   static constexpr int64_t kSketchesInAPlan = 4;
+  static constexpr int64_t kExpertsInALayer = 64;  ///< So many count as one more layer.
 
   /// Without memory.limit, there is no reason to recompute, or to raise the ZeRO stage.
   void add(parallel::Options layout, int64_t micro_batch, double seconds) {
     const Config::Memory& memory = given_.memory;
-    if (memory.limit == 0) {
-      queue_.emplace(seconds,
-                     Candidate{layout, micro_batch, memory.recompute.value_or(Recompute::None)});
-      return;
-    }
-    const int64_t held = parameters_ / (layout.tensor * layout.pipeline);
+    // The config's own mesh goes first, so that the search cannot miss it.
+    const auto enqueue = [&](Recompute mode, double guess) {
+      queue_.emplace(mesh_of(layout) == mesh_of(given_.parallel) ? 1e-9 * guess : guess,
+                     Candidate{layout, micro_batch, mode, guess});
+    };
+    if (memory.limit == 0) return enqueue(memory.recompute.value_or(Recompute::None), seconds);
+    const int64_t held =
+        (parameters_.total - parameters_.routed + parameters_.routed / layout.expert) /
+        (layout.tensor * layout.pipeline);
     for (; layout.zero <= 3; ++layout.zero, seconds *= 1.002) {
       const int64_t whole_copies = std::array{4, 2, 1, 0}.at(layout.zero);
       if (held * whole_copies * size_of(DType::F32) > memory.limit) continue;
       for (const auto& [mode, cost] :
            {std::pair{Recompute::None, 1.0}, {Recompute::Mhc, 1.015}, {Recompute::Full, 1.05}}) {
-        if (memory.recompute.value_or(mode) == mode)
-          queue_.emplace(seconds * cost, Candidate{layout, micro_batch, mode});
+        if (memory.recompute.value_or(mode) == mode) enqueue(mode, seconds * cost);
       }
     }
   }
 
   bool has_found(const parallel::Options& layout) const {
     return std::any_of(found_.begin(), found_.end(), [&](const Proposal& other) {
-      return other.layout.tensor == layout.tensor && other.layout.context == layout.context &&
-             other.layout.pipeline == layout.pipeline;
+      return mesh_of(other.layout) == mesh_of(layout);
     });
+  }
+
+  /// The guess, scaled by how wrong it was for the first forecast on the same mesh; or else 0.
+  double corrected(const Candidate& candidate) const {
+    const auto found = corrections_.find(mesh_of(candidate.layout));
+    return found == corrections_.end() ? 0 : candidate.guess * found->second;
   }
 
   static bool halve(Candidate& candidate) {
@@ -129,17 +142,23 @@ class LayoutSearch {
     return {std::move(config), ranks_, &profiles_};
   }
 
+  int64_t sketch_work() const {
+    const model::ModelConfig& model = given_.model;
+    return model.layers + model.layers * model.moe.experts / kExpertsInALayer;
+  }
+
   /// A small model's plan may cost more for its ranks or micro-batches than for its layers.
   int64_t work_of(const compiler::ParallelPlan& plan) const {
     const int64_t simulated = simulated_micro_batches(plan);
-    return std::max({given_.model.layers, int64_t{plan.mesh().data()} / 1024,
+    return std::max({sketch_work(), int64_t{plan.mesh().data()} / 1024,
                      simulated > compiler::kMostMicroBatches ? 0 : simulated / 512});
   }
 
   /// Forecasts the candidate at its largest micro-batch that may fit, by a lower bound on the
   /// memory of the first stage, which holds the most.
   bool advance(Candidate& candidate) {
-    const int64_t limit = given_.memory.limit;
+    const int64_t limit = given_.memory.limit, guessed_for = candidate.micro_batch;
+    const bool is_new = !candidate.forecast;
     do {
       const compiler::ParallelPlan plan = plan_of(candidate);
       work_ += work_of(plan);
@@ -148,6 +167,10 @@ class LayoutSearch {
           least_peak_bytes(sketch_step_program(plan, 0, candidate.recompute).program) > limit)
         continue;
       candidate.forecast = forecast(plan, candidate.recompute, machine_);
+      if (is_new && candidate.micro_batch == guessed_for) {
+        corrections_.try_emplace(mesh_of(candidate.layout),
+                                 candidate.forecast->step_seconds / candidate.guess);
+      }
       return true;
     } while (halve(candidate));
     return false;
@@ -155,7 +178,7 @@ class LayoutSearch {
 
   bool accept(const Candidate& candidate) {
     const compiler::ParallelPlan plan = plan_of(candidate);
-    work_ += kSketchesInAPlan * given_.model.layers;
+    work_ += kSketchesInAPlan * sketch_work();
     const int64_t peak = peak_rank_program(plan, candidate.recompute).program.peak_bytes();
     if (given_.memory.limit > 0 && peak > given_.memory.limit) return false;
     found_.push_back({candidate.layout, plan.assignment().largest(), candidate.recompute, peak,
@@ -165,10 +188,11 @@ class LayoutSearch {
 
   const Config& given_;
   compiler::ModelProfiles profiles_;
-  int64_t parameters_ = 0;
+  config::ParameterCounts parameters_;
   int ranks_;
   const Machine& machine_;
   std::multimap<double, Candidate> queue_;  // Ordered by the seconds of a step.
+  std::map<MeshSizes, double> corrections_;
   std::vector<Proposal> found_;
   int64_t work_ = 0;
 };

@@ -33,7 +33,9 @@ class MatmulSample {
     const int64_t tokens = std::clamp<int64_t>(
         plan.arguments(0, plan.assignment().largest()).tokens.size(), 1, int64_t{512} * threads);
     const int64_t in = std::min<int64_t>(config.model.hidden, 1024);
-    const int64_t out = std::min<int64_t>(ceil_div(config.model.ffn, config.parallel.tensor), 1024);
+    const model::ModelConfig& model = config.model;
+    const int64_t ffn = model.has_experts(model.layers - 1) ? model.moe.ffn : model.ffn;
+    const int64_t out = std::min<int64_t>(ceil_div(ffn, config.parallel.tensor), 1024);
     x_ = tensors_.normal(dtype, tokens, in, 1, true);
     dx_ = tensors_.blank(dtype, tokens, in);
     y_ = tensors_.blank(dtype, tokens, out);
