@@ -1,7 +1,9 @@
 #include "braid/tools/bench/step.h"
 
+#include <cmath>
 #include <list>
 
+#include "braid/config/parameter_counts.h"
 #include "braid/tools/bench/roofline_probe.h"
 #include "braid/tools/bench/timing.h"
 #include "braid/train/datasets.h"
@@ -30,22 +32,25 @@ class WeightMatmuls {
   WeightMatmuls(const Config& config, RandomTensors& tensors)
       : dtype_(config.model.dtype), tensors_(tensors) {
     const model::ModelConfig& model = config.model;
-    const int64_t d = model.hidden;
-    const int64_t kv = d / model.heads * model.kv_heads;
-    for (int64_t layer = 0; layer < model.layers; ++layer) {
-      shapes_.insert(
-          shapes_.end(),
-          {{d, d}, {kv, d}, {kv, d}, {d, d}, {model.ffn, d}, {model.ffn, d}, {d, model.ffn}});
+    for (const model::WeightInfo& weight : model::list_weights(model)) {
+      const bool is_only_looked_up = weight.name == "embed_tokens.weight" && !model.tie_embeddings;
+      if (weight.shape.size() != 2 || weight.is_mixing || is_only_looked_up) continue;
+      const double share = config::is_routed(weight) ? static_cast<double>(model.moe.top_k) /
+                                                           static_cast<double>(model.moe.experts)
+                                                     : 1;
+      matrices_.push_back({weight.shape[0].size, weight.shape[1].size, share});
     }
-    shapes_.emplace_back(model.vocab, d);
     for (const Range some : compiler::ParallelPlan(config, 1).assignment().micro_batches(0)) {
       tokens_.push_back(some.size() * config.data.seq_len);
     }
-    const int64_t widest = std::max({d, model.ffn, model.vocab});
+    int64_t widest = 0;
+    for (const Matrix& matrix : matrices_) widest = std::max({widest, matrix.out, matrix.in});
     for (Address* to : {&x_, &y_, &dx_})
       *to = tensors_.normal(dtype_, tokens_[0], widest, 1, true).address;
-    w_ = tensors_.normal(dtype_, widest, d, 0.02, true).address;
-    dw_ = tensors_.normal(DType::F32, widest, d, 0.02, true).address;
+    const Matrix largest =
+        std::ranges::max(matrices_, {}, [](const Matrix& m) { return m.out * m.in; });
+    w_ = tensors_.normal(dtype_, largest.out, largest.in, 0.02, true).address;
+    dw_ = tensors_.normal(DType::F32, largest.out, largest.in, 0.02, true).address;
     int64_t workspace = 0;
     for_each([&](const auto& a, const auto& b, const View& c, Write) {
       workspace =
@@ -63,11 +68,17 @@ class WeightMatmuls {
   }
 
  private:
+  struct Matrix {
+    int64_t out, in;
+    double share;  ///< Of the tokens. A routed expert gets the mean load.
+  };
+
   void for_each(
       const std::function<void(const kernels::MatmulOperand&, const kernels::MatmulOperand&,
                                const View&, Write)>& visit) const {
-    for (const int64_t tokens : tokens_) {
-      for (const auto& [out, in] : shapes_) {
+    for (const int64_t all : tokens_) {
+      for (const auto& [out, in, share] : matrices_) {
+        const int64_t tokens = std::max<int64_t>(std::llround(share * static_cast<double>(all)), 1);
         const View x{x_, dtype_, tokens, in};
         const View y{y_, dtype_, tokens, out};
         const View w{w_, dtype_, out, in};
@@ -80,7 +91,7 @@ class WeightMatmuls {
 
   DType dtype_;
   RandomTensors& tensors_;
-  std::vector<std::pair<int64_t, int64_t>> shapes_;
+  std::vector<Matrix> matrices_;
   std::vector<int64_t> tokens_;
   Address x_{}, y_{}, dx_{}, w_{}, dw_{}, workspace_{};
   double flops_ = 0;
