@@ -23,9 +23,9 @@ bool follows_ranks(const Study& study, const std::set<std::string>& followers,
   }
   // Four keys follow the rank count by themselves; any other may have been set along with it.
   return followers.contains(key) || key == "train.steps" || key == "optim.decay" ||
-         (!key.starts_with("model.") &&
-          std::all_of(by_ranks.begin(), by_ranks.end(),
-                      [](const auto& entry) { return entry.second.size() == 1; }));
+         (!is_of_model(key) && std::all_of(by_ranks.begin(), by_ranks.end(), [](const auto& entry) {
+           return entry.second.size() == 1;
+         }));
 }
 
 Chart memory_chart(const std::string& name, const Study::PlannedRun& plan) {

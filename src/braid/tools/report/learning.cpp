@@ -10,24 +10,6 @@
 namespace braid::report {
 namespace {
 
-using Points = std::vector<std::array<double, 2>>;
-
-constexpr int64_t kMostPoints = 150;
-
-/// A curve of at most kMostPoints points, each the mean of consecutive values.
-Points curve(const std::vector<double>& xs, const std::vector<double>& ys) {
-  Points all, means;
-  for (size_t i = 0; i < xs.size(); ++i) {
-    if (!std::isnan(ys[i])) all.push_back({xs[i], ys[i]});
-  }
-  for_blocks({0, std::ssize(all)}, ceil_div(std::ssize(all), kMostPoints), [&](Range block) {
-    double sum = 0;
-    for (int64_t i = block.begin; i < block.end; ++i) sum += all[i][1];
-    means.push_back({all[block.end - 1][0], sum / static_cast<double>(block.size())});
-  });
-  return means;
-}
-
 /// A finished run's validation loss if it has one, and else its last step's loss.
 std::optional<double> final_loss(const RunRecord& run) {
   if (!run.is_finished()) return std::nullopt;
@@ -148,7 +130,7 @@ std::set<std::string> keys_of_size(const Study& study) {
     }
   }
   for (const std::string& key : apart) keys.erase(key);
-  keys.insert("train.seed");
+  keys.insert({"train.seed", "moe.ffn"});
   keys.merge(study.followers({"train.micro_batch", "optim.min_lr", "optim.decay"}));
   if (keys.contains("train.tokens") && all_have_budgets) keys.insert("train.steps");
   std::erase_if(keys, [](const std::string& key) {
@@ -264,6 +246,11 @@ Section loss_and_size(const Study& study) {
   Chart chart{"Loss against size",
               {"Non-embedding parameters (log scale)", true},
               {"Loss (nats, log scale)", true}};
+  if (study.has_experts()) {
+    section.notes.emplace_back(
+        "Of a mixture of experts, N counts the active parameters: those that one token uses.");
+    chart.x.label = "Active non-embedding parameters (log scale)";
+  }
   for (const RunGroup& group :
        study.groups([&](const std::string& key) { return of_size.contains(key); })) {
     const size_t colour = section.table.size() - 1;
@@ -273,7 +260,7 @@ Section loss_and_size(const Study& study) {
     for (const RunRecord* run : group.runs) {
       const std::optional<double> loss = final_loss(*run);
       if (!loss) continue;
-      points.push_back({static_cast<double>(study.size(*run).non_embedding_parameters), *loss});
+      points.push_back({static_cast<double>(study.size(*run).active_non_embedding()), *loss});
       sizes.insert(points.back()[0]);
       dots.push_back({group.name, colour, "dots", {points.back()}, run->name});
     }

@@ -21,6 +21,11 @@ std::string shown(std::optional<double> value, std::string_view format = "{}") {
 
 std::string count_of(std::optional<double> value) { return value ? format_count(*value) : ""; }
 
+std::string size_text(const config::ParameterCounts& counts) {
+  const std::string total = count_of(counts.total);
+  return counts.routed == 0 ? total : fmt::format("{} ({} active)", total, count_of(counts.active));
+}
+
 std::string tally(const Study& study) {
   std::map<std::string, int> counts;
   for (const RunRecord& record : study.records())
@@ -62,11 +67,9 @@ Section table_of_runs(const Study& study) {
     cells.insert(
         cells.end(),
         {fmt::format("{:.0f} of {}", run.last("step").value_or(0), run.config->train.steps),
-         std::to_string(run.row.ranks),
-         format_count(static_cast<double>(study.size(run).parameters)),
-         count_of(run.last("tokens")), shown(run.last("loss"), "{:.4f}"),
-         shown(run.last("valid_loss"), "{:.4f}"), count_of(run.median("tokens_per_s")),
-         format_bytes(study.peak_bytes(run))});
+         std::to_string(run.row.ranks), size_text(study.size(run)), count_of(run.last("tokens")),
+         shown(run.last("loss"), "{:.4f}"), shown(run.last("valid_loss"), "{:.4f}"),
+         count_of(run.median("tokens_per_s")), format_bytes(study.peak_bytes(run))});
   }
   return section;
 }
@@ -76,6 +79,8 @@ const Cells kLastColumns{
     "state",      "parameters",   "tokens",     "flops",      "loss",
     "valid_loss", "tokens_per_s", "efficiency", "peak_bytes", "non_embedding_parameters",
     "folder",     "error"};
+/// The first releases did not write these.
+const Cells kAddedColumns{"active_parameters", "active_non_embedding_parameters"};
 
 /// Whether the heading is that of results.csv, with nothing but keys between its own columns.
 bool is_results_csv(std::string_view start) {
@@ -86,6 +91,8 @@ bool is_results_csv(std::string_view start) {
   });
   Cells own = kFirstColumns;
   own.insert(own.end(), kLastColumns.begin(), kLastColumns.end());
+  if (heading == own) return true;
+  own.insert(own.end(), kAddedColumns.begin(), kAddedColumns.end());
   return heading == own;
 }
 
@@ -98,22 +105,26 @@ std::string results_csv(const Study& study, const Cells& swept) {
     std::transform(cells.begin(), cells.end(), cells.begin(), csv_cell);
     csv += fmt::format("{}\n", fmt::join(cells, ","));
   };
-  add(kFirstColumns, swept, kLastColumns);
+  Cells last_columns = kLastColumns;
+  last_columns.insert(last_columns.end(), kAddedColumns.begin(), kAddedColumns.end());
+  add(kFirstColumns, swept, last_columns);
   for (const RunRecord& run : study.records()) {
     Cells values;
     for (const std::string& key : swept)
       values.push_back(run.row.cells.contains(key) ? run.row.cells.at(key) : "");
-    const auto sized = [&](int64_t Study::Size::*field) {
-      return run.config ? std::to_string(study.size(run).*field) : "";
+    using Counts = config::ParameterCounts;
+    const auto sized = [&](auto count) {
+      return run.config ? std::to_string(std::invoke(count, study.size(run))) : "";
     };
     const std::optional<Study::Scaling> scaling = study.scaling(run);
     add({run.row.point, std::to_string(run.row.ranks)}, values,
-        {std::string(name_of(run.status.state)), sized(&Study::Size::parameters),
+        {std::string(name_of(run.status.state)), sized(&Counts::total),
          shown(run.last("tokens"), "{:.0f}"), shown(run.last("flops")), shown(run.last("loss")),
          shown(run.last("valid_loss")), shown(run.median("tokens_per_s")),
          scaling ? shown(scaling->efficiency) : "",
          run.config || run.status.peak_bytes > 0 ? std::to_string(study.peak_bytes(run)) : "",
-         sized(&Study::Size::non_embedding_parameters), run.row.folder, run.status.error});
+         sized(&Counts::non_embedding), run.row.folder, run.status.error, sized(&Counts::active),
+         sized(&Counts::active_non_embedding)});
   }
   return csv;
 }
@@ -121,9 +132,10 @@ std::string results_csv(const Study& study, const Cells& swept) {
 }  // namespace
 
 std::string report_html(const Study& study, const std::string& title) {
-  return render_page(title, {table_of_runs(study), residual_forms(study), loss_curves(study),
-                             loss_and_size(study), speed_and_ranks(study), stream_mixing(study),
-                             time_in_a_step(study), memory_in_a_step(study)});
+  return render_page(
+      title, {table_of_runs(study), residual_forms(study), loss_curves(study), loss_and_size(study),
+              speed_and_ranks(study), stream_mixing(study), expert_balance(study),
+              load_of_each_layer(study), time_in_a_step(study), memory_in_a_step(study)});
 }
 
 std::string write_results(const std::filesystem::path& dir) {

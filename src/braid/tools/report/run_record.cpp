@@ -20,9 +20,23 @@ using nlohmann::json;
 
 double number_in(const json& value) { return value.is_number() ? value.get<double>() : NAN; }
 
+/// Leaves out a step whose lists do not fit the model.
+void read_expert_loads(json& step, RunRecord& record) {
+  const model::ModelConfig& model = record.config->model;
+  if (!model.has_experts(model.layers - 1) || !step["moe"].is_object()) return;
+  telemetry::ExpertLoads loads;
+  for (const auto& [name, list] :
+       {std::pair("max_load", &loads.most), std::pair("min_load", &loads.least)}) {
+    for (const json& load : step["moe"][name]) list->push_back(number_in(load));
+    if (std::ssize(*list) != model.layers - model.moe.dense_layers) return;
+  }
+  record.expert_loads.emplace_back(number_in(step["step"]), std::move(loads));
+}
+
 void read_metrics(const fs::path& file, RunRecord& record) {
-  std::vector<const char*> names{"step",  "loss",         "valid_loss",   "tokens",
-                                 "flops", "step_seconds", "tokens_per_s", "comm_wait_seconds"};
+  std::vector<const char*> names{"step",        "loss",         "valid_loss",   "tokens",
+                                 "flops",       "step_seconds", "tokens_per_s", "comm_wait_seconds",
+                                 "balance_loss"};
   names.insert(names.end(), telemetry::TimeSpent::kNames.begin(),
                telemetry::TimeSpent::kNames.end());
   // A step of the deepest model takes a third of this.
@@ -38,6 +52,7 @@ void read_metrics(const fs::path& file, RunRecord& record) {
     if (!step.is_object() || !step["step"].is_number()) continue;
     for (const char* name : names) record.metrics[name].push_back(number_in(step[name]));
     record.metrics["seconds"].push_back(seconds += number_in(step["step_seconds"]));
+    read_expert_loads(step, record);
     if (!step["mhc"].is_object()) continue;
     telemetry::MixingMetrics& mixing =
         record.mixing.emplace_back(number_in(step["step"]), telemetry::MixingMetrics{}).second;

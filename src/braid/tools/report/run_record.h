@@ -5,6 +5,7 @@
 #include "braid/config/config.h"
 #include "braid/run/manifest.h"
 #include "braid/run/status.h"
+#include "braid/telemetry/metrics.h"
 #include "braid/telemetry/mixing_probe.h"
 
 // What runs have left in their folders, or have written so far.
@@ -25,6 +26,8 @@ struct RunRecord {
   /// times.
   std::map<std::string, std::vector<double>> metrics;
   std::vector<std::pair<double, telemetry::MixingMetrics>> mixing;  ///< Each with its step.
+  /// Each with its step. Every list has an entry for each layer with experts.
+  std::vector<std::pair<double, telemetry::ExpertLoads>> expert_loads;
 
   bool is_finished() const { return status.state == run::RunState::Finished; }
   bool has_steps() const { return !metrics.empty(); }

@@ -24,6 +24,10 @@ Section loss_and_size(const Study& study);
 // How the streams mix, in mixing.cpp.
 Section stream_mixing(const Study& study);
 
+// How evenly the experts are used, in experts.cpp.
+Section expert_balance(const Study& study);
+Section load_of_each_layer(const Study& study);
+
 // What the runs have cost, in costs.cpp.
 Section speed_and_ranks(const Study& study);
 Section time_in_a_step(const Study& study);

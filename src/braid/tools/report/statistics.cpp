@@ -4,6 +4,8 @@
 #include <cmath>
 #include <numeric>
 
+#include "braid/base/range.h"
+
 namespace braid::report {
 namespace {
 
@@ -20,6 +22,19 @@ double co_moment(const std::vector<double>& a, const std::vector<double>& b) {
 
 }  // namespace
 
+Points curve(const std::vector<double>& xs, const std::vector<double>& ys) {
+  Points all, means;
+  for (size_t i = 0; i < xs.size(); ++i) {
+    if (!std::isnan(ys[i])) all.push_back({xs[i], ys[i]});
+  }
+  for_blocks({0, std::ssize(all)}, ceil_div(std::ssize(all), kMostPoints), [&](Range block) {
+    double sum = 0;
+    for (int64_t i = block.begin; i < block.end; ++i) sum += all[i][1];
+    means.push_back({all[block.end - 1][0], sum / static_cast<double>(block.size())});
+  });
+  return means;
+}
+
 Estimate estimate_mean(const std::vector<double>& samples) {
   if (samples.size() < 2) return {samples.at(0)};
   const auto n = static_cast<double>(samples.size());
@@ -27,7 +42,7 @@ Estimate estimate_mean(const std::vector<double>& samples) {
   return {mean_of(samples), t * std::sqrt(co_moment(samples, samples) / (n - 1) / n)};
 }
 
-std::optional<PowerLaw> fit_power_law(const std::vector<std::array<double, 2>>& points) {
+std::optional<PowerLaw> fit_power_law(const Points& points) {
   std::vector<double> xs, ys;
   for (const auto& [x, y] : points) {
     if (x <= 0 || y <= 0) return std::nullopt;

@@ -1,10 +1,18 @@
 #pragma once
 
 #include <array>
+#include <cstdint>
 #include <optional>
 #include <vector>
 
 namespace braid::report {
+
+using Points = std::vector<std::array<double, 2>>;
+
+constexpr int64_t kMostPoints = 150;
+
+/// A curve of at most kMostPoints points, each the mean of consecutive values. NaNs are left out.
+Points curve(const std::vector<double>& xs, const std::vector<double>& ys);
 
 struct Estimate {
   double mean = 0;
@@ -23,6 +31,6 @@ struct PowerLaw {
 
 /// Fits by least squares on the logarithms of (x, y). There is no law unless all are positive and x
 /// varies.
-std::optional<PowerLaw> fit_power_law(const std::vector<std::array<double, 2>>& points);
+std::optional<PowerLaw> fit_power_law(const Points& points);
 
 }  // namespace braid::report

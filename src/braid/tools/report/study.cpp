@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "braid/compiler/fit.h"
-#include "braid/model/weight_list.h"
+#include "braid/config/initial_model.h"
 
 namespace braid::report {
 namespace {
@@ -15,13 +15,13 @@ using Runs = std::vector<const RunRecord*>;
 std::string work_of(const RunRecord& record) {
   return settings_without(record, [&](const std::string& key) {
     const bool is_on_gpus = record.config && record.config->uses_gpus();
-    return !key.starts_with("model.") && !key.starts_with("mhc.") && key != "data.seq_len" &&
-           key != "data.document_mask" && key != (is_on_gpus ? "train.device" : "train.threads");
+    return !is_of_model(key) && key != "data.seq_len" && key != "data.document_mask" &&
+           key != (is_on_gpus ? "train.device" : "train.threads");
   });
 }
 
 bool is_outside_plan(const std::string& key) {
-  return key.starts_with("optim.") || key.starts_with("mhc.init_") ||
+  return key.starts_with("optim.") || key.starts_with("mhc.init_") || key == "model.init_std" ||
          key.starts_with("train.eval_") || key.starts_with("source.") ||
          (key.starts_with("data.") && key != "data.seq_len" && key != "data.document_mask") ||
          key == "train.epochs" || key == "train.seed" || key == "train.steps" ||
@@ -135,6 +135,10 @@ std::vector<RunGroup> best_of(const std::vector<RunGroup>& variants) {
 
 }  // namespace
 
+bool is_of_model(const std::string& key) {
+  return config::defines_model(key) || key == "model.dtype";
+}
+
 std::string settings_without(const RunRecord& record, const Study::Keys& keys) {
   std::string text;
   for (const auto& [key, value] : record.settings) {
@@ -207,17 +211,16 @@ std::set<std::string> Study::followers(const std::vector<std::string>& keys) con
   return following;
 }
 
-const Study::Size& Study::size(const RunRecord& record) const {
-  const auto [place, is_new] = sizes_.try_emplace(
-      settings_without(record, [](const std::string& key) { return !key.starts_with("model."); }));
-  Size& counts = place->second;
-  if (!is_new) return counts;
-  for (const model::WeightInfo& parameter : model::list_weights(record.config->model)) {
-    counts.parameters += size_of(parameter.shape);
-    if (parameter.shape.front().axis != Axis::Vocab)
-      counts.non_embedding_parameters += size_of(parameter.shape);
-  }
-  return counts;
+bool Study::has_experts() const {
+  return std::ranges::any_of(
+      records_, [&](const RunRecord& record) { return record.config && size(record).routed > 0; });
+}
+
+const config::ParameterCounts& Study::size(const RunRecord& record) const {
+  const auto [place, is_new] =
+      sizes_.try_emplace(settings_without(record, std::not_fn(is_of_model)));
+  if (is_new) place->second = config::count_parameters(record.config->model);
+  return place->second;
 }
 
 int64_t Study::peak_bytes(const RunRecord& record) const {

@@ -38,12 +38,11 @@ class Study {
   /// Each key may follow the ones before it.
   std::set<std::string> followers(const std::vector<std::string>& keys) const;
 
-  struct Size {
-    int64_t parameters = 0;
-    int64_t non_embedding_parameters = 0;
-  };
+  /// Whether any run is a mixture of experts.
+  bool has_experts() const;
+
   /// These two avoid planning, which takes long. The run must have a config.
-  const Size& size(const RunRecord& record) const;
+  const config::ParameterCounts& size(const RunRecord& record) const;
   int64_t peak_bytes(const RunRecord& record) const;
 
   struct PlannedRun {
@@ -65,11 +64,14 @@ class Study {
   std::vector<RunRecord> records_;
   std::map<const RunRecord*, Scaling> scalings_;
   std::vector<RunGroup> variants_, drawn_;
-  mutable std::map<std::string, Size> sizes_;
+  mutable std::map<std::string, config::ParameterCounts> sizes_;
   mutable std::map<std::string, PlannedRun> plans_;
 };
 
 inline bool is_seed(const std::string& key) { return key == "train.seed"; }
+
+/// Whether the key says what the model computes, or in which precision.
+bool is_of_model(const std::string& key);
 
 /// The record's settings as text to compare, but for those that `keys` selects.
 std::string settings_without(const RunRecord& record, const Study::Keys& keys);
