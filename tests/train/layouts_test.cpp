@@ -173,9 +173,11 @@ TEST_P(DrawnLayouts, TrainAsOneRankDoesAtThePlannedCost) {
     std::string trace = fmt::format("seed {}, {}", seed, model);
     for (const int64_t last_step : {2, 4}) {
       const compiler::ParallelPlan plan = draw_layout(draws, model);
-      trace += ", " + describe(plan.config().parallel, plan.mesh().ranks());
+      trace += ", " + describe(plan.config().parallel, plan.mesh().ranks()) + ", recomputing " +
+               plan.config().spelling("memory.recompute");
       SCOPED_TRACE(trace);
-      expect_planned_costs(job.train(plan, last_step), plan);
+      ASSERT_NO_THROW(job.train(plan, last_step));
+      expect_planned_costs(job, plan);
     }
     SCOPED_TRACE(trace);
     ThreadJob alone;

@@ -25,8 +25,7 @@ void prune(Graph& graph, size_t first, const Tensors& terms) {
   };
   for (size_t index = graph.nodes.size(); index-- > first;) {
     Node& node = graph.nodes[index];
-    const bool serves_peers = is_transfer(node.segment) || node.op->driven_group() != nullptr;
-    if (!serves_peers && std::ranges::none_of(node.outputs, is_needed)) {
+    if (!is_transfer(node.segment) && std::ranges::none_of(node.outputs, is_needed)) {
       graph.nodes.erase(graph.nodes.begin() + static_cast<ptrdiff_t>(index));
       continue;
     }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "braid/graph/autodiff.h"
 #include "braid/ops/experts/experts.h"
 #include "braid/ops/experts/further_rounds.h"
 #include "braid/ops/primitives.h"
@@ -32,8 +33,9 @@ class ExpertLayer {
         op_(dynamic_cast<const Experts&>(*node.op)),
         inputs_{node.inputs[Experts::kX], node.inputs[Experts::kWeights]},
         x_(graph, node.inputs[Experts::kX]),
-        weights_(graph, node.inputs[Experts::kWeights]),
-        needs_gradient_(graph.values[node.outputs[0]].needs_gradient) {
+        weights_(graph, node.inputs[Experts::kWeights]) {
+    // Even if just one rank's experts are trained, all ranks must run the same backward pass.
+    graph.values[weights_.id()].needs_gradient = graph.values[node.outputs[0]].needs_gradient;
     const int64_t experts = weights_.dim(1).size, ranks = split.group.size;
     const Range own = braid::split(experts, ranks, split.group.rank);
     const auto first = node.inputs.begin() + Experts::kMatrices;
@@ -75,8 +77,8 @@ class ExpertLayer {
       y = y ? ops::operator+(y, term) : term;
     }
     if (!may_overflow_) return;
-    ops::operator+(y, in_step_with_peers(ops::further_rounds(x_, weights_, matrices, route,
-                                                             split_.rounds_group, op_.activate)));
+    ops::operator+(
+        y, ops::further_rounds(x_, weights_, matrices, route, split_.rounds_group, op_.activate));
   }
 
   graph::Tensors matrices;
@@ -102,13 +104,7 @@ class ExpertLayer {
     graph::Tensors inputs{x, weights, route.counts};
     inputs.insert(inputs.end(), matrices.begin(), matrices.end());
     const Tensor saved = graph_.add(x.dtype(), saved_shape_);
-    return in_step_with_peers(ops::apply(op_, inputs, {x.like(), saved, saved.like()})[0]);
-  }
-
-  /// If only other ranks' experts are trained, this rank still joins their backward pass.
-  Tensor in_step_with_peers(Tensor result) const {
-    graph_.values[result.id()].needs_gradient = needs_gradient_;
-    return result;
+    return ops::apply(op_, inputs, {x.like(), saved, saved.like()})[0];
   }
 
   Graph& graph_;
@@ -116,7 +112,6 @@ class ExpertLayer {
   Experts op_;
   std::vector<ValueId> inputs_;
   Tensor x_, weights_;
-  bool needs_gradient_;
   ops::Traffic traffic_;
   bool may_overflow_ = false;
   Shape saved_shape_;
@@ -127,6 +122,7 @@ class ExpertLayer {
 std::set<ValueId> apply_expert_parallel(Graph& graph, const ExpertSplit& split) {
   std::set<ValueId> own;
   if (split.group.size == 1) return own;
+  graph::trace_gradients(graph);
   graph.rebuild([&](Node node, size_t) {
     if (graph::op_as<Experts>(node) == nullptr) return graph.nodes.push_back(std::move(node));
     ExpertLayer layer(graph, node, split);

@@ -28,7 +28,8 @@ void drop_unread(Graph& graph, const std::set<ValueId>& aliased) {
   std::vector<bool> is_read(graph.values.size());
   for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
     const bool may_go = op_as<Primitive>(*node) != nullptr ||
-                        (node->segment == Segment::Backward && !node->op->communicates());
+                        (node->segment == Segment::Backward && !node->op->communicates() &&
+                         node->op->driven_group() == nullptr);
     if (may_go && std::all_of(node->outputs.begin(), node->outputs.end(), [&](ValueId id) {
           return id == kAbsent || (is_private(graph, aliased, id) && !is_read[id]);
         })) {
