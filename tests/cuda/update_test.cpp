@@ -14,8 +14,9 @@ TEST(CudaUpdate, FillsAndCopiesAreTheCpus) {
   expect_cpus_results(cases_of(check::update_cases(), {"fill", "fill_values", "copy"}));
 }
 
-TEST(CudaUpdate, SumsAndAdamWAreTheCpus) {
-  expect_cpus_results(cases_of(check::update_cases(), {"add_to_total", "exact sums", "adamw"}));
+TEST(CudaUpdate, SumsAndOptimizersAreTheCpus) {
+  expect_cpus_results(
+      cases_of(check::update_cases(), {"add_to_total", "exact sums", "adamw", "muon"}));
 }
 
 TEST(CudaUpdate, SumsTheRanksTermsInTheirOrder) {

@@ -54,7 +54,11 @@ struct MovedRows {
     t.kernels.gather_rows(whole, rows, columns, packed);
     t.kernels.scatter_add_rows(t.normal(of_packed, packed.rows, packed_width), rows, columns,
                                whole);
+    const View first = t.blank(of_packed, listed, packed_width);
+    t.kernels.gather_rows(whole, {}, columns, first);
+    t.kernels.scatter_add_rows(first, {}, columns, whole);
     t.expect("gathered", packed, 0);
+    t.expect("the first rows", first, 0);
     t.expect("sums", whole, 0);
   }
 };

@@ -80,12 +80,13 @@ KernelCases routing_cases();
 KernelCases loss_cases();
 KernelCases fused_cases();
 KernelCases layer_cases();   ///< The embedding, norms and RoPE.
-KernelCases update_cases();  ///< Fills, copies, sums and AdamW.
+KernelCases update_cases();  ///< Fills, copies, sums and the optimizers.
 KernelCases matmul_cases();
 
 /// These cases run at the start of a job.
 KernelCase attention_case(DType dtype, int64_t head_dim);
 KernelCase decoding_case(int64_t head_dim);
 KernelCase logsumexp_case();
+KernelCase muon_case(DType dtype);
 
 }  // namespace braid::check

@@ -181,6 +181,10 @@ void check_muon(Trial& t, ElementRun run, DType dtype) {
 
 }  // namespace
 
+KernelCase muon_case(DType dtype) {
+  return {"muon", std::string(name_of(dtype)), [=](Trial& t) { check_muon(t, {2'003, 0}, dtype); }};
+}
+
 KernelCases update_cases() {
   KernelCases cases;
   for (const ElementRun run : kElementRuns) {

@@ -53,6 +53,7 @@ Config miniature_of(const Config& config) {
                 .reproducible = config.train.reproducible};
   tiny.comm.bucket_size = int64_t{1} << 24;
   tiny.schedule = {.kind = optim::ScheduleKind::Constant, .lr = 0.02};
+  tiny.optimizer = {.method = optim::Method::AdamW, .z_loss = config.optimizer.z_loss};
   // With so large an epsilon, an update follows its gradient, and not the sign of its noise.
   tiny.adamw = {.beta1 = 0.5, .beta2 = 0.9, .eps = 0.1, .weight_decay = 0.1, .clip = 1};
   return tiny;
@@ -97,11 +98,13 @@ double distance(const std::vector<float>& a, const std::vector<float>& b) {
   return std::sqrt(squares);
 }
 
-/// Checks the kernels that a single rank never runs, or whose small faults a bf16 step would hide.
+/// Checks the kernels that the miniature never runs, or whose small faults a bf16 step would hide.
 void check_further_kernels(const Config& config, backend::Backend& gpu) {
   const int64_t head_dim = config.model.key_width();
   check::KernelCases cases;
   if (config.parallel.tensor > 1) cases.push_back(check::logsumexp_case());
+  if (config.optimizer.method == optim::Method::Muon)
+    cases.push_back(check::muon_case(config.model.dtype));
   if (config.model.dtype == DType::BF16 && head_dim % 8 == 0)
     cases.push_back(check::attention_case(DType::BF16, std::min<int64_t>(head_dim, 128)));
   compare_kernels(gpu, config.target(), cases, /*repeats=*/false,
