@@ -31,10 +31,19 @@ std::string describe(const plan::Machine::Interconnect& link) {
   return fmt::format("{:.3g} GB/s and {:.3g} us", link.bytes_per_s / 1e9, link.latency * 1e6);
 }
 
-void print_parameters(const config::ParameterCounts& counts) {
+int64_t frozen_parameters(const compiler::StepProgram& step) {
+  int64_t count = 0;
+  for (const compiler::OwnedParameter& parameter : step.parameters)
+    count += parameter.is_frozen ? size_of(parameter.shape) : 0;
+  return count;
+}
+
+void print_parameters(const config::ParameterCounts& counts, int64_t frozen) {
   const auto shown = [](int64_t count) { return format_count(static_cast<double>(count)); };
   fmt::print("{} parameters, {} without the embedding and the head\n", shown(counts.total),
              shown(counts.non_embedding()));
+  if (frozen > 0)
+    fmt::print("{} are frozen, and {} trained\n", shown(frozen), shown(counts.total - frozen));
   if (counts.routed == 0) return;
   fmt::print("{} are active for each token, {} without the embedding and the head\n",
              shown(counts.active), shown(counts.active_non_embedding()));
@@ -111,6 +120,7 @@ void print_plan_json(const PlanOutput& output) {
             {"non_embedding_parameters", run.parameters.non_embedding()},
             {"active_parameters", run.parameters.active},
             {"active_non_embedding_parameters", run.parameters.active_non_embedding()},
+            {"frozen_parameters", frozen_parameters(output.peak_rank)},
             {"flops_per_step", run.flops_per_step},
             {"replayed_flops_per_step", run.replayed_flops_per_step},
             {"step_seconds", output.forecast.step_seconds},
@@ -165,7 +175,7 @@ void print_plan_table(const PlanOutput& output) {
   const plan::DryRun& run = output.run;
   const Config& config = output.plan.config();
   const int ranks = output.plan.mesh().ranks();
-  print_parameters(run.parameters);
+  print_parameters(run.parameters, frozen_parameters(output.peak_rank));
   fmt::print("{:.3g} FLOPs in a step, and {:.1f}% more for memory.recompute = {}\n",
              run.flops_per_step, 100 * run.replayed_flops_per_step / run.flops_per_step,
              name_of(output.peak_rank.recompute));

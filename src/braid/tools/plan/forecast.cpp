@@ -121,7 +121,8 @@ Forecast forecast(const compiler::ParallelPlan& plan, passes::Recompute recomput
       timers.try_emplace(stage, sketch_step_program(plan, rank, recompute).program, mesh, machine);
     StageTimer& timer = timers.at(plan.first_stage_like(stage));
     schedules.push_back(parallel::schedule_1f1b(stage, mesh.stages(), assignment.count()));
-    const TaskSeconds update = timer.of({Segment::Update});
+    const TaskSeconds totals = timer.of({Segment::Totals}), rest = timer.of({Segment::Update});
+    const TaskSeconds update{totals.all + rest.all, totals.computing + rest.computing};
     TaskSeconds passes;
     for (const Task& task : plan.tasks(rank, assignment, schedules.back())) {
       const TaskSeconds duration = timer.of(task);
