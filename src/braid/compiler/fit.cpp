@@ -104,8 +104,9 @@ std::string advise(const ParallelPlan& refused, Recompute tried) {
       leanest.train.threads);
   return fmt::format(
       "with any number of data-parallel ranks it needs at least {}{} or split the model further "
-      "with parallel.tensor, parallel.context or parallel.pipeline",
-      format_bytes(least), leanest.uses_gpus() ? ", so raise the limit," : threads);
+      "with {}parallel.tensor, parallel.context or parallel.pipeline",
+      format_bytes(least), leanest.uses_gpus() ? ", so raise the limit," : threads,
+      leanest.model.moe.experts > 0 ? "parallel.expert, " : "");
 }
 
 }  // namespace
