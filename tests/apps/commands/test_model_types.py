@@ -7,7 +7,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-import runs
+sys.path.append(str(Path(__file__).resolve().parents[1]))
+import runs  # noqa: E402
 
 BRAID = str(Path(sys.argv[1]).resolve())
 GOLDEN = runs.ROOT / "tests/data/golden/transformers"

@@ -10,8 +10,10 @@ from pathlib import Path
 
 import h5py
 import numpy as np
-import runs
-from runs import ROOT, Run
+
+sys.path.append(str(Path(__file__).resolve().parents[1]))
+import runs  # noqa: E402
+from runs import ROOT, Run  # noqa: E402
 
 BRAID = os.path.abspath(sys.argv[1])
 os.environ["OMP_NUM_THREADS"] = "1"
