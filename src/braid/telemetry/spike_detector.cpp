@@ -8,10 +8,10 @@
 namespace braid::telemetry {
 namespace {
 
-constexpr size_t kFewestSteps = 8;      // Fewer have no median to trust.
-constexpr double kJitters = 8;          // A spike rises by so many times the jitter,
-constexpr double kLeastLossRise = 0.5;  // and by at least so many nats,
-constexpr double kLeastNormFactor = 5;  // or in the norm by this factor.
+constexpr size_t kFewestSteps = 8;       // Fewer have no median to trust.
+constexpr double kJitters = 8;           // A spike rises by so many times the jitter,
+constexpr double kLeastLossRise = 0.3;   // and by at least so many nats,
+constexpr double kLeastNormFactor = 10;  // or in the norm by this factor.
 
 /// The median change from one value to the next. Unlike a deviation, it hardly grows with a trend.
 double jitter(const std::vector<double>& values) {
