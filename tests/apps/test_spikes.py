@@ -35,6 +35,7 @@ reproducible = true
 [optim]
 lr = 0.02
 warmup = 10
+clip = 0
 [checkpoint]
 every = 20
 keep = 1
@@ -50,7 +51,7 @@ def walk(seed, tokens):
 def plant():
     """Steps 101 to 106 read bad.u16. Without it, the other steps read exactly what they did."""
     rest = walk(2, 100 * STEP_TOKENS)
-    bad = np.random.default_rng(3).integers(40, 42, len(PLANTED) * STEP_TOKENS)
+    bad = 31 - walk(3, len(PLANTED) * STEP_TOKENS)
     bad[0] = rest[0]
     files = {"a": walk(1, 100 * STEP_TOKENS), "bad": bad, "c": rest, "valid": walk(4, 2000)}
     for name, tokens in files.items():
@@ -94,19 +95,20 @@ def test_bad_batches_are_named_and_there_are_two_ways_past_them(here):
         line = f"warning: spike at step {step}: .*{here}/bad.u16 at tokens {tokens}"
         assert re.search(line, hit.log()), hit.log()
     assert listed(hit, 102) == [(str(here / "bad.u16"), STEP_TOKENS, 2 * STEP_TOKENS)]
-    spike = marked(hit, "spike")
-    assert spike[:6] == PLANTED and not marked(hit, "skipped")
+    assert marked(hit, "spike") == PLANTED and not marked(hit, "skipped")
     advice = re.search(r"took steps .*(--train.branch=\S+) .*(--data.skip_steps=\S+),", hit.log())
-    assert advice and advice[2].endswith(f"=101-{spike[-1]}"), hit.log()
+    assert advice and advice[2].endswith("=101-106"), hit.log()
     assert hit.train().saved() == [100, 160] and listed(hit, 101)
 
     advised = new_run("advised", *advice.groups()).train()
     skipping = new_run("skipping", advice[1], "--optim.skip_above=3").train()
     assert "warning" not in advised.log() and marked(skipping, "skipped") == PLANTED
     assert "to get past it" not in skipping.log()
-    for run in (advised, skipping):
-        assert abs(run.metrics()[-1]["valid_loss"] - clean.metrics()[-1]["valid_loss"]) < 0.02
-        assert max(column(run, "loss")[6:]) < max(column(hit, "loss")[106:]) - 0.1
+    harm = [
+        abs(run.metrics()[-1]["valid_loss"] - clean.metrics()[-1]["valid_loss"])
+        for run in (hit, advised, skipping)
+    ]
+    assert harm[0] > 0.03 and max(harm[1:]) < 0.01, harm
 
     assert new_run("exact", "--data.skip_steps=101-106").train(2).bits() == clean.bits()
     assert hit.train(0, "--train.steps=161", "--checkpoint.keep_spikes=0").saved() == [161]
@@ -125,18 +127,27 @@ def test_skipping_goes_on_across_resumes_on_any_ranks(_):
 
 def test_a_batch_that_is_not_finite_is_skipped_but_broken_weights_are_not(_):
     plant()
+    np.full(len(PLANTED) * STEP_TOKENS, 40, "u2").tofile("bad.u16")
     start = new_run("start").train(0, "--train.stop_after=100")
 
     def spoil(name, rows):
-        """Those tokens' streams overflow."""
+        """Only those tokens use channel 0, which overflows in the first norm."""
         shutil.copy(start.checkpoint(100), name)
         with h5py.File(name, "r+") as checkpoint:
-            table = checkpoint["params/embed_tokens.weight"]
-            table[rows] = 3e38
-            del table.attrs["checksum"]
-        return f"--train.branch={name}", "--data.valid="
 
-    rare = spoil("rare.h5", slice(40, 42))
+            def edit(tensor, index, value):
+                checkpoint[tensor][index] = value
+                checkpoint[tensor].attrs.pop("checksum", None)
+
+            edit("params/embed_tokens.weight", np.s_[:, 0], 0)
+            edit("params/embed_tokens.weight", (rows, 0), 100)
+            edit("params/layers.0.input_layernorm.weight", 0, 3e38)
+            for matrix in "qkv":
+                edit(f"params/layers.0.self_attn.{matrix}_proj.weight", np.s_[:, 0], 0)
+        frozen = "--train.freeze=embed_tokens.*,*.input_layernorm.*,*.self_attn.*"
+        return f"--train.branch={name}", "--data.valid=", frozen
+
+    rare = spoil("rare.h5", 40)
     ended = new_run("ended", *rare).train(status=1)
     assert "diverged at step 101" in ended.log() and "bad.u16 at tokens 0-128" in ended.log()
     skipping = new_run("skipping", *rare, "--optim.skip_above=100").train(2)
