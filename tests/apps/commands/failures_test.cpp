@@ -14,7 +14,7 @@ TEST(BadInput, ExitsWithOneMessageBeforeAnythingIsWritten) {
       {"--data.train=missing.txt", "missing.txt does not exist"},
       {"--data.valid=missing.txt", "data.valid: "},
       {"--data.seq_len=5000", "too few"},
-      {"--data.valid_fraction=0.001", "data.valid_fraction = 0.001: "},
+      {"--data.valid_fraction=0.001", "data.valid_fraction = 0.001 holds out"},
       {"--model.vocab=20", "tokens.bin: token "},
       {"--train.init=missing.h5", "missing.h5 is not a file"},
       {"--train.init=" + golden_config("mhc").string(), "run.ini: cannot open it as HDF5"},
