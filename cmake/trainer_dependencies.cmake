@@ -23,8 +23,8 @@ if(fmt_FOUND)  # Without it, spdlog's own package stops at once.
   find_package(spdlog QUIET)
 endif()
 need(spdlog_FOUND "spdlog" libspdlog-dev)
-find_package(nlohmann_json QUIET)
-need(nlohmann_json_FOUND "nlohmann/json" nlohmann-json3-dev)
+find_package(nlohmann_json 3.11 QUIET)
+need(nlohmann_json_FOUND "nlohmann/json 3.11 or later" nlohmann-json3-dev)
 
 # Debian's CMake package for oneDNN demands OpenCL's development files, which Braid has no use for.
 find_path(DNNL_INCLUDE_DIR dnnl.hpp)
