@@ -38,12 +38,21 @@ def train(config: Path, folder: str, *flags: str, threads: int = THREADS, ranks:
     )
 
 
-def step_ms(config: Path, *flags: str, threads: int = THREADS, ranks: int = 1) -> float:
-    """The median step, without the first."""
+def times_ms(config: Path, *flags: str, threads: int = THREADS, ranks: int = 1) -> dict[str, float]:
+    """The median of each time in the metrics, such as `step` or `update`, without the first step."""
     with tempfile.TemporaryDirectory() as folder:
         train(config, folder, *flags, threads=threads, ranks=ranks)
         lines = Path(folder, "metrics.jsonl").read_text().splitlines()
-    return 1e3 * statistics.median(float(json.loads(line)["step_seconds"]) for line in lines[1:])
+    steps = [json.loads(line) for line in lines[1:]]
+    return {
+        name.removesuffix("_seconds"): 1e3 * statistics.median(step[name] for step in steps)
+        for name in steps[0]
+        if name.endswith("_seconds")
+    }
+
+
+def step_ms(config: Path, *flags: str, threads: int = THREADS, ranks: int = 1) -> float:
+    return times_ms(config, *flags, threads=threads, ranks=ranks)["step"]
 
 
 def has_bf16_units() -> bool:
@@ -77,11 +86,11 @@ def bf16_steps(rounds: int) -> None:
 def experts(rounds: int) -> None:
     samples = Samples()
     dtypes = ["f32", "bf16"] if has_bf16_units() else ["f32"]
-    cases = [(dtype, batch) for dtype in dtypes for batch in (8, 32)]
+    cases = [(dtype, batch) for dtype in dtypes for batch in (8, 16)]
     for _ in range(rounds):
         for case in cases:
             dtype, batch = case
-            flags = [f"--model.dtype={dtype}", f"--train.global_batch={batch}", "--train.steps=6"]
+            flags = [f"--model.dtype={dtype}", f"--train.global_batch={batch}", "--train.steps=5"]
             whole = [*flags, f"--train.micro_batch={batch}"]
             samples.add(step_ms(MIXTURE, *whole), case, "mixture")
             samples.add(step_ms(MIXTURE, *whole, "--moe.experts=0"), case, "dense")
@@ -103,6 +112,48 @@ def experts(rounds: int) -> None:
     header = ["Type", "Tokens for each expert", "ms", "Over dense", "Speed-up over transformers"]
     header += ["Speed-up of two expert ranks"]
     print_table("A step of configs/speed-moe.ini:", header, map(cells, cases))
+
+
+def muon(rounds: int) -> None:
+    matrices = 4 * (4 * [(512, 512)] + 3 * [(512, 1408)])  # Those of speed.ini.
+    update_flops = sum(10 * n * n * (2 * m + n) for n, m in matrices)
+    matmul_flops = sum(6 * 2048 * n * m for n, m in matrices)
+    samples = Samples()
+    dtypes = ("f32", "bf16")
+    for _ in range(rounds):
+        for dtype in dtypes:
+            flags = ["--optim.name=muon", f"--model.dtype={dtype}", "--train.steps=4"]
+            times = times_ms(SPEED, *flags)
+            samples.add(times["update"], dtype, "ms")
+            rate = update_flops / times["update"] / (matmul_flops / times["product"])
+            samples.add(rate, dtype, "rate")
+            one, two = (times_ms(SPEED, *flags, threads=1, ranks=ranks) for ranks in (1, 2))
+            samples.add(one["update"] / (two["update"] + two["comm_wait"]), dtype, "two")
+
+    def cells(dtype: str) -> list[str]:
+        ms, rate, two = (samples.median(dtype, name) for name in ("ms", "rate", "two"))
+        return [dtype, f"{ms:.0f}", f"{rate:.0%}", f"{two:.2f}"]
+
+    header = ["Type", "ms", "Of the step's matmul rate", "Speed-up of two ranks"]
+    print_table("Muon's update of configs/speed.ini:", header, map(cells, dtypes))
+
+
+def frozen(rounds: int) -> None:
+    samples = Samples()
+    ways = {"All": "", "Mixing": "*, !*_hc.*"}
+    for _ in range(rounds):
+        for name, globs in ways.items():
+            samples.add(step_ms(REAL, f"--train.freeze={globs}", "--train.steps=3"), name)
+
+    def cells(name: str) -> list[str]:
+        plan = run(BRAID, "plan", REAL, "--json", f"--train.freeze={ways[name]}")[0]
+        state = plan["peak_bytes"] - plan["arena_bytes"]
+        sizes = (f"{size / 2**20:,.0f}" for size in (state, plan["peak_bytes"]))
+        ms = samples.median(name)
+        return [name, f"{ms:.0f}", f"{ms / samples.median('All'):.2f}", *sizes]
+
+    header = ["Trained weights", "ms", "Over all", "State, MiB", "Peak, MiB"]
+    print_table("A step of configs/real.ini:", header, map(cells, ways))
 
 
 def fusion(rounds: int) -> None:
@@ -226,6 +277,8 @@ TABLES: dict[str, Callable[[int], None]] = {
     "bf16": bf16_steps,
     "layouts": partial(scaling.compare_layouts, list(scaling.LAYOUTS), True),
     "experts": experts,
+    "muon": muon,
+    "frozen": frozen,
     "checkpoints": checkpoints,
     "kernels": partial(compare.compare_kernels, THREADS),
     "package": partial(compare.compare_package, THREADS),
