@@ -218,8 +218,8 @@ TEST(Config, OnlySkipsThatHaveBegunArePast) {
   const auto change = [&](const std::string& steps) {
     return describe_past_skips(synthetic_config({"data.skip_steps=" + steps}), earlier, 10);
   };
-  EXPECT_EQ(change("9-20, 3-4, 12-15"), "");
-  for (const char* steps : {"3-4, 9-19", "9-20", "3-4, 9-20, 10", "3-4, 3-4, 9-20"})
+  EXPECT_EQ(change("9-20, 3-4, 12-15, 25"), "");  // Step 10 read batch 24.
+  for (const char* steps : {"3-4, 9-19", "9-20", "3-4, 9-20, 24"})
     EXPECT_THAT(change(steps), HasSubstr("was 3-4, 9-20, 11 and is now")) << steps;
 }
 

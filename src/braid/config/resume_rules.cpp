@@ -2,6 +2,7 @@
 
 #include "braid/base/error.h"
 #include "braid/config/saved_config.h"
+#include "braid/data/skipped_batches.h"
 
 namespace braid::config {
 namespace {
@@ -40,14 +41,12 @@ std::string describe_rate_change(const Config& config, int64_t origin, const std
 
 std::string describe_past_skips(const Config& config, const std::string& earlier, int64_t step) {
   const Config before = read_options(settings_of_checkpoint(earlier), {});
-  const auto past = [&](std::vector<Range> skips) {
-    std::erase_if(skips, [&](Range steps) { return steps.begin > step; });
-    return skips;
+  const auto past = [&](const Config& of) {
+    return data::SkippedBatches(of.data.skip_steps).through(step);
   };
-  if (std::ranges::is_permutation(past(before.data.skip_steps), past(config.data.skip_steps)))
-    return "";
+  if (past(before) == past(config)) return "";
   const std::string key = "data.skip_steps";
-  return fmt::format("{}, which changes a range that begins by step {}",
+  return fmt::format("{}, which changes the batches of the steps up to {}",
                      describe_change(key, before.spelling(key), config.spelling(key)), step);
 }
 

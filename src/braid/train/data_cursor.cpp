@@ -1,7 +1,5 @@
 #include "braid/train/data_cursor.h"
 
-#include <set>
-
 namespace braid::train {
 
 Range DataCursor::sequences_of(int64_t step) const {
@@ -9,27 +7,23 @@ Range DataCursor::sequences_of(int64_t step) const {
   return {end - config_.train.global_batch, end};
 }
 
+int64_t DataCursor::tokens_through(int64_t batch) const {
+  return start_.position.in_data +
+         (batch - skipped_.batch_of(start_.step)) * config_.batch_tokens();
+}
+
 checkpoint::DataPosition DataCursor::position_after(int64_t step) const {
-  const int64_t trained = step - start_.step;
-  int64_t skipped = 0;
-  for (const Range steps : config_.data.skip_steps) {
-    if (steps.begin > start_.step && steps.begin <= step) skipped += steps.size();
-  }
-  return {start_.position.in_data + (trained + skipped) * config_.batch_tokens(),
-          start_.position.tokens + trained * config_.batch_tokens()};
+  return {tokens_through(skipped_.batch_of(step)),
+          start_.position.tokens + (step - start_.step) * config_.batch_tokens()};
 }
 
 std::vector<Range> DataCursor::skipped_tokens_after(int64_t step) const {
-  std::set<int64_t> jumps;
-  for (const Range steps : config_.data.skip_steps) {
-    if (steps.begin > start_.step && steps.begin <= step) jumps.insert(steps.begin);
+  std::vector<Range> tokens = start_.history.skipped_tokens;
+  for (const Range batches : skipped_.through(step)) {
+    if (batches.begin > skipped_.batch_of(start_.step))
+      tokens.push_back({tokens_through(batches.begin - 1), tokens_through(batches.end - 1)});
   }
-  std::vector<Range> skipped = start_.history.skipped_tokens;
-  for (const int64_t jump : jumps) {
-    skipped.push_back(
-        {position_after(jump - 1).in_data, position_after(jump).in_data - config_.batch_tokens()});
-  }
-  return skipped;
+  return tokens;
 }
 
 std::vector<int64_t> DataCursor::source_sequences_after(int64_t step) const {

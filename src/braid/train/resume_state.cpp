@@ -148,7 +148,8 @@ class Restorer {
     }
     const std::string skips = config::describe_past_skips(config_, parent.config, parent.step);
     if (!skips.empty())
-      resumed.warnings.push_back(skips + ", where the branch starts, so that change has no effect");
+      resumed.warnings.push_back(
+          skips + ", where the branch starts; it goes on from its parent's place in the data");
   }
 
   ResumeState branch() {
