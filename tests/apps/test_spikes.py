@@ -4,6 +4,7 @@ import csv
 import json
 import re
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -98,7 +99,7 @@ def test_bad_batches_are_named_and_there_are_two_ways_past_them(here):
     assert marked(hit, "spike") == PLANTED and not marked(hit, "skipped")
     advice = re.search(r"took steps .*(--train.branch=\S+) .*(--data.skip_steps=\S+),", hit.log())
     assert advice and advice[2].endswith("=101-106"), hit.log()
-    assert hit.train().saved() == [100, 160] and listed(hit, 101)
+    assert hit.train().saved() == [80, 100, 160] and listed(hit, 101)
 
     advised = new_run("advised", *advice.groups()).train()
     skipping = new_run("skipping", advice[1], "--optim.skip_above=3").train()
@@ -112,6 +113,26 @@ def test_bad_batches_are_named_and_there_are_two_ways_past_them(here):
 
     assert new_run("exact", "--data.skip_steps=101-106").train(2).bits() == clean.bits()
     assert hit.train(0, "--train.steps=161", "--checkpoint.keep_spikes=0").saved() == [161]
+
+
+def test_a_checkpoint_from_before_a_harmful_update_is_kept(_):
+    plant()
+    leap = ["--optim.schedule=step", "--optim.milestones=0.495:100,0.5:1", "--train.steps=200"]
+    run = new_run("run", "--data.train=a.u16,c.u16", *leap, "--checkpoint.keep=2").train()
+    assert marked(run, "spike")[0] == 101 and run.saved()[:2] == [80, 100]
+    assert "If the update of step 100 did the harm, take step-00000080.h5" in run.log()
+    average = [BRAID, "average", run.dir, "--last=3", "--output=mean.h5"]
+    assert "has only 2" in subprocess.run(average, capture_output=True, text=True).stderr
+
+
+def test_spikes_from_one_log_are_skipped_together(_):
+    plant()
+    files = "--data.train=a.u16,bad.u16,short.u16,worse.u16,c.u16"
+    walk(7, 40 * STEP_TOKENS).astype("u2").tofile("short.u16")
+    (63 - walk(8, 2 * STEP_TOKENS)).astype("u2").tofile("worse.u16")
+    first = new_run("first", files, "--data.skip_steps=101-106").train()
+    assert marked(first, "spike")[0] == 141 and "skip_steps=101-106,147-" in first.log()
+    assert not marked(new_run("both", files, "--data.skip_steps=101-106,146-149").train(), "spike")
 
 
 def test_skipping_goes_on_across_resumes_on_any_ranks(_):
@@ -156,6 +177,8 @@ def test_a_batch_that_is_not_finite_is_skipped_but_broken_weights_are_not(_):
 
     stuck = new_run("stuck", *spoil("all.h5", slice(None)), "--optim.skip_above=100")
     assert "diverged at step 133" in stuck.train(status=1).log()
+    status = subprocess.run([BRAID, "status", stuck.dir], capture_output=True, text=True)
+    assert "skipped the last 32 steps" in status.stdout, status
 
 
 def test_skip_steps_may_change_only_for_steps_to_come(_):
@@ -165,12 +188,12 @@ def test_skip_steps_may_change_only_for_steps_to_come(_):
     plain = new_run("plain", *flags).train()
     run = new_run("run", *flags, "--train.stop_after=10")
     run.train(0, "--data.skip_steps=3-5", "--train.stop_after=3")
-    for steps in ("", "3-4", "3-5,2"):
+    for steps in ("", "3-4", "3-6", "3-5,2"):
         assert (
             "data.skip_steps was 3-5 and"
             in run.train(0, f"--data.skip_steps={steps}", status=2).log()
         )
-    assert "warning" not in run.train(2, "--data.skip_steps=3-5,4-5,4").log()
+    assert "warning" not in run.train(2, "--data.skip_steps=3-5,7-8,8-9").log()
     read = [1, 2, 6, *range(10, 17)]
     assert column(run, "loss") == [plain.metrics()[step - 1]["loss"] for step in read]
     assert column(run, "tokens") == column(plain, "tokens")[:10]
@@ -178,8 +201,8 @@ def test_skip_steps_may_change_only_for_steps_to_come(_):
         each = np.diff([0] + [tokens[name] for tokens in column(plain, "source_tokens")])
         assert run.metrics()[-1]["source_tokens"][name] == sum(each[step - 1] for step in read)
 
-    branch = new_run("branch", *flags, "--train.branch=run", "--data.skip_steps=9-12,11")
-    assert "so that change has no effect" in branch.train(0, "--train.stop_after=11").log()
+    branch = new_run("branch", *flags, "--train.branch=run", "--data.skip_steps=9-12,15")
+    assert "its parent's place in the data" in branch.train(0, "--train.stop_after=11").log()
     assert column(branch, "loss") == [plain.metrics()[17]["loss"]]
 
 

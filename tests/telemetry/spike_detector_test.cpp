@@ -36,7 +36,7 @@ TEST(SpikeDetector, FindsASpikeInTheLossOrInTheNorm) {
   run.take(1, 0.1, 0.01);
   EXPECT_THAT(run.spikes, ElementsAre(101, 102, 103, 124));
   EXPECT_THAT(run.skips, testing::IsEmpty());
-  EXPECT_THAT(run.detector.kept_steps(), ElementsAre(100, 120));
+  EXPECT_THAT(run.detector.kept_steps(), ElementsAre(90, 100, 120));
 }
 
 TEST(SpikeDetector, PutsUpWithAFallingOrNoisyLoss) {

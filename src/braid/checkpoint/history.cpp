@@ -10,10 +10,10 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Range, begin, end)
 
 namespace checkpoint {
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SpikeHistory::Spike, steps, checkpoint, has_updated)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SpikeHistory::Kept, step, loss)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SpikeHistory, losses, norms, skipped_updates, not_finite, latest,
-                                   kept)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SpikeHistory::Spike, steps, checkpoint, earlier, has_updated)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SpikeHistory::Kept, step, earlier, loss)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SpikeHistory, losses, norms, saved, saved_before,
+                                   skipped_updates, not_finite, latest, kept)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(History, schedule_origin, skipped_tokens, spikes)
 
 std::string to_text(const History& history) { return nlohmann::json(history).dump(); }

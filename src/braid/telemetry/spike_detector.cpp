@@ -57,13 +57,15 @@ std::optional<SpikingStep> SpikeDetector::observe(int64_t step, const StepResult
   history_.not_finite = is_finite ? 0 : history_.not_finite + 1;
   // A step without a counted target has neither a loss nor a gradient.
   if (is_finite && result.counted_tokens > 0 && result.grad_norm > 0) remember(result);
+  if (saved_step != history_.saved)
+    history_.saved_before = std::exchange(history_.saved, saved_step);
   if (!spikes) return std::nullopt;
 
   checkpoint::SpikeHistory::Spike& spike = history_.latest;
   if (spike.steps.empty() || step >= spike.steps.end + kCalmSteps) {
-    spike = {{step, step}, saved_step};
+    spike = {{step, step}, saved_step, saved_step == step - 1 ? history_.saved_before : 0};
     if (saved_step > 0 && std::ranges::count(kept_steps(), saved_step) == 0)
-      history_.kept.push_back({saved_step, spiking.usual_loss});
+      history_.kept.push_back({saved_step, spike.earlier, spiking.usual_loss});
     drop_surplus_checkpoints();
   }
   spike.steps.end = step + 1;
@@ -73,7 +75,10 @@ std::optional<SpikingStep> SpikeDetector::observe(int64_t step, const StepResult
 
 std::vector<int64_t> SpikeDetector::kept_steps() const {
   std::vector<int64_t> steps;
-  for (const auto& kept : history_.kept) steps.push_back(kept.step);
+  for (const auto& kept : history_.kept) {
+    if (kept.earlier > 0) steps.push_back(kept.earlier);
+    steps.push_back(kept.step);
+  }
   return steps;
 }
 

@@ -5,6 +5,7 @@
 #include "braid/base/csv.h"
 #include "braid/base/text.h"
 #include "braid/checkpoint/folder.h"
+#include "braid/data/skipped_batches.h"
 
 namespace braid::telemetry {
 namespace {
@@ -43,6 +44,7 @@ std::string describe_reads(const std::vector<data::FilePart>& parts) {
 }
 
 std::string describe_values(const StepResult& result, const SpikingStep& spiking) {
+  if (!std::isfinite(result.loss + result.grad_norm)) return "its loss or gradient is not finite";
   if (spiking.usual_norm == 0)
     return fmt::format("loss {:.4f}, gradient norm {:.3g}", result.loss, result.grad_norm);
   return fmt::format("loss {:.4f} (median {:.4f}), gradient norm {:.3g} ({:.1f} times its median)",
@@ -108,16 +110,24 @@ std::string SpikeLog::advice() const {
   const checkpoint::SpikeHistory::Spike& spike = detector_.history().latest;
   std::vector<std::string> skips;
   for (const Range steps : config_.data.skip_steps) skips.push_back(spelt(steps));
-  skips.push_back(spelt(spike.steps));
+  const data::SkippedBatches skipped(config_.data.skip_steps);
+  skips.push_back(
+      spelt({skipped.batch_of(spike.steps.begin), skipped.batch_of(spike.steps.end - 1) + 1}));
   const std::string ways =
-      fmt::format("with --data.skip_steps={}, or with an optim.skip_above below the norm's rise",
+      fmt::format("with --data.skip_steps={}, or with optim.skip_above, or a lower optim.lr",
                   fmt::join(skips, ","));
   if (spike.checkpoint == 0) return "to get past it, start again in a new run.dir, " + ways;
+  const checkpoint::Folder folder = checkpoint::Folder::of_run(dir_());
   const bool is_kept = std::ranges::count(detector_.kept_steps(), spike.checkpoint) > 0;
-  return fmt::format("to get past it, go on in a new run.dir from --train.branch={}{}{}, {}",
-                     checkpoint::Folder::of_run(dir_()).file(spike.checkpoint).string(),
-                     is_kept ? " (which is kept)" : "",
-                     config_.schedule.restarts ? " with --optim.restart=false" : "", ways);
+  std::string text =
+      fmt::format("to get past it, go on in a new run.dir from --train.branch={}{}{}, {}",
+                  folder.file(spike.checkpoint).string(), is_kept ? " (which is kept)" : "",
+                  config_.schedule.restarts ? " with --optim.restart=false" : "", ways);
+  if (spike.earlier > 0 && std::filesystem::exists(folder.file(spike.earlier))) {
+    text += fmt::format(". If the update of step {} did the harm, take {} instead",
+                        spike.checkpoint, folder.file(spike.earlier).filename().string());
+  }
+  return text;
 }
 
 }  // namespace braid::telemetry
