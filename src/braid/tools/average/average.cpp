@@ -75,10 +75,22 @@ std::string naming_tokenizer(const std::string& text, const fs::path& origin,
 }  // namespace
 
 std::vector<fs::path> last_checkpoints(const fs::path& dir, int64_t count) {
+  checkpoint::skip_cleanup_at_exit();  // It must precede HDF5's first call.
   if (!fs::is_directory(dir))
     throw InputError("--last takes a run's folder, and {} is no folder", dir.string());
   const checkpoint::Folder folder(checkpoint::find_checkpoint(dir).parent_path());
-  const std::vector<int64_t> steps = folder.steps();
+  std::vector<int64_t> steps = folder.steps();
+  // Old checkpoints that only a spike has spared from rotation are not among the last.
+  const checkpoint::Header header = checkpoint::Weights(folder.file(steps.back())).header();
+  const Config::Checkpoint rules = config::resolve_saved(header.config, dir).checkpoint;
+  const int64_t oldest_rotated =
+      rules.keep > 0 && std::ssize(steps) > rules.keep ? steps.end()[-rules.keep] : 0;
+  for (const checkpoint::SpikeHistory::Kept& kept : header.history.spikes.kept) {
+    std::erase_if(steps, [&](int64_t step) {
+      return (step == kept.step || step == kept.earlier) && step < oldest_rotated &&
+             !config::is_multiple(step, rules.keep_every);
+    });
+  }
   if (std::ssize(steps) < count) {
     throw InputError("--last {}: {} has only {}; checkpoint.keep says how many a run keeps", count,
                      dir.string(), counted(std::ssize(steps), "checkpoint"));
