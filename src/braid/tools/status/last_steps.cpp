@@ -43,10 +43,9 @@ LastSteps read_last_steps(const std::filesystem::path& file, int64_t validation_
     }
     nlohmann::json line = nlohmann::json::parse(text, nullptr, false);
     if (!line.contains("loss") || !line["step"].is_number_unsigned()) return true;
-    if (steps++ == 0) {
-      last.step = line["step"].get<int64_t>();
-      if (line["loss"].is_number()) last.loss = line["loss"].get<double>();
-    }
+    if (last.skipped == steps && line["skipped"] == true) ++last.skipped;
+    if (steps++ == 0) last.step = line["step"].get<int64_t>();
+    if (!last.loss && line["loss"].is_number()) last.loss = line["loss"].get<double>();
     if (!last.valid_loss && line["valid_loss"].is_number()) {
       last.valid_loss = line["valid_loss"].get<double>();
       last.valid_step = line["step"].get<int64_t>();

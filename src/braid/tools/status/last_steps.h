@@ -8,7 +8,8 @@ namespace braid::status {
 /// What the end of a run's metrics.jsonl says.
 struct LastSteps {
   int64_t step = 0;
-  std::optional<double> loss;
+  std::optional<double> loss;  ///< The last that is finite.
+  int64_t skipped = 0;         ///< How many of the last steps in a row made no update.
   std::optional<double> valid_loss;
   std::optional<int64_t> valid_step;
   std::optional<double> step_seconds, tokens_per_s;  ///< Medians.

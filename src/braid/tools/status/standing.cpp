@@ -47,6 +47,9 @@ void read_progress(Standing& run) {
     }
   }
   run.last = read_last_steps(run.dir / "metrics.jsonl", validation_period);
+  if (run.last.skipped > 0 && run.detail.empty())
+    run.detail =
+        fmt::format("optim.skip_above skipped the last {}", counted(run.last.skipped, "step"));
   const std::vector<int64_t> saved = checkpoint::Folder::of_run(run.dir).steps();
   if (!saved.empty()) run.checkpoint = saved.back();
 }
