@@ -12,7 +12,7 @@ namespace {
 
 using sweep::SweepRun;
 
-/// `known` caches the forecasts, since runs that differ in seed or optimizer take equally long.
+/// `known` caches the forecasts, since runs that differ in seed or rate take equally long.
 double forecast_step_seconds(const SweepRun& run, plan::MachineFacts facts,
                              std::map<run::Values, double>& known) {
   const auto per_node = run.slurm.find("ntasks-per-node");

@@ -9,7 +9,7 @@
 
 namespace braid::sweep {
 
-/// What planning a run has found. Runs that differ only in seed or optimizer have the same.
+/// What planning a run has found. Runs that differ only in seed or rate have the same.
 struct RunFacts {
   config::ParameterCounts parameters;
   int64_t peak_bytes = 0;
@@ -58,6 +58,9 @@ void fill_cells(run::Row& row, const Config& config, const std::vector<std::stri
 
 /// Whether runs with the same other settings have the same plan, whatever this key's value.
 inline bool leaves_plan_alone(std::string_view key) {
+  if (key == "optim.name" || key == "optim.z_loss" || key == "optim.lr_scale" ||
+      key == "optim.no_decay")
+    return false;
   return key == "train.seed" || key == "data.seed" || key.starts_with("optim.");
 }
 
