@@ -111,6 +111,7 @@ std::vector<StepTiming> bench_step(const Config& config, backend::Backend& backe
     if (is_geglu) variant.model.activation = model::Activation::Geglu;
     variant.train.steps = rounds + 1;
     variant.checkpoint = {};
+    variant.train.freeze = {};  // The shares of the peak count every weight's gradient.
     train::Engine& engine = engines.emplace_back(variant, backend).engine;
     timings.push_back(
         {name, 0, engine.plan().flops_per_token() * static_cast<double>(config.batch_tokens())});
