@@ -52,7 +52,8 @@ TEST(WeightGroups, TheLastGlobThatMatchesDecides) {
 TEST(WeightGroups, AGlobThatDoesNothingIsRefused) {
   for (const auto& [flag, message] : std::map<std::string, std::string>{
            {"train.freeze=embed_tokens",
-            "embed_tokens matches no weight; did you mean embed_tokens*?"},
+            "embed_tokens matches no weight; did you mean embed_tokens.*?"},
+           {"train.freeze=layers.{0,1}.*", "commas separate globs"},
            {"train.freeze=model.norm.weight", "did you mean norm.weight?"},
            {"train.freeze=*, !layers.4.*",
             "layers.4.* matches no weight; this model's have names such as"},

@@ -1,8 +1,11 @@
 #include "braid/config/weight_groups.h"
 
+#include <fmt/ranges.h>
 #include <fnmatch.h>
 
 #include "braid/base/error.h"
+#include "braid/base/text.h"
+#include "braid/base/units.h"
 
 namespace braid::config {
 namespace {
@@ -24,13 +27,21 @@ bool globs_select(const std::vector<std::string>& globs, const std::string& name
   return is_selected;
 }
 
-std::string advice_on_glob(const std::string& glob, const std::vector<model::WeightInfo>& weights) {
+std::string advice_on_glob(const std::string& glob, const Config& config,
+                           const std::vector<model::WeightInfo>& weights) {
+  if (glob.find_first_of("{} ") != std::string::npos ||
+      std::ranges::count(glob, '[') != std::ranges::count(glob, ']'))
+    return "commas separate globs, which have no spaces or braces; write a choice as in "
+           "layers.[01].*";
+  if (config.model.tie_embeddings && glob_matches(glob, "lm_head.weight"))
+    return "with model.tie_embeddings, the head is embed_tokens.weight";
   const auto fits = [&](const std::string& other) {
     return std::ranges::any_of(
         weights, [&](const model::WeightInfo& weight) { return glob_matches(other, weight.name); });
   };
   const std::string bare = glob.starts_with("model.") ? glob.substr(glob.find('.') + 1) : glob;
-  for (const std::string& other : {bare, bare + "*", "*" + bare, "*" + bare + "*"}) {
+  for (const std::string& other :
+       {bare, bare + ".*", "*." + bare, "*." + bare + ".*", "*" + bare + "*"}) {
     if (fits(other)) return fmt::format("did you mean {}?", other);
   }
   return fmt::format("this model's have names such as {} and {}", weights.front().name,
@@ -74,13 +85,38 @@ void check_weight_globs(const Config& config,
     };
     if (std::ranges::any_of(weights, matches)) continue;
     throw InputError("{}: {} matches no weight; {}", shown(entry.first), entry.second,
-                     advice_on_glob(entry.second, weights));
+                     advice_on_glob(entry.second, config, weights));
   }
   const auto is_trained = [&](const model::WeightInfo& weight) {
     return group_of(config, weight).has_gradient();
   };
   if (std::ranges::none_of(weights, is_trained))
     throw InputError("{} leaves no weight to train", shown("train.freeze"));
+}
+
+std::string describe_groups(const Config& config) {
+  if (config.optimizer.method == optim::Method::AdamW && config.train.freeze.empty() &&
+      config.optimizer.lr_scales.empty())
+    return "";
+  std::map<std::string, std::pair<int64_t, int64_t>> counts;  // Tensors and parameters.
+  for (const model::WeightInfo& weight : model::list_weights(config.model)) {
+    const optim::WeightGroup group = group_of(config, weight);
+    if (group.method == optim::Method::Balancing) continue;
+    std::string how = !group.has_gradient()                 ? "frozen"
+                      : group.method == optim::Method::Muon ? "Muon"
+                                                            : "AdamW";
+    if (group.has_gradient() && group.lr_scale != 1)
+      how += fmt::format(" at {} times the rate", group.lr_scale);
+    ++counts[how].first;
+    counts[how].second += size_of(weight.shape);
+  }
+  std::vector<std::string> parts;
+  for (const auto& [how, count] : counts) {
+    parts.push_back(fmt::format("{}: {} parameters in {}", how,
+                                format_count(static_cast<double>(count.second)),
+                                counted(count.first, "tensor")));
+  }
+  return fmt::format("{}", fmt::join(parts, "; "));
 }
 
 }  // namespace braid::config

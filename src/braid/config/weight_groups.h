@@ -13,4 +13,7 @@ optim::WeightGroup group_of(const Config& config, const model::WeightInfo& weigh
 void check_weight_globs(const Config& config,
                         const std::function<std::string(const std::string&)>& shown);
 
+/// A line for the log. Empty if AdamW trains every weight at one rate.
+std::string describe_groups(const Config& config);
+
 }  // namespace braid::config

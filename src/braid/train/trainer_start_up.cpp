@@ -11,6 +11,7 @@
 #include "braid/cluster/affinity.h"
 #include "braid/config/parameter_counts.h"
 #include "braid/config/saved_config.h"
+#include "braid/config/weight_groups.h"
 #include "braid/run/run_folder.h"
 #include "braid/train/self_check.h"
 #include "braid/train/trainer.h"
@@ -286,6 +287,8 @@ void Trainer::log_start_up_summary() const {
                     counted(model.moe.experts, "expert"),
                     format_count(static_cast<double>(config::count_parameters(model).active))));
   }
+  if (const std::string groups = config::describe_groups(config_); !groups.empty())
+    log_info(groups);
   if (status_.ranks > 1) log_info(parallel::describe(config_.parallel, status_.ranks));
   log_data();
   log_info(resumed_.log_line);
