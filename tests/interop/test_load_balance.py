@@ -13,6 +13,7 @@ WEIGHT, RATE = 0.5, 0.05
 def balanced_steps(model, windows):
     """Each step's metrics, by their names in Braid."""
     mixtures = [layer.mlp for layer in model.model.layers if hasattr(layer.mlp, "experts")]
+    top_k = model.config.num_experts_per_tok
     routed = []  # Each layer's scores and choices, as [sequences, tokens, experts].
 
     def record(mixture, x, indices):
@@ -30,7 +31,8 @@ def balanced_steps(model, windows):
         terms, loads = [], []
         for scores, chosen in routed:
             shares = (scores / scores.sum(2, keepdim=True)).mean(1)
-            terms.append((chosen.mean(1) / chosen.mean() * shares).sum(1).mean())
+            best = torch.zeros_like(scores).scatter(2, scores.topk(top_k).indices, 1)
+            terms.append((best.mean(1) / best.mean() * shares).sum(1).mean())
             loads.append(chosen.double().mean((0, 1)) / chosen.double().mean())
         (loss + WEIGHT * sum(terms)).backward()
         norm = torch.nn.utils.clip_grad_norm_(model.parameters(), 1)

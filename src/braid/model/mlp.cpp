@@ -28,8 +28,9 @@ Tensor within_top_groups(const MoeConfig& moe, Tensor scores) {
 }
 
 /// DeepSeek-V3's sequence-wise balance loss is the sum over the experts of f P: f is the expert's
-/// load in the sequence over the mean, and P is its mean share of the tokens' scores.
-Tensor imbalance(const MoeConfig& moe, const Tokens& tokens, Tensor scores, Tensor chosen) {
+/// load in the sequence over the mean, if the scores alone chose, and P is its mean share of them.
+Tensor imbalance(const MoeConfig& moe, const Tokens& tokens, Tensor scores) {
+  const Tensor chosen = top_k(scores, moe.top_k);
   const double mean_load =
       static_cast<double>(tokens.seq_len * moe.top_k) / static_cast<double>(moe.experts);
   const Tensor loads = sequence_sum(chosen, tokens.sequences, chosen.dim(0).size / tokens.seq_len);
@@ -49,7 +50,7 @@ Tensor route(const Module& self, const Tokens& tokens, Tensor x, Router& router)
   const Tensor biased = scores + broadcast(router.bias, 0, x.dim(0));
   router.chosen =
       top_k(within_top_groups(moe, biased), moe.top_k).named(self.prefix + "gate.chosen");
-  if (tokens.sequences) router.imbalance = imbalance(moe, tokens, scores, router.chosen);
+  if (tokens.sequences) router.imbalance = imbalance(moe, tokens, scores);
 
   const Tensor weights = moe.normalize ? normalized(select(router.chosen, scores, 0)) : scores;
   return select(router.chosen, moe.scale * weights, 0).named(self.prefix + "gate.weights");
