@@ -127,8 +127,9 @@ struct AttentionCase {
 
 }  // namespace
 
-KernelCase attention_case(DType dtype, int64_t head_dim) {
-  return AttentionCase{1, 140, 2, 1, head_dim}.with_dtype(dtype);
+KernelCase attention_case(DType dtype, int64_t head_dim, int64_t value_dim, int64_t window) {
+  return AttentionCase{1, 140, 2, 1, head_dim}.with_values(value_dim).in_window(window).with_dtype(
+      dtype);
 }
 
 KernelCases attention_cases() {

@@ -40,8 +40,8 @@ struct DecodingCase {
 
 }  // namespace
 
-KernelCase decoding_case(int64_t head_dim) {
-  return DecodingCase{140, 4, 2, head_dim}.with_dtype(DType::F32);
+KernelCase decoding_case(int64_t head_dim, int64_t value_dim, int64_t window) {
+  return DecodingCase{140, 4, 2, head_dim, value_dim, window}.with_dtype(DType::F32);
 }
 
 KernelCases decoding_cases() {

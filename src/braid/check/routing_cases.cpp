@@ -82,6 +82,11 @@ void add_moved_rows_cases(KernelCases& cases, DType of_whole, DType of_packed) {
 
 }  // namespace
 
+KernelCases router_cases(int64_t experts, int64_t top_k) {
+  return {{"top_k", "", [=](Trial& t) { check_top_k(t, 20, experts, top_k); }},
+          {"list_routed", "", [=](Trial& t) { check_list_routed(t, 300, experts, experts); }}};
+}
+
 KernelCases routing_cases() {
   using Sizes = std::array<int64_t, 3>;
   KernelCases cases;

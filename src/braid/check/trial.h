@@ -84,8 +84,9 @@ KernelCases update_cases();  ///< Fills, copies, sums and the optimizers.
 KernelCases matmul_cases();
 
 /// These cases run at the start of a job.
-KernelCase attention_case(DType dtype, int64_t head_dim);
-KernelCase decoding_case(int64_t head_dim);
+KernelCase attention_case(DType dtype, int64_t head_dim, int64_t value_dim = 0, int64_t window = 0);
+KernelCase decoding_case(int64_t head_dim, int64_t value_dim, int64_t window);
+KernelCases router_cases(int64_t experts, int64_t top_k);
 KernelCase logsumexp_case();
 KernelCase muon_case(DType dtype);
 

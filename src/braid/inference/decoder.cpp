@@ -12,7 +12,10 @@ namespace {
 
 /// The trainer's self-check lacks the one kernel that only decoding runs.
 void check_decoding(const Config& config, backend::Backend& gpu) {
-  train::compare_kernels(gpu, config.target(), {check::decoding_case(config.model.key_width())},
+  const model::ModelConfig& model = config.model;
+  const check::KernelCase one_case = check::decoding_case(
+      model.key_width(), model.value_width(), std::min<int64_t>(model.sliding_window, 100));
+  train::compare_kernels(gpu, config.target(), {one_case},
                          /*repeats=*/false, [&](const auto& one, const auto& run) {
                            const std::string fault = run().fault;
                            if (fault.empty()) return;

@@ -100,13 +100,19 @@ double distance(const std::vector<float>& a, const std::vector<float>& b) {
 
 /// Checks the kernels that the miniature never runs, or whose small faults a bf16 step would hide.
 void check_further_kernels(const Config& config, backend::Backend& gpu) {
-  const int64_t head_dim = config.model.key_width();
+  const model::ModelConfig& model = config.model;
+  const int64_t head_dim = model.key_width();
   check::KernelCases cases;
+  if (model.has_experts(model.layers - 1))
+    cases = check::router_cases(model.moe.experts, model.moe.top_k);
   if (config.parallel.tensor > 1) cases.push_back(check::logsumexp_case());
   if (config.optimizer.method == optim::Method::Muon)
     cases.push_back(check::muon_case(config.model.dtype));
-  if (config.model.dtype == DType::BF16 && head_dim % 8 == 0)
-    cases.push_back(check::attention_case(DType::BF16, std::min<int64_t>(head_dim, 128)));
+  if (model.dtype == DType::BF16 && head_dim % 8 == 0) {
+    cases.push_back(check::attention_case(DType::BF16, std::min<int64_t>(head_dim, 192),
+                                          std::min<int64_t>(model.value_width(), 128),
+                                          std::min<int64_t>(model.sliding_window, 100)));
+  }
   compare_kernels(gpu, config.target(), cases, /*repeats=*/false,
                   [](const auto& one, const auto& run) {
                     const std::string fault = run().fault;
