@@ -5,6 +5,7 @@
 #include "braid/base/error.h"
 #include "braid/config/options.h"
 #include "braid/config/weight_groups.h"
+#include "braid/data/skipped_batches.h"
 #include "braid/model/permutations.h"
 
 namespace braid::config {
@@ -73,6 +74,28 @@ void check_experts(const Config& c, const Shown& shown) {
         "lower {}",
         shown("train.reproducible"), shown("moe.bias_rate"), shown("train.global_batch"));
   }
+}
+
+void warn_of_unused_model_keys(const Config& config, std::vector<std::string>& warnings) {
+  for (const auto& [prefix, lack] :
+       {std::pair("moe.", "without moe.experts"),
+        std::pair("mla.", "without model.attention = mla"),
+        std::pair("model.head_dim", "with model.attention = mla"),
+        std::pair("model.full_layers", "without model.sliding_window")}) {
+    for (const Option& option : options()) {
+      if (!option.key.starts_with(prefix) || option.derive || option.key == "moe.capacity" ||
+          !ignores(config, option.key) || config.spelling(option.key) == option.fallback)
+        continue;
+      warnings.push_back(fmt::format("{} does nothing {}", option.key, lack));
+      break;
+    }
+  }
+  const model::ModelConfig& m = config.model;
+  if (m.rope.factor == 1 && (m.rope.type == RopeType::Yarn || m.rope.type == RopeType::Llama3) &&
+      m.rope.attention_factor == 0)
+    warnings.emplace_back("model.rope_type does nothing without a model.rope_factor above 1");
+  if (m.moe.experts > 0 && m.moe.groups > 1 && m.moe.top_groups == m.moe.groups)
+    warnings.emplace_back("moe.groups does nothing without a lower moe.top_groups");
 }
 
 /// More than the rows of all the model's matrices.
@@ -195,6 +218,7 @@ void check_together(const Config& c, const Settings& given) {
 
 std::vector<std::string> warnings_about(const Config& config) {
   std::vector<std::string> warnings = config.warnings;
+  warn_of_unused_model_keys(config, warnings);
   if (config.schedule.warmup > config.train.steps) {
     warnings.push_back(fmt::format("optim.warmup is {} steps, so this run never reaches optim.lr",
                                    config.schedule.warmup));
@@ -207,7 +231,10 @@ std::vector<std::string> warnings_about(const Config& config) {
                                     std::pair("run.trace", config.run.trace),
                                     std::pair("run.dump_steps", config.run.dump_steps)}) {
     for (const Range steps : listed) {
-      if (steps.begin <= config.train.steps) continue;
+      const int64_t last = key == std::string_view("data.skip_steps")
+                               ? data::SkippedBatches(listed).batch_of(config.train.steps)
+                               : config.train.steps;
+      if (steps.begin <= last) continue;
       warnings.push_back(
           fmt::format("{} lists step {}, which this run never reaches", key, steps.begin));
     }

@@ -127,7 +127,8 @@ Adoption adopt_initial_model(Settings& given, const std::vector<Setting>& flags,
     Setting& ours = found->second;
     if (is_new) continue;
     if (has_key(flags, "train.init") && !has_key(flags, key)) {
-      if (!is_size(key) && !agrees(ours, model)) {
+      if ((!is_size(key) || key == "moe.experts" || key == "model.attention") &&
+          !agrees(ours, model)) {
         adoption.warnings.push_back(
             fmt::format("{} gives way to {} from {}; a flag would change it", ours.quoted(),
                         theirs.value, theirs.origin));
@@ -141,6 +142,13 @@ Adoption adopt_initial_model(Settings& given, const std::vector<Setting>& flags,
         throw InputError("{}; leave the key out", clash);
       adoption.warnings.push_back(clash + ", so its weights compute something else");
     }
+  }
+  // YaRN extends the context that the model had.
+  if (!continues && hf::is_pretrained(init) && given.contains("model.rope_type") &&
+      spelling_of(given.at("model.rope_type")) == "yarn") {
+    given.emplace("model.rope_length",
+                  Setting{"model.rope_length", std::to_string(hf::context_length(init)),
+                          (init / "config.json").string()});
   }
   return adoption;
 }

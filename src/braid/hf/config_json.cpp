@@ -58,6 +58,9 @@ void check_neutral(const json& saved, const ModelType& type) {
   for (const auto& [field, value] : type.neutral.items()) neutral[field] = value;
   for (const auto& [field, value] : neutral.items()) {
     if (field_of(saved, field).is_null() || saved[field] == value) continue;
+    if (field == "quantization_config")
+      throw Error(
+          "it has a quantization_config; convert its weights to bf16, and remove that field");
     throw Error("its {} is {}, which Braid does not compute; it has only {}", field,
                 excerpt(saved[field]), value.dump());
   }
