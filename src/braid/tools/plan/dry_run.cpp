@@ -114,6 +114,12 @@ NamedBytes largest_of(const compiler::StepProgram& step) {
     all.emplace_back(range.names[0], range.bytes.size());
   std::stable_sort(all.begin(), all.end(),
                    [](const auto& a, const auto& b) { return a.second > b.second; });
+  // Every layer with experts has the same workspace, at another time.
+  const auto repeats = [](const auto& a, const auto& b) {
+    const std::string_view stem = "workspace/further_rounds";
+    return a.second == b.second && a.first.starts_with(stem) && b.first.starts_with(stem);
+  };
+  all.erase(std::unique(all.begin(), all.end(), repeats), all.end());
   all.resize(std::min(all.size(), kShown));
   return all;
 }
