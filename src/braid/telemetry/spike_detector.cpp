@@ -8,7 +8,8 @@
 namespace braid::telemetry {
 namespace {
 
-constexpr size_t kFewestSteps = 8;       // Fewer have no median to trust.
+constexpr size_t kFewestSteps = 8;       // Fewer have no median to trust,
+constexpr size_t kFewestChanges = 16;    // and fewer than these no jitter.
 constexpr double kJitters = 8;           // A spike rises by so many times the jitter,
 constexpr double kLeastLossRise = 0.3;   // and by at least so many nats,
 constexpr double kLeastNormFactor = 10;  // or in the norm by this factor.
@@ -21,7 +22,7 @@ double jitter(const std::vector<double>& values) {
 }
 
 bool stands_out(double value, const std::vector<double>& recent, double least_rise) {
-  return recent.size() >= kFewestSteps &&
+  return recent.size() >= kFewestChanges &&
          value - median(recent) > std::max(kJitters * jitter(recent), least_rise);
 }
 
