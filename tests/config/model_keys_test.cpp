@@ -61,6 +61,14 @@ TEST(ModelKeys, AMixtureThatCannotLearnToRouteIsWarnedOf) {
               ElementsAre(HasSubstr("has no experts")));
 }
 
+TEST(ModelKeys, AKeyThatDoesNothingIsWarnedOf) {
+  for (const std::string flag :
+       {"moe.top_k=3", "mla.kv_lora_rank=32", "model.full_layers=1", "model.rope_type=yarn"}) {
+    EXPECT_THAT(warnings_about(synthetic_config({flag})),
+                ElementsAre(HasSubstr(flag.substr(0, flag.find('=')) + " does nothing")));
+  }
+}
+
 TEST(ModelKeys, TheExpertsDefaultsInARunsConfigFollowTheFlags) {
   for (const KeyFlags& original : {KeyFlags{}, KeyFlags{"moe.experts=8"}}) {
     const Config config = config_of(to_ini(synthetic_config(original)),

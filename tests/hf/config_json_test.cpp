@@ -82,6 +82,14 @@ TEST(ConfigJson, YarnDerivesWhatIsMissing) {
   EXPECT_DOUBLE_EQ(rope.amplitude(), 1 + 0.1 * std::log(4));
 }
 
+TEST(ConfigJson, YarnByFlagExtendsTheModelsOwnContext) {
+  const json llama{{"model_type", "llama"}, {"max_position_embeddings", 3000}};
+  std::vector<std::string> flags{"model.rope_type=yarn", "model.rope_factor=4"};
+  EXPECT_EQ(imported(llama, flags).spelling("model.rope_length"), "3000");
+  flags.emplace_back("model.rope_length=1000");
+  EXPECT_EQ(imported(llama, flags).spelling("model.rope_length"), "1000");
+}
+
 TEST(ConfigJson, AKeyMaySpellOutWhatTheModelImplies) {
   const json llama{{"model_type", "llama"}};
   EXPECT_EQ(imported(llama, {"model.head_dim=128"}).model.key_width(), 128);
