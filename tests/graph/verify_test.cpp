@@ -88,6 +88,7 @@ TEST_P(StageBoundary, BothEndsAgreeOnTheGradientsOfValuesThatHaveNone) {
   const graph::Tensor y = ops::add(looked_up, ops::add(x, ops::stop_gradient(unused)));
 
   const int stage = GetParam();
+  graph::trace_gradients(graph());
   parallel::apply_pipeline_parallel(graph(), std::vector{0, 1}, {{.pipeline = 2}, 2}, stage);
   std::map<graph::ValueId, graph::Tensor> seeds;
   if (stage == 1) seeds[y.id()] = y.like().as_output();

@@ -155,7 +155,7 @@ TEST(ShippedSweeps, HaveOnlyPossibleRuns) {
       ++runs;
     }
   }
-  EXPECT_EQ(runs, 26);
+  EXPECT_EQ(runs, 32);
 }
 
 TEST(Statistics, GiveStudentsIntervalAndThePowerLaw) {
