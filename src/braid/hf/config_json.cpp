@@ -59,8 +59,7 @@ void check_neutral(const json& saved, const ModelType& type) {
   for (const auto& [field, value] : neutral.items()) {
     if (field_of(saved, field).is_null() || saved[field] == value) continue;
     if (field == "quantization_config")
-      throw Error(
-          "its quantization_config is set; convert its weights to bf16, and remove it");
+      throw Error("its quantization_config is set; convert its weights to bf16, and remove it");
     throw Error("its {} is {}, which Braid does not compute; it has only {}", field,
                 excerpt(saved[field]), value.dump());
   }
