@@ -1,3 +1,5 @@
+#include <atomic>
+
 #include "braid/backend/cpu/kernels/attention/tasks.h"
 #include "braid/backend/cpu/kernels/kernels.h"
 #include "braid/backend/cpu/threads.h"
@@ -122,7 +124,8 @@ Doubles rows_for(const AttentionCase& p, const std::vector<T>& whole,
 }
 
 /// Both passes on the tests' device, with the results in the kernels' rows.
-AttentionResults run_attention(const AttentionCase& p, const AttentionOperands& all, DType dtype) {
+AttentionResults run_attention(const AttentionCase& p, const AttentionOperands& all, DType dtype,
+                               int threads = cpu::thread_count()) {
   const auto work = [&](check::Trial& t) {
     const auto given = [&](const Floats& whole, const std::vector<int64_t>& tokens, DType type) {
       const Doubles rows = rows_for(p, whole, tokens);
@@ -146,16 +149,17 @@ AttentionResults run_attention(const AttentionCase& p, const AttentionOperands& 
     const View dy = given(all.dy, p.query_tokens(), dtype), y = output(dy);
     const View logsumexp = output({{}, DType::F32, y.rows, p.heads});
     const kernels::Qkv gradients{output(in.q), output(in.k), output(in.v)};
+    AttentionShape planned = p.shape;
+    planned.part = {};
     t.kernels.attention_forward(
         p.shape, in, positions, y, logsumexp,
-        workspace(t.workspaces.attention_forward_workspace(p.shape, in, t.threads)));
+        workspace(t.workspaces.attention_forward_workspace(planned, in, t.threads)));
     t.kernels.attention_backward(
         p.shape, in, positions, y, logsumexp, dy, gradients,
-        workspace(t.workspaces.attention_backward_workspace(p.shape, in, t.threads)));
+        workspace(t.workspaces.attention_backward_workspace(planned, in, t.threads)));
     for (const View& view : {y, gradients.q, gradients.k, gradients.v}) t.expect("result", view);
     for (const View& view : guards) t.expect("guard", view);
   };
-  const int threads = cpu::thread_count();
   const std::unique_ptr<backend::Backend> opened = backend::open(test_device_kind());
   const std::unique_ptr<Stream> stream = opened->make_compute_stream(threads);
   const auto numbers =
@@ -170,7 +174,8 @@ void check_attention(const AttentionCase& p) {
   for (const DType dtype : {DType::F32, DType::BF16}) {
     SCOPED_TRACE(fmt::format("{}, seq_len {}, part {} of {}", name_of(dtype), p.shape.seq_len,
                              p.shape.part.index, p.shape.part.count));
-    const double tolerance = dtype == DType::F32 ? 1e-5 : 1e-2;
+    // bf16 units take the weights, and the gradients of the scores, in bf16.
+    const double tolerance = dtype == DType::F32 ? 1e-5 : 2e-2;
     const AttentionOperands operands = draw_operands(p, dtype);
     const AttentionResults expected = reference_attention(p, operands);
     on_every_target([&] {
@@ -267,31 +272,50 @@ TEST(Attention, HasTheSameBitsForOneDocumentAsWithoutPositions) {
   }
 }
 
-TEST(Attention, ThreadsShareTheVisibleBlocksEvenly) {
-  // One sequence is one document, and the other has sixteen.
-  constexpr int64_t kSeqLen = 4096, kThreads = 4;
-  Floats values(2 * kSeqLen);
-  for (int64_t i = 0; i < 2 * kSeqLen; ++i)
-    values[i] = static_cast<float>(i < kSeqLen ? i : i % 256);
-  const Matrix positions(2 * kSeqLen, values, DType::I32);
-  const View x{{}, DType::F32, 2 * kSeqLen, 64};
-  const cpu::HeadTasks tasks({kSeqLen, 64}, {x, x, x}, positions, {2, 0});
-  constexpr int64_t kShare = (64 * 65 / 2 + 16 * (4 * 5 / 2)) / kThreads;
-  for (int64_t thread = 0; thread < kThreads; ++thread) {
-    int64_t visited = 0;
-    for (const cpu::HeadTask& task : tasks.in(split(tasks.work(), kThreads, thread))) {
-      for (const auto& block : task.blocks(task.owned))
-        visited += task.sequence.seen_by(block).size();
+TEST(Attention, HasTheSameBitsOnAnyNumberOfThreads) {
+  // The tiles have from eight blocks to one, and slots are used again.
+  const AttentionCase p{3, 4, 2, {1100, 6}, {700, 3, 250}};
+  for (const DType dtype : {DType::F32, DType::BF16}) {
+    const AttentionOperands operands = draw_operands(p, dtype);
+    const AttentionResults one = run_attention(p, operands, dtype, 1);
+    EXPECT_TRUE(is_close(one.dk, reference_attention(p, operands).dk, 2e-2));
+    for (const int threads : {2, 5, 32}) {
+      const AttentionResults many = run_attention(p, operands, dtype, threads);
+      EXPECT_EQ(std::tie(many.y, many.dq, many.dk, many.dv),
+                std::tie(one.y, one.dq, one.dk, one.dv))
+          << threads;
     }
-    EXPECT_NEAR(visited, kShare, 64) << thread;
   }
 }
 
-TEST(Attention, WorkspaceIsLinearInTheSequence) {
+TEST(Attention, TilesCoverEachVisibleBlockOnceAndSkipTheOthers) {
+  // One sequence is one document, and the other has eight.
+  constexpr int64_t kSeqLen = 4096;
+  Floats values(2 * kSeqLen);
+  for (int64_t i = 0; i < 2 * kSeqLen; ++i)
+    values[i] = static_cast<float>(i < kSeqLen ? i : i % 512);
+  const Matrix positions(2 * kSeqLen, values, DType::I32);
+  const View x{{}, DType::F32, 2 * kSeqLen, 64};
+  const cpu::BlockedBatch batch({kSeqLen, 64}, {x, x, x}, positions);
+  std::atomic<int64_t> visited = 0, in_vain = 0;
+  cpu::run_tiles(batch, [&](const cpu::Tile& tile, int) {
+    int64_t own = 0;
+    for (int64_t i = tile.queries.begin; i < tile.queries.end; ++i)
+      own += intersect(batch.sequence_of(tile.group).seen_by(batch.blocks[i]), tile.keys).size();
+    visited += own;
+    in_vain += own == 0 ? 1 : 0;
+  });
+  EXPECT_EQ(visited, 64 * 65 / 2 + 8 * (8 * 9 / 2));
+  EXPECT_EQ(in_vain, 0);
+}
+
+TEST(Attention, NoThreadHasACopyOfASequence) {
+  // Llama 3 8B's heads, on 128k tokens.
+  constexpr int64_t kSeqLen = 1 << 17;
+  const View q{{}, DType::BF16, kSeqLen, 4096}, k{{}, DType::BF16, kSeqLen, 1024};
   for (const auto workspace :
        {cpu::attention_forward_workspace, cpu::attention_backward_workspace}) {
-    EXPECT_LT(workspace({8192, 64}, {}, 2), 2 * workspace({4096, 64}, {}, 2));
-    EXPECT_LT(workspace({4096, 64}, {}, 1), 4096 * 4096 * 4 / 10);
+    EXPECT_LT(workspace({kSeqLen, 128}, {q, k, k}, 64), q.bytes() + (64 << 20));
   }
 }
 

@@ -63,6 +63,7 @@ struct Qkv {
 };
 
 /// Workspaces are linear in `seq_len`: scores exist for one block of queries and keys at a time.
+/// They ignore `shape.part`.
 using AttentionForwardWorkspace = int64_t(const AttentionShape& shape, const Qkv& in, int threads);
 using AttentionBackwardWorkspace = int64_t(const AttentionShape& shape, const Qkv& in, int threads);
 

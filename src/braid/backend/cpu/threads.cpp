@@ -3,6 +3,8 @@
 #include <hwy/targets.h>
 #include <omp.h>
 
+#include <atomic>
+
 #ifdef __x86_64__
 #include <pmmintrin.h>
 #endif
@@ -44,6 +46,13 @@ void parallel_for(int64_t count, int64_t unit, const std::function<void(Range, i
   for (int thread = 0; thread < threads; ++thread) {
     body(split(count, threads, thread, unit), thread);
   }
+}
+
+void parallel_tasks(int64_t count, const std::function<void(int64_t, int)>& body) {
+  std::atomic<int64_t> next = 0;
+  parallel_for(thread_count(), [&](Range, int thread) {
+    for (int64_t task = next++; task < count; task = next++) body(task, thread);
+  });
 }
 
 const char* simd_target() {

@@ -32,6 +32,10 @@ void parallel_for(int64_t count, const std::function<void(Range share, int threa
 void parallel_for(int64_t count, int64_t unit,
                   const std::function<void(Range share, int thread)>& body);
 
+/// Hands out the tasks [0, count) in order, each to the next free thread. So a task may wait for an
+/// earlier one.
+void parallel_tasks(int64_t count, const std::function<void(int64_t task, int thread)>& body);
+
 /// The vector instructions that the kernels use on this processor, such as "AVX2".
 const char* simd_target();
 

@@ -27,23 +27,45 @@ HWY_API Vec pair_exact(Vec low, Vec high) {
   return hn::Or(hn::BitCast(Floats{}, hn::ShiftRight<16>(hn::BitCast(Bits32{}, low))), high);
 }
 
-HWY_API Vec make_pairs(Vec low, Vec high) {
-  return pair_exact(rounded<Bf16>(low), rounded<Bf16>(high));
+HWY_API Vec half_of(Vec pairs, bool is_high) {
+  const auto bits = hn::BitCast(Bits32{}, pairs);
+  return hn::BitCast(
+      Floats{}, is_high ? hn::And(bits, hn::Set(Bits32{}, 0xFFFF0000)) : hn::ShiftLeft<16>(bits));
 }
 
-/// The multiply-add of register_matmul, for use only where `pairs_are_fast`.
+/// A FloatFma whose lanes each hold two steps of a sum. Use it only where `pairs_are_fast`.
+/// Highway 1.0 has no target with its instructions.
 struct PairFma {
-  static HWY_INLINE Vec add([[maybe_unused]] Vec a, [[maybe_unused]] Vec b, Vec sum) {
+  static constexpr int kSteps = 2;
 #if HWY_TARGET == HWY_AVX3
-    // Highway 1.0 has no target with this instruction.
+  static HWY_INLINE Vec add(Vec a, Vec b, Vec sum) {
     auto raw = sum.raw;
     asm("vdpbf16ps %2, %1, %0" : "+v"(raw) : "v"(a.raw), "v"(b.raw));
     return Vec{raw};
-#else
-    return sum;
-#endif
   }
+
+  static HWY_INLINE Vec join(const std::array<Vec, kSteps>& steps) {
+    __m512i halves;
+    asm("vcvtne2ps2bf16 %2, %1, %0" : "=v"(halves) : "v"(steps[1].raw), "v"(steps[0].raw));
+    const __m512i places =
+        _mm512_set_epi16(31, 15, 30, 14, 29, 13, 28, 12, 27, 11, 26, 10, 25, 9, 24, 8, 23, 7, 22, 6,
+                         21, 5, 20, 4, 19, 3, 18, 2, 17, 1, 16, 0);
+    return Vec{_mm512_castsi512_ps(_mm512_permutexvar_epi16(places, halves))};
+  }
+
+  static HWY_INLINE void store_steps(Vec steps, float* row, int64_t first) {
+    hn::Vec<Bits16> halves;
+    asm("vcvtneps2bf16 %1, %0" : "=v"(halves.raw) : "v"(steps.raw));
+    hn::StoreU(halves, Bits16{}, reinterpret_cast<uint16_t*>(row) + first);
+  }
+#else
+  static HWY_INLINE Vec add(Vec /*a*/, Vec /*b*/, Vec sum) { return sum; }
+  static HWY_INLINE Vec join(const std::array<Vec, kSteps>& steps) { return steps[0]; }
+  static HWY_INLINE void store_steps(Vec /*steps*/, float* /*row*/, int64_t /*first*/) {}
+#endif
 };
+
+HWY_API Vec make_pairs(Vec low, Vec high) { return PairFma::join({low, high}); }
 
 }  // namespace braid::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

@@ -204,6 +204,27 @@ HWY_API Vec exp(Vec x) {
   return hn::IfThenElse(hn::IsNaN(x), x, hn::Exp(Floats{}, hn::Min(x, splat(87.0F))));
 }
 
+/// 2^x for x below 128, exact enough to be stored as a T. It carries NaN through, and is zero below
+/// -126. With x = n + r, it is 2^n times a polynomial in r, fitted for the least relative error.
+template <class T>
+HWY_API Vec exp2(Vec x) {
+  constexpr auto kTerms = [] {
+    if constexpr (std::is_same_v<T, float>) {
+      return std::array{0.00132647272F, 0.00967151281F, 0.0555073374F,
+                        0.240222421F,   0.693146978F,   1.0F};
+    } else {
+      return std::array{0.0550089309F, 0.242210969F, 0.693282928F, 1.0F};
+    }
+  }();
+  const Vec shift = splat(0x1.8p23F + 127);  // Adding it leaves n's exponent in the last bits.
+  const Vec shifted = hn::Add(x, shift);
+  const Vec r = hn::Sub(x, hn::Sub(shifted, shift));
+  Vec sum = splat(kTerms[0]);
+  unroll<kTerms.size() - 1>([&](int i) INLINED { sum = hn::MulAdd(sum, r, splat(kTerms[i + 1])); });
+  const Vec power = hn::BitCast(Floats{}, hn::ShiftLeft<23>(hn::BitCast(Bits32{}, shifted)));
+  return hn::IfThenZeroElse(hn::Lt(x, splat(-126)), hn::Mul(sum, power));
+}
+
 /// A dot product with several sums in flight, so that none waits for the one before.
 template <class T>
 HWY_API float dot(const T* a, const T* b, int64_t count) {

@@ -1,5 +1,5 @@
-// A matmul for operands that already lie in one core's cache, inside a fused kernel. Whole
-// matmuls go to oneDNN instead, in matmul.cpp.
+// A matmul for operands that already lie in one core's cache, inside a fused kernel or a
+// blocked matmul.
 
 #if defined(BRAID_CPU_TILE_MATMUL_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef BRAID_CPU_TILE_MATMUL_INL_H
@@ -34,19 +34,25 @@ struct VectorRows {
   ScalarMatrix scalars() const { return {data, stride, 1}; }
 };
 
+/// A matmul's multiply-add. Its operands are made of words of 32 bits, each of which holds kSteps
+/// consecutive steps of a sum.
 struct FloatFma {
+  static constexpr int kSteps = 1;
+
   static HWY_INLINE Vec add(Vec a, Vec b, Vec sum) { return hn::MulAdd(a, b, sum); }
+  /// A vector of words, from a vector for each step.
+  static HWY_INLINE Vec join(const std::array<Vec, kSteps>& steps) { return steps[0]; }
+  /// Stores a vector of consecutive steps, from step `first` on, into a row of words.
+  static HWY_INLINE void store_steps(Vec steps, float* row, int64_t first) {
+    store(steps, row + first);
+  }
 };
 
-/// kRows x kVectors sums stay in registers over the whole depth. `each_step` runs at each depth.
+/// Adds a b to kRows x kVectors sums, which stay in registers. `each_step` runs at each depth.
 template <int kRows, int kVectors, class Fma, class EachStep>
-HWY_API void register_matmul(ScalarMatrix a, VectorRows b, VectorRows c, int64_t depth, Write write,
-                             const EachStep& each_step) {
-  auto sums = zeros<kRows * kVectors>();
-  const auto place = [&](int i) INLINED { return c[i / kVectors] + i % kVectors * kLanes; };
-  if (write == Write::Accumulate) {
-    unroll<kRows * kVectors>([&](int i) INLINED { sums[i] = load(place(i)); });
-  }
+HWY_API void add_products(ScalarMatrix a, VectorRows b, int64_t depth,
+                          std::array<Vec, size_t{kRows} * kVectors>& sums,
+                          const EachStep& each_step) {
   for (int64_t k = 0; k < depth; ++k) {
     each_step();
     std::array<Vec, kVectors> right;
@@ -58,6 +64,17 @@ HWY_API void register_matmul(ScalarMatrix a, VectorRows b, VectorRows c, int64_t
       });
     });
   }
+}
+
+template <int kRows, int kVectors, class Fma, class EachStep>
+HWY_API void register_matmul(ScalarMatrix a, VectorRows b, VectorRows c, int64_t depth, Write write,
+                             const EachStep& each_step) {
+  auto sums = zeros<kRows * kVectors>();
+  const auto place = [&](int i) INLINED { return c[i / kVectors] + i % kVectors * kLanes; };
+  if (write == Write::Accumulate) {
+    unroll<kRows * kVectors>([&](int i) INLINED { sums[i] = load(place(i)); });
+  }
+  add_products<kRows, kVectors, Fma>(a, b, depth, sums, each_step);
   unroll<kRows * kVectors>([&](int i) INLINED { store(sums[i], place(i)); });
 }
 
@@ -86,13 +103,14 @@ HWY_API void strip_matmul(ScalarMatrix a, VectorRows b, VectorRows c, int64_t ro
   });
 }
 
-/// c [rows, columns] = or += a [rows, depth] b [depth, columns]. Columns count in whole vectors,
-/// rounded up.
-HWY_API void tile_matmul(ScalarMatrix a, VectorRows b, VectorRows c, int64_t rows, int64_t columns,
-                         int64_t depth, Write write) {
+/// c [rows, columns] = or += a [rows, steps] b [steps, columns]. The columns are rounded up to
+/// whole vectors, and the steps to whole words.
+template <class Fma>
+HWY_NOINLINE void tile_matmul(ScalarMatrix a, VectorRows b, VectorRows c, int64_t rows,
+                              int64_t columns, int64_t steps, Write write) {
   cover<kMatmulWidth, 2, 1>(ceil_div(columns, kLanes), [&](auto width, int64_t v) INLINED {
-    strip_matmul<width(), FloatFma>(a, b.from(0, v * kLanes), c.from(0, v * kLanes), rows, depth,
-                                    write, [] {});
+    strip_matmul<width(), Fma>(a, b.from(0, v * kLanes), c.from(0, v * kLanes), rows,
+                               ceil_div(steps, Fma::kSteps), write, [] {});
   });
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <functional>
 #include <span>
 #include <vector>
 
@@ -17,6 +18,7 @@ constexpr int64_t kBlock = 64;
 struct SequenceBlock {
   Range places;
   bool has_queries;
+  int64_t query_blocks_before;
   int64_t first_in_shard;  ///< The block's first row, within one sequence of its shard.
   int64_t shard_size;      ///< The tokens of one sequence in the shard.
   int64_t rows_before;     ///< The rows of the earlier shards in k and v.
@@ -47,48 +49,47 @@ struct BlockedSequence {
   Range seen_by(const SequenceBlock& queries) const;
 };
 
-/// Consecutive blocks of one key-value head of one sequence.
-struct HeadTask {
-  BlockedSequence sequence;
-  int64_t kv_head;
-  Range heads;  ///< The GQA group: the query heads that read `kv_head`.
-  Range owned;  ///< The indices of the blocks whose results the task writes.
+/// The blocks of a micro-batch. Its `groups` are the key-value heads of all its sequences, each
+/// with the query heads that read it.
+struct BlockedBatch {
+  int64_t seq_len, sequences, kv_heads, heads_in_group, most_keys;
+  int64_t most_query_blocks;  ///< In a sequence. Like all the above, it ignores `shape.part`.
+  const int32_t* positions;
+  std::vector<SequenceBlock> blocks;
 
-  std::span<const SequenceBlock> blocks(Range indices) const {
-    return sequence.blocks.subspan(indices.begin, indices.size());
+  BlockedBatch(const kernels::AttentionShape& shape, const kernels::Qkv& in,
+               const kernels::View& all_positions = {});
+
+  int64_t groups() const { return sequences * kv_heads; }
+  BlockedSequence sequence_of(int64_t group) const {
+    return {blocks, group / kv_heads, positions, most_keys};
   }
-  bool owns(const SequenceBlock& block) const {
-    return owned.contains(&block - sequence.blocks.data());
+  int64_t kv_head_of(int64_t group) const { return group % kv_heads; }
+  Range heads_of(int64_t group) const {
+    return Range{0, heads_in_group}.shifted(kv_head_of(group) * heads_in_group);
   }
-  /// The owned blocks, and the earlier ones whose keys their queries see.
-  std::span<const SequenceBlock> key_blocks() const;
-  /// The owned blocks, and the later ones up to the last whose queries see their keys.
-  std::span<const SequenceBlock> query_blocks() const;
 };
 
-/// The matmuls on one block of queries and keys, for the owner of each.
-struct BlockMatmuls {
-  int64_t for_queries, for_keys;
+/// The most blocks along a tile's side.
+constexpr int64_t kMostTileBlocks = 8;
+
+/// A task of the backward pass: a square of one group's blocks of queries and keys. It adds to the
+/// gradients of both in a slot of the workspace, and the tile on the diagonal does so last.
+struct Tile {
+  int64_t group, slot;
+  Range queries, keys;  ///< Indices of blocks.
+  bool is_first_for_keys;
+
+  bool is_last() const { return queries == keys; }
 };
 
-/// Lays the blocks of all heads of all sequences end to end, and cuts them into shares of equal
-/// work. So a thread gets whole heads, and parts of at most two more.
-class HeadTasks {
- public:
-  HeadTasks(const kernels::AttentionShape& shape, const kernels::Qkv& in,
-            const kernels::View& positions, BlockMatmuls matmuls);
+/// How many groups are under way at once. Together they have one sequence's blocks, and a fixed
+/// number for each thread.
+int64_t gradient_slots(const BlockedBatch& batch, int threads);
 
-  int64_t work() const { return work_before_.back() * kv_heads_; }
-  /// The tasks in a part of [0, work()).
-  std::vector<HeadTask> in(Range share) const;
-
- private:
-  BlockedSequence sequence(int64_t index) const { return {blocks_, index, positions_, most_keys_}; }
-
-  int64_t sequences_, kv_heads_, group_, most_keys_;
-  const int32_t* positions_;
-  std::vector<SequenceBlock> blocks_;
-  std::vector<int64_t> work_before_;  // For one head, by sequence and block, and then in all.
-};
+/// Runs the tiles in which some query sees a key, on all threads. Two that add to the same sums run
+/// in turn, the one further from the diagonal first. So a query's keys come in ascending order and
+/// a key's queries in descending order, whatever the tiles' size.
+void run_tiles(const BlockedBatch& batch, const std::function<void(const Tile&, int thread)>& body);
 
 }  // namespace braid::cpu
