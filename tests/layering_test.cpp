@@ -55,7 +55,7 @@ const std::map<std::string, Names> kPrivate{
     {"hwloc", {"cluster/affinity.cpp"}},
     {"mpi.h", {"comm/mpi/"}},
     {"hdf5.h", {"checkpoint/"}},
-    {"dnnl", {"backend/cpu/kernels/matmul.cpp"}},
+    {"dnnl", {"backend/cpu/kernels/matmul/matmul.cpp"}},
     {"hwy/", {"backend/cpu/"}},
     {"omp.h", {"backend/cpu/threads.cpp"}},
     {"boost/program_options", {}}};

@@ -5,7 +5,8 @@
 #include <tuple>
 
 #include "braid/backend/cpu/kernels/access.h"
-#include "braid/backend/cpu/kernels/matvec.h"
+#include "braid/backend/cpu/kernels/matmul/blocked.h"
+#include "braid/backend/cpu/kernels/matmul/matvec.h"
 #include "braid/backend/cpu/threads.h"
 
 namespace braid::cpu {
@@ -72,7 +73,7 @@ class MatmulPrimitive {
   dnnl::matmul primitive_;
 };
 
-void multiply(const MatmulOperand& a, const MatmulOperand& b, const View& c, Write write) {
+void onednn_matmul(const MatmulOperand& a, const MatmulOperand& b, const View& c, Write write) {
   thread_local const dnnl::engine engine(dnnl::engine::kind::cpu, 0);
   thread_local const dnnl::stream stream(engine);
   using Key = std::tuple<int64_t, int64_t, int64_t, DType, DType, bool, bool, Write, int>;
@@ -94,7 +95,8 @@ int64_t matmul_workspace(const View& a, const View& b, const View& c) {
   WorkspaceAllocator narrowing;
   WorkspaceAllocator widening;
   for (const View& operand : {a, b}) room_for(operand, DType::BF16, narrowing);
-  for (const View& operand : {a, b, c}) room_for(operand, DType::F32, widening);
+  for (const View& operand : {a, b}) room_for(operand, DType::F32, widening);
+  for (WorkspaceAllocator* either : {&narrowing, &widening}) room_for(c, DType::F32, *either);
   return std::max(narrowing.used(), widening.used());
 }
 
@@ -113,7 +115,11 @@ void matmul(const MatmulOperand& a, const MatmulOperand& b, const View& c, Write
   WorkspaceAllocator allocator(workspace);
   const MatmulOperand left = convert(a, dtype, allocator);
   const MatmulOperand right = convert(b, dtype, allocator);
-  if (c.dtype == DType::F32 || dtype == DType::BF16) return multiply(left, right, c, write);
+  const bool is_blocked = suits_blocked_matmul(left);
+  const auto multiply = is_blocked ? blocked_matmul : onednn_matmul;
+  const bool rounds_once =
+      dtype == DType::BF16 && (!is_blocked || left.columns() <= blocked_matmul_steps(left));
+  if (c.dtype == DType::F32 || rounds_once) return multiply(left, right, c, write);
   const View wide = room_for(c, DType::F32, allocator);
   multiply(left, right, wide, Write::Overwrite);
   copy(wide, c, write);

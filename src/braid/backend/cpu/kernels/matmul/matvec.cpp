@@ -1,10 +1,10 @@
 // A matrix-vector product is bound by memory. One core reads fastest in order, so each thread takes
 // its rows one at a time, as one long run, and prefetches ahead in it.
 
-#include "braid/backend/cpu/kernels/matvec.h"
+#include "braid/backend/cpu/kernels/matmul/matvec.h"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "braid/backend/cpu/kernels/matvec.cpp"
+#define HWY_TARGET_INCLUDE "braid/backend/cpu/kernels/matmul/matvec.cpp"
 #include <hwy/foreach_target.h>
 
 #include "braid/backend/cpu/simd/simd-inl.h"
