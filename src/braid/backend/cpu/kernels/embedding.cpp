@@ -29,19 +29,25 @@ void embedding_forward(const View& tokens, const View& table, const View& y,
   });
 }
 
-// Threads share out channels, not tokens: no two add to one element, however often a token recurs.
+// A thread owns pieces of the table's rows, so no two add to one element. A row's pieces go to
+// different threads, which spreads a token that recurs often.
 void embedding_backward(const View& tokens, const View& dy, const View& d_table, Write write,
                         int64_t first_token_id) {
   if (write == Write::Overwrite) fill(d_table, 0);
   with_type(dy.dtype, [&]<class T>(T) HWY_ATTR {
-    parallel_for(dy.columns, kMaxLanes, [&](Range channels, int) HWY_ATTR {
+    const int64_t threads = thread_count();
+    parallel_for(threads, [&](Range, int thread) HWY_ATTR {
+      constexpr int64_t kPiece = 4 * kMaxLanes;
       for (int64_t t = 0; t < dy.rows; ++t) {
         const int64_t entry = *row<int32_t>(tokens, t) - first_token_id;
         if (!Range{0, d_table.rows}.contains(entry)) continue;
         const T* from = row<T>(dy, t);
         float* to = row(d_table, entry);
-        for_vectors(channels,
-                    [&](auto at) INLINED { store(load(from, at), to, at, Write::Accumulate); });
+        for (int64_t first = (entry + thread) % threads * kPiece; first < dy.columns;
+             first += threads * kPiece) {
+          for_vectors({first, std::min(first + kPiece, dy.columns)},
+                      [&](auto at) INLINED { store(load(from, at), to, at, Write::Accumulate); });
+        }
       }
     });
   });
