@@ -10,11 +10,15 @@ HWY_BEFORE_NAMESPACE();
 namespace braid::cpu::HWY_NAMESPACE {
 
 struct BackwardScratch {
-  float* y;  ///< A chunk of the streams, then one of their gradient.
+  float *y, *projected;  ///< A chunk of the streams, and the projection's part of their gradient.
+  float *even_y, *dy;    ///< One token's row of a chunk, which stays in the nearest cache.
   float* history;
 
   BackwardScratch(const MhcOptions& options, WorkspaceAllocator& allocator)
-      : y(allocator.floats(2 * kChunkSize)),
+      : y(allocator.floats(kChunkSize)),
+        projected(allocator.floats(kChunkSize)),
+        even_y(allocator.floats(kChunkStride)),
+        dy(allocator.floats(kChunkStride)),
         history(allocator.floats(sinkhorn_history_size(options))) {}
 };
 
@@ -56,7 +60,7 @@ class MhcBackwardPass {
         writer_(n_, d_in.x, d_in.x.address == d_out.y.address) {}
 
   void run(Range share, const View& saved) {
-    if (!share.empty()) buffers_.projection.clear(thread_);
+    buffers_.projection.clear(thread_);
     std::fill_n(row(buffers_.d_norm_weight, thread_), buffers_.d_norm_weight.columns, 0.0F);
     for_blocks(share, kTile, [&](Range tile) HWY_ATTR {
       const Range next = intersect(tile.shifted(kTile), share);
@@ -88,15 +92,14 @@ class MhcBackwardPass {
     for (int64_t t = 0; d_out_.block_in && t < tile.size(); ++t) through_collapse(tile, t);
     if (in_.phi) mappings_.backward(d_maps_, pull_, n_ * sizes_.channels, scratch_.history);
     for_blocks({0, sizes_.channels}, chunk_channels(n_), [&](Range channels) HWY_ATTR {
-      for (int64_t t = 0; t < tile.size(); ++t) gather(tile, t, channels);
-      if (in_.phi) {
-        buffers_.projection.add(d_maps_.data(), scratch_.y, tile.size(), channels, thread_,
-                                prefetcher_);
-      }
+      const ProjectionGradient& projection = buffers_.projection;
+      if (in_.phi)
+        projection.project_back(d_maps_.data(), scratch_.projected, channels, prefetcher_);
       for (int64_t t = 0; t < tile.size(); ++t) {
-        leave(tile.begin + t, channels,
-              ScratchStreams<N>{n_, scratch_.y + kChunkSize + t * kChunkStride, channels.begin});
+        gather(tile, t, channels);
+        leave(tile.begin + t, channels, ScratchStreams<N>{n_, scratch_.dy, channels.begin});
       }
+      if (in_.phi) projection.add(d_maps_.data(), scratch_.y, tile, channels, thread_, prefetcher_);
     });
   }
 
@@ -147,8 +150,8 @@ class MhcBackwardPass {
     });
   }
 
-  /// Puts some channels of a token's y into scratch, with all of their gradient but the
-  /// projection's: the output's own, the streams' norm's, and the collapse's.
+  /// Puts some channels of a token's y into scratch, and sums their gradient: the output's own,
+  /// the projection's, the streams' norm's, and the collapse's.
   HWY_NOINLINE HWY_FLATTEN void gather(Range tile, int64_t t, Range channels) {
     const StreamCount<N> n = n_;
     const int64_t token = tile.begin + t;
@@ -157,14 +160,22 @@ class MhcBackwardPass {
     const T* dh = row<T>(d_out_.block_in, token);
     const float* norm_weight = row(in_.norm_weight);
     float* d_norm_weight = row(buffers_.d_norm_weight, thread_);
-    const ScratchStreams<N> scratch_y{n, scratch_.y + t * kChunkStride, channels.begin};
-    const ScratchStreams<N> scratch_dy{n, scratch_y.data + kChunkSize, channels.begin};
+    const auto row_at = [&](float* data) INLINED {
+      return ScratchStreams<N>{n, data, channels.begin};
+    };
+    // In pairs, an even token's y waits for the next one's, if there is one.
+    const bool projects = sizes_.maps > 0, in_pairs = std::is_same_v<T, Bf16> && sizes_.in_pairs;
+    const bool is_odd = t % 2 == 1, joins = in_pairs && (is_odd || t + 1 == tile.size());
+    const ScratchStreams<N> even_y = row_at(scratch_.even_y), scratch_dy = row_at(scratch_.dy);
+    const ScratchStreams<N> projected = row_at(scratch_.projected + t * kChunkStride);
+    const ScratchStreams<N> scratch_y =
+        in_pairs && !joins ? even_y : row_at(scratch_.y + (in_pairs ? t / 2 : t) * kChunkStride);
     const Vec pull = splat(pull_[t]);
     const Vec r = splat(r_[t]);
     const Vec k = splat(k_[t]);
     with_source<T>(n, in_, token, [&](const auto& source) INLINED {
       for_vectors<lines_of<T>(2)>(channels, prefetcher_, [&](auto at) INLINED {
-        const Streams<N> y = source.streams(at);
+        Streams<N> y = source.streams(at);
         if (given.data != nullptr) given.prefetch(at.index);
         Streams<N> dy = given.data != nullptr ? given.read(at) : zeros<N>();
         Vec du = dh != nullptr ? load(dh, at) : zero();
@@ -177,7 +188,15 @@ class MhcBackwardPass {
         }
         n.each([&](int i)
                    INLINED { dy[i] = hn::MulAdd(pre[i], du, hn::MulAdd(pull, y[i], dy[i])); });
-        scratch_y.write(y, at);
+        if (projects) {
+          const Streams<N> more = projected.read(at);
+          n.each([&](int i) INLINED { dy[i] = hn::Add(dy[i], more[i]); });
+          if (joins) {
+            const Streams<N> even = is_odd ? even_y.read(at) : y;
+            n.each([&](int i) INLINED { y[i] = make_pairs(even[i], is_odd ? y[i] : zero()); });
+          }
+          scratch_y.write(y, at);
+        }
         scratch_dy.write(dy, at);
       });
     });

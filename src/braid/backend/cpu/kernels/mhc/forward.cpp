@@ -53,18 +53,26 @@ class MhcForwardPass {
   }
 
  private:
+  /// Where the last chunk begins. It is as long as it can be, since the collapse finds it in
+  /// scratch.
+  int64_t last_chunk() const {
+    return round_up(std::max<int64_t>(sizes_.channels - chunk_channels(n_), 0), 4 * kMaxLanes);
+  }
+
   void run_tile(Range tile) {
     if (in_.phi) {
       std::fill_n(mappings_.saved.begin(), sizes_.maps + 1, TileRow{});
       squares_ = {};
     }
-    for_blocks({0, sizes_.channels}, chunk_channels(n_), [&](Range channels) HWY_ATTR {
+    const auto pass = [&](Range channels) HWY_ATTR {
       for (int64_t t = 0; t < tile.size(); ++t) {
         in_.phi ? enter<true>(tile, t, channels) : enter<false>(tile, t, channels);
       }
       if (!in_.phi) return;
       projection_.add(scratch_.y, tile.size(), channels, mappings_.saved.data(), prefetcher_);
-    });
+    };
+    for_blocks({0, last_chunk()}, chunk_channels(n_), pass);
+    pass({last_chunk(), sizes_.channels});
     if (in_.phi) map(tile);
     for (int64_t t = 0; out_.block_in && t < tile.size(); ++t) {
       float* collapsed = scratch_.collapsed[in_.pre ? t : 0];
@@ -131,14 +139,12 @@ class MhcForwardPass {
 
   HWY_NOINLINE HWY_FLATTEN void collapse(Range tile, int64_t t, float* collapsed) {
     const StreamCount<N> n = n_;
-    const int64_t chunk = chunk_channels(n);
     const Streams<N> pre = mappings_.collapse_weights(in_, tile, t);
-    // The last chunk is still in scratch, unless as pairs.
-    const ScratchStreams<N> scratch_y{
-        n, scratch_.y + t * kChunkStride,
-        sizes_.in_pairs ? sizes_.channels : (sizes_.channels - 1) / chunk * chunk};
+    const ScratchStreams<N> scratch_y{n, scratch_.y + t * kChunkStride, last_chunk()};
+    const bool in_pairs = std::is_same_v<T, Bf16> && sizes_.in_pairs;
     for_vectors<1>({scratch_y.first_channel, sizes_.channels}, prefetcher_, [&](auto at) INLINED {
-      store(weighted_sum(n, scratch_y.read(at), pre), collapsed + at.index);
+      const Streams<N> y = in_pairs ? scratch_y.read_pairs(at) : scratch_y.read(at);
+      store(weighted_sum(n, y, pre), collapsed + at.index);
     });
     with_source<T>(n, in_, tile.begin + t, [&](const auto& source) INLINED {
       for_vectors<1>({0, scratch_y.first_channel}, prefetcher_, [&](auto at) INLINED {

@@ -23,66 +23,93 @@ void ProjectionGradient::pack(const View& phi) const {
 }
 
 template <class Fma>
-HWY_NOINLINE void ProjectionGradient::add_with(const TileRow* g_for_dy, const TileRow* g_for_phi,
-                                               float* y, int64_t tokens, Range channels, int thread,
-                                               Prefetcher& prefetcher) const {
-  const int64_t depth = std::is_same_v<Fma, PairFma> ? kTile / 2 : tokens;
-  const int64_t maps = sizes_.maps;
-  const int64_t phi_rows = phi_rows_;
+HWY_NOINLINE void ProjectionGradient::project_back_with(const TileRow* g, float* dy, Range channels,
+                                                        Prefetcher& prefetcher) const {
+  const int64_t depth = phi_rows_;
   const Range columns = columns_of(channels, sizes_.streams);
-  const int64_t steps = phi_rows * ceil_div(kTile, 6) + depth * ceil_div(maps, 6);
-  alignas(kAlignment) std::array<float, kTile / 2 * kPanel> pairs;
   cover<kMatmulWidth, 1>(columns.size() / kLanes, [&](auto width, int64_t v) INLINED {
-    constexpr int kWidth = decltype(width)::value;
-    const int64_t column = columns.begin + v * kLanes;
-    const VectorRows chunk{y + v * kLanes, kChunkStride};
-    VectorRows streams = chunk;
-    if constexpr (std::is_same_v<Fma, PairFma>) {
-      streams = {pairs.data(), kPanel};
-      unroll<kTile / 2 * kWidth>([&](int i) INLINED {
-        const float* low = chunk[i / kWidth] + i % kWidth * kLanes;
-        store(make_pairs(load(low), load(low + kChunkSize / 2)),
-              streams[i / kWidth] + i % kWidth * kLanes);
-      });
-    }
-    PrefetchCursor ahead = prefetcher.take(steps);
-    const auto tick = [&]() INLINED { ahead.tick<1>(); };
-    strip_matmul<kWidth, Fma>({g_for_dy->data(), 1, kTile},
-                              {packed_ + place(0, phi_rows, column), kPanel}, chunk.from(kTile),
-                              kTile, phi_rows, Write::Accumulate, tick);
-    strip_matmul<kWidth, Fma>({g_for_phi->data(), kTile, 1}, streams,
-                              {partials_ + thread * size_ + place(0, maps, column), kPanel}, maps,
-                              depth, Write::Accumulate, tick);
+    PrefetchCursor ahead = prefetcher.take(depth * ceil_div(kTile, 6));
+    strip_matmul<width(), Fma>({g->data(), 1, kTile},
+                               {packed_ + place(0, depth, columns.begin + v * kLanes), kPanel},
+                               {dy + v * kLanes, kChunkStride}, kTile, depth, Write::Overwrite,
+                               [&]() INLINED { ahead.tick<1>(); });
   });
 }
 
-void ProjectionGradient::add(const TileRow* g, float* y, int64_t tokens, Range channels, int thread,
-                             Prefetcher& prefetcher) const {
-  if (!sizes_.in_pairs) return add_with<FloatFma>(g, g, y, tokens, channels, thread, prefetcher);
-  // A lane holds two rows for the sum over rows, and tokens t and t + 8 for the sum over tokens.
-  std::array<TileRow, kMostMaps / 2> by_rows;
-  std::array<TileRow, kMostMaps> by_tokens;
-  for (int64_t m = 0; m < sizes_.maps; ++m) {
-    for_vectors(kTile / 2, [&](auto at) INLINED {
-      store(make_pairs(load(&g[m][0], at), load(&g[m][kTile / 2], at)), by_tokens[m].data(), at);
-    });
-    for_vectors(m % 2 == 0 ? kTile : 0, [&](auto at) INLINED {
+void ProjectionGradient::project_back(const TileRow* g, float* dy, Range channels,
+                                      Prefetcher& prefetcher) const {
+  if (!sizes_.in_pairs) return project_back_with<FloatFma>(g, dy, channels, prefetcher);
+  std::array<TileRow, kMostMaps / 2> pairs;
+  for (int64_t m = 0; m < sizes_.maps; m += 2) {
+    for_vectors(kTile, [&](auto at) INLINED {
       const Vec next = m + 1 < sizes_.maps ? load(g[m + 1].data(), at) : zero();
-      store(make_pairs(load(g[m].data(), at), next), by_rows[m / 2].data(), at);
+      store(make_pairs(load(g[m].data(), at), next), pairs[m / 2].data(), at);
     });
   }
-  std::fill(y + tokens * kChunkStride, y + kChunkSize, 0.0F);
-  add_with<PairFma>(by_rows.data(), by_tokens.data(), y, tokens, channels, thread, prefetcher);
+  project_back_with<PairFma>(pairs.data(), dy, channels, prefetcher);
+}
+
+template <class Fma>
+HWY_NOINLINE void ProjectionGradient::add_with(const TileRow* g, float* y, Range tile,
+                                               Range channels, int thread,
+                                               Prefetcher& prefetcher) const {
+  constexpr int64_t kDepth = kTile / Fma::kSteps;
+  const int64_t maps = sizes_.maps, first_word = tile.begin / Fma::kSteps;
+  const Range columns = columns_of(channels, sizes_.streams);
+  std::fill(y + ceil_div(tile.size(), Fma::kSteps) * kChunkStride, y + kDepth * kChunkStride, 0.0F);
+  if (defers_) {
+    for (int64_t m = 0; m < maps; ++m)
+      std::copy_n(g[m].data(), kDepth, kept_g() + m * words() + first_word);
+    for (int64_t i = 0; i < kDepth; ++i) {
+      for (int64_t column = columns.begin; column < columns.end; column += kLanes) {
+        store(load(y + i * kChunkStride + column - columns.begin),
+              kept_streams() + place(first_word + i, words(), column));
+      }
+    }
+    return;
+  }
+  cover<kMatmulWidth, 1>(columns.size() / kLanes, [&](auto width, int64_t v) INLINED {
+    PrefetchCursor ahead = prefetcher.take(kDepth * ceil_div(maps, 6));
+    float* sums = partials_ + thread * size_ + place(0, maps, columns.begin + v * kLanes);
+    strip_matmul<width(), Fma>({g->data(), kTile, 1}, {y + v * kLanes, kChunkStride},
+                               {sums, kPanel}, maps, kDepth, Write::Accumulate,
+                               [&]() INLINED { ahead.tick<1>(); });
+  });
+}
+
+void ProjectionGradient::add(const TileRow* g, float* y, Range tile, Range channels, int thread,
+                             Prefetcher& prefetcher) const {
+  if (!sizes_.in_pairs) return add_with<FloatFma>(g, y, tile, channels, thread, prefetcher);
+  std::array<TileRow, kMostMaps> pairs;
+  for (int64_t m = 0; m < sizes_.maps; ++m) {
+    for (int64_t t = 0; t < kTile; t += kLanes)
+      PairFma::store_steps(load(&g[m][t]), pairs[m].data(), t);
+  }
+  add_with<PairFma>(pairs.data(), y, tile, channels, thread, prefetcher);
+}
+
+template <class Fma>
+void ProjectionGradient::sum_kept() const {
+  const int64_t columns = columns_of({0, sizes_.channels}, sizes_.streams).end;
+  parallel_for(columns, kPanel, [&](Range share, int) HWY_ATTR {
+    for_blocks(share, kPanel, [&](Range panel) HWY_ATTR {
+      tile_matmul<Fma>({kept_g(), words(), 1},
+                       {kept_streams() + place(0, words(), panel.begin), kPanel},
+                       {partials_ + place(0, sizes_.maps, panel.begin), kPanel}, sizes_.maps,
+                       panel.size(), tiles_ * kTile, Write::Overwrite);
+    });
+  });
 }
 
 void ProjectionGradient::write(const View& d_phi) const {
+  if (defers_) sizes_.in_pairs ? sum_kept<PairFma>() : sum_kept<FloatFma>();
   for_phi_vectors(
       sizes_, [*this, to = row(d_phi)](int64_t m, int64_t stream, auto at, int64_t first) INLINED {
         const int64_t column = at.index * sizes_.streams + stream * kLanes;
         const float* partial = partials_ + place(m, sizes_.maps, column);
         Vec sum = zero();
-        for (int thread = 0; thread < threads_; ++thread)
-          sum = hn::Add(sum, load(partial + thread * size_));
+        for (int64_t copy = 0; copy < copies_; ++copy)
+          sum = hn::Add(sum, load(partial + copy * size_));
         store(sum, to + first, at);
       });
 }

@@ -231,6 +231,13 @@ struct ScratchStreams {
       if (i % 2 == 0) store(pair_exact(y[i], i + 1 < n ? y[i + 1] : zero()), to + i / 2 * kLanes);
     });
   }
+  template <class At>
+  HWY_INLINE Streams<N> read_pairs(At at) const {
+    const float* from = data + (at.index - first_channel) * ((n + 1) / 2);
+    Streams<N> y;
+    n.each([&](int i) INLINED { y[i] = half_of(load(from + i / 2 * kLanes), i % 2 == 1); });
+    return y;
+  }
 };
 
 /// Writes a chunk of one token's streams. Streams too large to stay in cache go past it: directly,
