@@ -1,6 +1,7 @@
 #include <set>
 
 #include "braid/tools/plan/dry_run.h"
+#include "support/checks.h"
 #include "support/configs.h"
 #include "support/golden.h"
 
@@ -48,6 +49,35 @@ TEST(Zero, GathersTwoLayersAtMostAndOneAhead) {
     size_t most = 0;
     for (const auto& entry : layers) most = std::max(most, entry.second.size());
     EXPECT_EQ(most, 2) << name_of(mode);
+  }
+}
+
+TEST(Loss, TrainingComputesTheLogitsOnceUnlessTheGradientNeedsTheLogsumexp) {
+  const auto logit_ops = [](const char* flag, int ranks, bool is_training) {
+    const compiler::ParallelPlan plan(synthetic_config({flag}), ranks);
+    const compiler::StepProgram step =
+        compiler::sketch_step_program(plan, ranks - 1, Recompute::None);
+    std::vector<std::string> names;
+    for (const executor::Task& task : is_training
+                                          ? plan.step_tasks(ranks - 1)
+                                          : std::vector<executor::Task>{{Segment::Forward}}) {
+      for (const executor::Instruction& instruction : step.program.segment(task.segment)) {
+        const std::string_view name = instruction.node.op->name();
+        if (name.starts_with("logit") && instruction.runs_in(task) && task.arguments.is_last)
+          names.emplace_back(name);
+      }
+    }
+    return names;
+  };
+  for (const char* flag : {"parallel.zero=3", "parallel.pipeline=2", "parallel.context=2",
+                           "train.reproducible=true"}) {
+    EXPECT_THAT(logit_ops(flag, 2, true), testing::ElementsAre("logit_statistics_both")) << flag;
+    EXPECT_THAT(logit_ops(flag, 2, false), testing::ElementsAre("logit_statistics")) << flag;
+  }
+  for (const char* flag : {"parallel.tensor=2", "optim.z_loss=1e-4"}) {
+    EXPECT_THAT(logit_ops(flag, 2, true),
+                testing::ElementsAre("logit_statistics", "logit_statistics_backward"))
+        << flag;
   }
 }
 

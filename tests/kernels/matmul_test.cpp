@@ -43,6 +43,43 @@ TEST(Matmul, MatchesTheDefinitionInEveryArrangement) {
   });
 }
 
+// Sums of small integers are exact in f32, in any order.
+TEST(Matmul, IsExactAcrossItsBlocks) {
+  Draws draws(2);
+  for (const auto& [m, n, k] :
+       {std::array<int64_t, 3>{520, 300, 1030}, {515, 70, 4102}, {101, 65, 1031}}) {
+    const auto integers = [&](int64_t count) {
+      std::vector<float> values(count);
+      for (float& value : values) value = static_cast<float>(draws.between(-2, 2));
+      return values;
+    };
+    const auto flipped = [](const std::vector<float>& values, int64_t rows, int64_t columns) {
+      std::vector<float> other(values.size());
+      for (int64_t i = 0; i < rows * columns; ++i)
+        other[i % columns * rows + i / columns] = values[i];
+      return other;
+    };
+    const std::vector<float> left = integers(m * k), right = integers(k * n),
+                             start = integers(m * n);
+    std::vector<float> expected = start;
+    for (int64_t i = 0; i < m * k; ++i) {
+      for (int64_t j = 0; j < n; ++j) expected[i / k * n + j] += left[i] * right[i % k * n + j];
+    }
+    for (int trial = 0; trial < 16; ++trial) {
+      const std::bitset<4> bits(trial);
+      const DType dtype = bits[2] ? DType::BF16 : DType::F32;
+      const Matrix a(bits[0] ? k : m, bits[0] ? flipped(left, m, k) : left, dtype);
+      const Matrix b(bits[1] ? n : k, bits[1] ? flipped(right, k, n) : right, dtype);
+      const DType result = bits[3] ? DType::BF16 : DType::F32;
+      const Matrix c(m, start, result);
+      cpu::matmul({a, bits[0]}, {b, bits[1]}, c, Write::Accumulate,
+                  Matrix::workspace(cpu::matmul_workspace(a, b, c)).address());
+      EXPECT_TRUE(is_close(c.values(), expected, bits[3] ? 4e-3 : 0))
+          << m << " rows, trial " << trial;
+    }
+  }
+}
+
 TEST(Matmul, ASumOverNoTokensIsZero) {
   const Matrix c(2, 3);
   cpu::matmul(kernels::transposed(Matrix(0, 2)), {Matrix(0, 3)}, c, Write::Overwrite, {});
@@ -88,17 +125,26 @@ TEST(Logits, MatchTheDefinitionAcrossBlocks) {
     const std::array inputs{Matrix(kTokens, x), Matrix(kVocab, head),
                             Matrix(kTokens, targets, DType::I32)};
     const kernels::LogitInputs in{inputs[0], inputs[1], inputs[2]};
-    const std::array out{Matrix(kTokens, 1), Matrix(kTokens, 1), Matrix(kTokens, kWidth),
-                         Matrix(kVocab, kWidth)};
-    const Matrix workspace = Matrix::workspace(cpu::logit_statistics_workspace(in));
-    cpu::logit_statistics_forward(in, out[0], out[1], workspace.address());
-    cpu::logit_statistics_backward(in, out[0], Matrix(kTokens, d_logsumexp),
-                                   Matrix(kTokens, d_target_logits), out[2], out[3],
+    for (const bool is_joined : {false, true}) {
+      const std::array out{Matrix(kTokens, 1), Matrix(kTokens, 1), Matrix(kTokens, kWidth),
+                           Matrix(kVocab, kWidth)};
+      const Matrix d_sums(kTokens, d_logsumexp), d_targets(kTokens, d_target_logits);
+      const Matrix workspace =
+          Matrix::workspace(is_joined ? cpu::logit_statistics_both_workspace(in)
+                                      : cpu::logit_statistics_workspace(in));
+      if (is_joined) {
+        cpu::logit_statistics_both(in, out[0], out[1], d_sums, d_targets, out[2], out[3],
                                    Write::Overwrite, workspace.address());
-    EXPECT_TRUE(is_close(out[0].values(), logsumexp, 1e-5, 1));
-    EXPECT_TRUE(is_close(out[1].values(), target_logits, 1e-5, 1));
-    EXPECT_TRUE(is_close(out[2].values(), dx, 5e-5));
-    EXPECT_TRUE(is_close(out[3].values(), d_head, 5e-5));
+      } else {
+        cpu::logit_statistics_forward(in, out[0], out[1], workspace.address());
+        cpu::logit_statistics_backward(in, out[0], d_sums, d_targets, out[2], out[3],
+                                       Write::Overwrite, workspace.address());
+      }
+      EXPECT_TRUE(is_close(out[0].values(), logsumexp, 1e-5, 1));
+      EXPECT_TRUE(is_close(out[1].values(), target_logits, 1e-5, 1));
+      EXPECT_TRUE(is_close(out[2].values(), dx, 5e-5));
+      EXPECT_TRUE(is_close(out[3].values(), d_head, 5e-5));
+    }
   });
 }
 

@@ -14,12 +14,14 @@ struct LossCase {
   int64_t first_token_id = 0;  ///< So many more entries lie on each side of the head.
   double deviation = 2;        ///< The logits' standard deviation.
   bool has_nan = false;        ///< Whether the first token has a NaN.
+  bool is_joined = false;      ///< Whether one kernel takes both passes.
 
   std::string describe(DType dtype) const {
-    return fmt::format("{}, {} tokens of {}, {} vocabulary entries from {}, logits of about {}{}{}",
-                       name_of(dtype), tokens, width, vocab, first_token_id, deviation,
-                       write == kernels::Write::Accumulate ? ", accumulating" : "",
-                       has_nan ? ", a NaN" : "");
+    return fmt::format(
+        "{}, {} tokens of {}, {} vocabulary entries from {}, logits of about {}{}{}{}",
+        name_of(dtype), tokens, width, vocab, first_token_id, deviation,
+        write == kernels::Write::Accumulate ? ", accumulating" : "", has_nan ? ", a NaN" : "",
+        is_joined ? ", in one pass" : "");
   }
 
   void run(Trial& trial, DType dtype) const {
@@ -37,21 +39,27 @@ struct LossCase {
                  : static_cast<int64_t>(hash('t', i) % (vocab + 2 * first_token_id));
     });
     const kernels::LogitInputs in{x, head, targets, first_token_id};
-    const Address workspace = trial.workspace(trial.workspaces.logit_statistics_workspace(in));
+    const Address workspace =
+        trial.workspace(is_joined ? trial.workspaces.logit_statistics_both_workspace(in)
+                                  : trial.workspaces.logit_statistics_workspace(in));
 
     const View logsumexp = trial.blank(DType::F32, tokens, 1);
     const View target_logits = trial.blank(DType::F32, tokens, 1);
-    trial.kernels.logit_statistics_forward(in, logsumexp, target_logits, workspace);
-
     const View d_logsumexp = trial.normal(DType::F32, tokens, 1);
     const View d_target_logits = trial.normal(DType::F32, tokens, 1);
     const View dx = trial.blank(dtype, tokens, width);
     const View d_head = write == kernels::Write::Accumulate ? trial.normal(DType::F32, vocab, width)
                                                             : trial.blank(DType::F32, vocab, width);
-    trial.kernels.logit_statistics_backward(in, logsumexp, d_logsumexp, d_target_logits, dx, d_head,
-                                            write, workspace);
+    if (is_joined) {
+      trial.kernels.logit_statistics_both(in, logsumexp, target_logits, d_logsumexp,
+                                          d_target_logits, dx, d_head, write, workspace);
+    } else {
+      trial.kernels.logit_statistics_forward(in, logsumexp, target_logits, workspace);
+      trial.kernels.logit_statistics_backward(in, logsumexp, d_logsumexp, d_target_logits, dx,
+                                              d_head, write, workspace);
+    }
 
-    // A weight is as exact as its logit, and a GPU rounds the logits' gradient to the dtype of x.
+    // A weight is as exact as its logit, and the logits' gradient has the dtype of x.
     const double tolerance = dtype == DType::BF16 ? 2e-2 : 2e-5 * deviation;
     trial.expect("logsumexp", logsumexp);
     trial.expect("target_logits", target_logits);
@@ -70,6 +78,7 @@ KernelCases loss_cases() {
          std::initializer_list<LossCase>{{13, 24, 37},
                                          {70, 64, 1200, Accumulate, 600},
                                          {13, 7, 5, Accumulate, 3},
+                                         {13, 24, 37, Accumulate, 0, 2, false, true},
                                          // Several chunks of vocabulary entries, and of tokens.
                                          {9, 8, 8192 + 136 + 3},
                                          {4096 + 5, 8, 11},

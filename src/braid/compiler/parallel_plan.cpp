@@ -32,6 +32,11 @@ MicroBatchAssignment assign(const Config& config, const parallel::DeviceMesh& me
 }
 
 /// The forward and backward passes of the whole model on one rank, over `tokens`.
+/// Whether `passes::fuse_loss` will apply to the ranks' own graphs.
+bool fuses_loss(const Config& config) {
+  return config.target().is_host && config.parallel.tensor == 1 && config.optimizer.z_loss == 0;
+}
+
 executor::Program whole_model(const Config& config, int64_t tokens, GroupedWeights& weights) {
   graph::Graph graph;
   const Tensor ids = graph.add({"", DType::I32, {{tokens, Axis::Token}}, graph::Storage::Input});
@@ -44,7 +49,7 @@ executor::Program whole_model(const Config& config, int64_t tokens, GroupedWeigh
     graph::differentiate(graph, {{losses.id(), losses.like().as_output()}},
                          {ops::add, [](Tensor, Tensor term) { term.as_output(); }});
   };
-  passes::run_passes(graph, {.differentiate = differentiate});
+  passes::run_passes(graph, {.differentiate = differentiate, .fuses_loss = fuses_loss(config)});
   return executor::order_streams(graph, config.target(), 0);
 }
 
@@ -59,6 +64,7 @@ ModelProfile profile_of(const Config& config, int64_t tokens) {
   for (const Segment segment : {Segment::Forward, Segment::Backward}) {
     for (const executor::Instruction& instruction : program.segment(segment)) {
       const graph::Node& node = instruction.node;
+      if (node.evaluation_only) continue;
       profile.work[node.scope.sublayer] += program.work(node, {{0, tokens}});
       uint64_t& fingerprint = profile.fingerprints[node.scope.sublayer];
       fingerprint = hash(fingerprint, node.op->name());
@@ -146,6 +152,7 @@ std::vector<executor::Task> ParallelPlan::step_tasks(int rank) const {
   std::vector<executor::Task> all =
       tasks(rank, assignment_,
             parallel::schedule_1f1b(mesh_.place(rank).stage, mesh_.stages(), assignment_.count()));
+  for (executor::Task& task : all) task.arguments.is_training = true;
   all.insert(all.begin(), {Segment::Begin});
   all.push_back({Segment::Totals});
   all.push_back({Segment::Update});

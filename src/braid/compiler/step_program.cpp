@@ -110,7 +110,7 @@ StepProgram sketch_step_program(const ParallelPlan& plan, int rank, passes::Reco
     bias_steps = balance.add_bias_steps(mesh, rank);
     loads = balance.loads();
   };
-  passes::run_passes(graph, {parallelize, differentiate, recompute, is_last_stage});
+  passes::run_passes(graph, {parallelize, differentiate, recompute, is_last_stage, target.is_host});
   parallel::reduce_gradients(graph, buckets, *sums);
   verify(graph, "reduce_gradients");
   parallel::gather_weights(graph, buckets);

@@ -57,6 +57,7 @@ struct Instruction {
   std::vector<Range> dead_after;  ///< The bytes of the arena whose live range ends here.
 
   bool runs_in(const Task& task) const {
+    if (node.evaluation_only && task.arguments.is_training) return false;
     return !node.last_micro_batch_only || task.arguments.is_last;
   }
 };

@@ -88,6 +88,7 @@ struct Node {
   Segment segment = Segment::Forward;
   Scope scope;
   bool last_micro_batch_only = false;  ///< Skipped for a step's other micro-batches.
+  bool evaluation_only = false;  ///< Skipped in training, where a backward node does its work.
 
   /// The inputs and outputs that are present.
   std::vector<ValueId> operands() const;

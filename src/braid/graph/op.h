@@ -21,6 +21,7 @@ struct Arguments {
   Range sequence_parallel_tokens{};  ///< Which of those rows Axis::SequenceParallelToken has.
   int64_t sequence_tokens = 0;       ///< The rows along Axis::SequenceToken: whole sequences.
   bool is_last = true;               ///< Whether this is the step's last micro-batch.
+  bool is_training = false;          ///< Whether a backward pass will follow.
   float loss_weight = 0;             ///< One over the counted targets of the global batch.
   double learning_rate = 0;
   int64_t step = 0;

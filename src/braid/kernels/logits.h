@@ -2,8 +2,7 @@
 
 #include "braid/kernels/view.h"
 
-// The output head, without its logits: they exist for one block of tokens and vocabulary at a time,
-// and the backward pass computes them again.
+// The output head, without its logits: they exist for one block of tokens at a time.
 //
 // x [T, D]; head [vocab, D], of the same dtype, with a gradient in f32; targets [T], in i32.
 // `logsumexp` [T] is each token's log of the summed exponentials of its logits, and `target_logits`
@@ -18,17 +17,23 @@ struct LogitInputs {
   int64_t first_token_id = 0;
 };
 
-/// The workspace serves either pass, and does not grow beyond one block.
+/// The workspace does not grow beyond one block of tokens. One serves either of the two passes.
 using LogitStatisticsWorkspace = int64_t(const LogitInputs& in);
 
 using LogitStatisticsForward = void(const LogitInputs& in, const View& logsumexp,
                                     const View& target_logits, Address workspace);
 
-/// `d_head` may be absent.
+/// It computes the logits again. `d_head` may be absent.
 using LogitStatisticsBackward = void(const LogitInputs& in, const View& logsumexp,
                                      const View& d_logsumexp, const View& d_target_logits,
                                      const View& dx, const View& d_head, Write d_head_write,
                                      Address workspace);
+
+/// Both passes, for gradients that are known beforehand. It need not compute the logits twice.
+using LogitStatisticsBoth = void(const LogitInputs& in, const View& logsumexp,
+                                 const View& target_logits, const View& d_logsumexp,
+                                 const View& d_target_logits, const View& dx, const View& d_head,
+                                 Write d_head_write, Address workspace);
 
 // The rest merge the logsumexps of shards, in f32: each has a column of `columns` [T, shards].
 

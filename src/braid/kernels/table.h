@@ -43,6 +43,7 @@
   X(StreamSimilarity, stream_similarity)                \
   X(LogitStatisticsForward, logit_statistics_forward)   \
   X(LogitStatisticsBackward, logit_statistics_backward) \
+  X(LogitStatisticsBoth, logit_statistics_both)         \
   X(PlaceColumn, place_column)                          \
   X(TakeColumn, take_column)                            \
   X(LogsumexpForward, logsumexp_forward)                \
@@ -61,17 +62,18 @@
 
 // The bytes of scratch memory that a kernel needs. They are formulas of shapes, which never shrink
 // as the tokens grow, and need no device.
-#define BRAID_WORKSPACES(X)                                   \
-  X(MatmulWorkspace, matmul_workspace)                        \
-  X(EmbeddingBackwardWorkspace, embedding_backward_workspace) \
-  X(RmsNormBackwardWorkspace, rms_norm_backward_workspace)    \
-  X(AttentionForwardWorkspace, attention_forward_workspace)   \
-  X(AttentionBackwardWorkspace, attention_backward_workspace) \
-  X(DecodeAttentionWorkspace, decode_attention_workspace)     \
-  X(MhcForwardWorkspace, mhc_forward_workspace)               \
-  X(MhcBackwardWorkspace, mhc_backward_workspace)             \
-  X(LogitStatisticsWorkspace, logit_statistics_workspace)     \
-  X(fused::FusedWorkspace, fused_workspace)                   \
+#define BRAID_WORKSPACES(X)                                    \
+  X(MatmulWorkspace, matmul_workspace)                         \
+  X(EmbeddingBackwardWorkspace, embedding_backward_workspace)  \
+  X(RmsNormBackwardWorkspace, rms_norm_backward_workspace)     \
+  X(AttentionForwardWorkspace, attention_forward_workspace)    \
+  X(AttentionBackwardWorkspace, attention_backward_workspace)  \
+  X(DecodeAttentionWorkspace, decode_attention_workspace)      \
+  X(MhcForwardWorkspace, mhc_forward_workspace)                \
+  X(MhcBackwardWorkspace, mhc_backward_workspace)              \
+  X(LogitStatisticsWorkspace, logit_statistics_workspace)      \
+  X(LogitStatisticsWorkspace, logit_statistics_both_workspace) \
+  X(fused::FusedWorkspace, fused_workspace)                    \
   X(AddToTotalWorkspace, add_to_total_workspace)
 
 // With the two lists, a back end declares its functions and fills its tables, so one that lacks a

@@ -27,6 +27,20 @@ struct LogitStatisticsBackward final : Op {
   }
 };
 
+struct LogitStatisticsBoth final : Op {
+  std::string_view name() const override { return "logit_statistics_both"; }
+  OpKind kind() const override { return OpKind::Loss; }
+  int64_t work(Views in, Views out) const override { return (out[1] ? 3 : 2) * matmul_flops(in); }
+  int64_t workspace_bytes(Views in, Views /*out*/, const Target& target) const override {
+    return target.workspaces->logit_statistics_both_workspace(logit_inputs(in));
+  }
+  void run(const Launch& launch) const override {
+    launch.kernels.logit_statistics_both(logit_inputs(launch.in, launch.part), launch.out[2],
+                                         launch.out[3], launch.in[3], launch.in[4], launch.out[0],
+                                         launch.out[1], launch.write(1), launch.workspace);
+  }
+};
+
 struct LogitStatisticsForward final : Op {
   std::string_view name() const override { return "logit_statistics"; }
   OpKind kind() const override { return OpKind::Loss; }
@@ -58,6 +72,19 @@ LogitStatistics logit_statistics(Tensor x, Tensor head, Tensor targets) {
   const Tensors out =
       apply(LogitStatisticsForward{}, {x, head, targets}, {logsumexp, logsumexp.like()});
   return {out[0], out[1]};
+}
+
+std::optional<graph::Node> joined_logit_passes(const graph::Node& forward,
+                                               const graph::Node& backward) {
+  if (graph::op_as<LogitStatisticsForward>(forward) == nullptr ||
+      graph::op_as<LogitStatisticsBackward>(backward) == nullptr)
+    return std::nullopt;
+  graph::Node both = backward;
+  both.op = std::make_shared<LogitStatisticsBoth>();
+  both.inputs.erase(both.inputs.begin() + 3);  // The logsumexp.
+  both.outputs.insert(both.outputs.end(), forward.outputs.begin(), forward.outputs.end());
+  both.accumulates.resize(both.outputs.size());
+  return both;
 }
 
 Tensor cross_entropy(const LogitStatistics& statistics) {

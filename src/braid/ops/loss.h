@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include "braid/ops/common.h"
 
 namespace braid::ops {
@@ -14,6 +16,10 @@ struct LogitStatistics {
 /// The statistics of the logits, x [tokens, D] times the transpose of head [vocab, D]. The logits
 /// are never stored whole.
 LogitStatistics logit_statistics(Tensor x, Tensor head, Tensor targets);
+
+/// One node that does the work of both, if they are `logit_statistics` and its gradient.
+std::optional<graph::Node> joined_logit_passes(const graph::Node& forward,
+                                               const graph::Node& backward);
 
 /// Each token's loss, in nats.
 Tensor cross_entropy(const LogitStatistics& statistics);

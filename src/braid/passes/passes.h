@@ -38,10 +38,15 @@ constexpr std::string_view name_of(Recompute mode) {
   return mode == Recompute::None ? "none" : mode == Recompute::Mhc ? "mhc" : "full";
 }
 
-/// Has the backward pass run forward nodes again, instead of keeping their results. This pass comes
-/// last so that the others decide alike in every mode, which keeps the bits the same. If the
-/// backward pass `follows_at_once`, the last layer and the head are not worth recomputing.
+/// Has the backward pass run forward nodes again, instead of keeping their results. This pass
+/// follows those above so that they decide alike in every mode, which keeps the bits the same. If
+/// the backward pass `follows_at_once`, the last layer and the head are not worth recomputing.
 void recompute(graph::Graph& graph, Recompute mode, bool follows_at_once = true);
+
+/// Takes the loss and its gradient in one pass over the logits, as the backward pass begins, unless
+/// that gradient depends on the logsumexp: with a z-loss, or a vocabulary that ranks share. The
+/// forward pass then computes the loss only for evaluation.
+void fuse_loss(graph::Graph& graph);
 
 /// What a caller adds to the passes. Without `differentiate`, the graph stays a forward pass.
 struct PassOptions {
@@ -49,9 +54,10 @@ struct PassOptions {
   std::function<void()> differentiate;  ///< Adds the backward pass.
   Recompute recompute = Recompute::None;
   bool backward_follows_at_once = true;
+  bool fuses_loss = false;  ///< Only the CPU gains by it.
 };
 
-/// Runs all the passes above on a model's forward graph, and verifies the graph after each.
+/// Runs the passes above on a model's forward graph, and verifies the graph after each.
 void run_passes(graph::Graph& graph, const PassOptions& options = {});
 
 /// The bytes that the forward pass saves at one mHC boundary, and at all other ops before it.

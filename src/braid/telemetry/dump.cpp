@@ -28,6 +28,7 @@ Tensors dumpable(const executor::Program& program) {
   };
   for (const Segment segment : {Segment::Forward, Segment::ReceiveGradient, Segment::Backward}) {
     for (const executor::Instruction& instruction : program.segment(segment)) {
+      if (instruction.node.evaluation_only) continue;
       for (const ValueId id : instruction.node.inputs) consider(id, false);
       for (const ValueId id : instruction.node.outputs) consider(id, true);
     }

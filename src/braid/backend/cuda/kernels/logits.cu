@@ -215,4 +215,14 @@ void logit_statistics_backward(const LogitInputs& in, const View& logsumexp,
   });
 }
 
+// To keep a block's logits, it would have so few tokens that adding to d_head took longer than
+// computing them again.
+void logit_statistics_both(const LogitInputs& in, const View& logsumexp, const View& target_logits,
+                           const View& d_logsumexp, const View& d_target_logits, const View& dx,
+                           const View& d_head, Write d_head_write, Address workspace) {
+  logit_statistics_forward(in, logsumexp, target_logits, workspace);
+  logit_statistics_backward(in, logsumexp, d_logsumexp, d_target_logits, dx, d_head, d_head_write,
+                            workspace);
+}
+
 }  // namespace braid::cuda

@@ -17,6 +17,10 @@ LogitChunkLayout::LogitChunkLayout(const LogitInputs& in, WorkspaceAllocator& al
                 matmul_workspace(d_logits, x, d_head)}));
 }
 
+int64_t logit_statistics_both_workspace(const LogitInputs& in) {
+  return logit_statistics_workspace(in);
+}
+
 int64_t logit_statistics_workspace(const LogitInputs& in) {
   return workspace_bytes_aligned<LogitChunkLayout>(kGpuAlignment, in);
 }
