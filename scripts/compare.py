@@ -2,19 +2,23 @@
 
 Run it with a Python that has torch, after scripts/build.sh:
 
-    python scripts/compare.py [--only kernels|step|package] [--threads 2] [--rounds 3]
+    python scripts/compare.py [--only NAME] [--threads 2] [--rounds 3]
 
-`package` also needs braid_mhc, and runs only if it is asked for.
+`transformers` needs that package, and without bf16 units it takes hours. `package` needs braid_mhc.
+Those two run only if they are asked for.
 """
 
 import argparse
+import configparser
 import json
 import os
 import statistics
 import subprocess
 import sys
+import tempfile
 from collections import defaultdict
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +40,9 @@ SHAPES = [
     (1024, 5000, True),
     (20480, 5000, False),
 ]
+REAL_SHAPES = [ROOT / "configs/real.ini", ROOT / "configs/wide.ini"]
+# What differs between the residual forms.
+RESIDUAL_OPS = ("mhc", "mhc_backward", "rms_norm", "rms_norm_backward", "add")
 OPS = [op + way for op in ("pre", "post", "shifted") for way in ("", "_backward")]
 
 
@@ -136,6 +143,79 @@ def compare_step(threads: int, rounds: int) -> None:
     )
 
 
+def traced_step(config: Path, threads: int, *flags: str) -> dict[str, float]:
+    """The mean of two steps after the first: `step` and each op in ms, and the step's `flops`."""
+    with tempfile.TemporaryDirectory() as folder:
+        settings = [f"--run.dir={folder}", f"--train.threads={threads}", "--run.trace=2-3"]
+        run(BRAID[0], "train", config, *settings, "--train.steps=3", *flags)
+        steps = list(map(json.loads, Path(folder, "metrics.jsonl").read_text().splitlines()))
+        trace = json.loads(Path(folder, "trace.json").read_text())
+    times: dict[str, float] = defaultdict(float)
+    for event in trace["traceEvents"]:
+        times[event["name"]] += event.get("dur", 0) / 2e3
+    times["step"] = 1e3 * statistics.mean(step["step_seconds"] for step in steps[1:])
+    times["flops"] = steps[0]["flops"]
+    return times
+
+
+def layer_flops(config: Path) -> float:
+    """Those of the three matmuls with each matrix of a dense model's layers, in one step."""
+    ini = configparser.ConfigParser()
+    ini.read(config)
+    size = partial(ini.getint, "model")
+    keys = size("hidden") * size("kv_heads") // size("heads")
+    weights = size("layers") * size("hidden") * (2 * size("hidden") + 2 * keys + 3 * size("ffn"))
+    return 6 * weights * ini.getint("train", "global_batch") * ini.getint("data", "seq_len")
+
+
+def compare_efficiency(threads: int, rounds: int) -> None:
+    """Each ratio is of times within one run, so that the machine's noise mostly cancels."""
+    samples = Samples()
+    cases = [(config, dtype) for config in REAL_SHAPES for dtype in ("bf16", "f32")]
+    for _ in range(rounds):
+        for config, dtype in cases:
+            for form in ("plain", "mhc"):
+                flags = f"--model.dtype={dtype}", f"--model.residual={form}"
+                ms = traced_step(config, threads, *flags)
+                matmuls = ms["linear"] + ms["linear_dx"] + ms["linear_dw"]
+                rate = layer_flops(config) / matmuls
+                residual = sum(ms[op] for op in RESIDUAL_OPS)
+                samples.add(ms["step"], config, dtype, form, "ms")
+                samples.add(rate / 1e6, config, dtype, form, "rate")
+                samples.add(ms["step"] * rate / ms["flops"], config, dtype, form, "over")
+                samples.add(residual / (ms["step"] - residual), config, dtype, form, "residual")
+
+    def cells(case: tuple[Path, str]) -> list[str]:
+        plain, mhc = (partial(samples.median, *case, form) for form in ("plain", "mhc"))
+        cost = (1 + mhc("residual")) / (1 + plain("residual")) - 1
+        own = f"{plain('ms'):.0f}", f"{plain('rate'):.0f}", f"{plain('over'):.2f}"
+        return [f"`{case[0].name}`", case[1], *own, f"{mhc('over'):.2f}", f"{cost:.1%}"]
+
+    header = ["Config", "Type", "`plain`, ms", "Layers' matmuls, GFLOP/s"]
+    header += ["Over its FLOPs at that rate", "With `mhc`", "mHC adds"]
+    print_table("A step of real shapes:", header, map(cells, cases))
+
+
+def compare_transformers(threads: int, rounds: int) -> None:
+    samples = Samples()
+    for _ in range(rounds):
+        for config in REAL_SHAPES:
+            peer = [*PYTORCH, "llama", "--config", config, "--threads", threads, "--repeats", 2]
+            for (mode, flags), form in zip(MODES.items(), ("plain", "mhc")):
+                ms = traced_step(config, threads, f"--model.residual={form}")["step"]
+                samples.add(ms, config, form)
+                samples.add(run(*peer, *flags)[0]["ms"], config, mode)
+
+    def cells(config: Path) -> list[str]:
+        times = [samples.median(config, name) for name in ("plain", "mhc", *MODES)]
+        speed_ups = (f"{min(times[2:]) / own:.2f}" for own in times[:2])
+        return [f"`{config.name}`", *(f"{ms:.0f}" for ms in times), *speed_ups]
+
+    header = ["Config", "`plain`, ms", "`mhc`, ms", "transformers, ms", "Compiled, ms"]
+    header += ["Speed-up of `plain`", "Of `mhc`"]
+    print_table("A step in bf16:", header, map(cells, REAL_SHAPES))
+
+
 def compare_package(threads: int, rounds: int) -> None:
     step = [*PYTORCH, "step", "--config", ROOT / "configs/speed.ini", "--threads", threads]
     forms = ("plain", "mhc", "mhc-shifted")
@@ -166,7 +246,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("--only", choices=("kernels", "step", "package"))
+    parser.add_argument(
+        "--only", choices=("kernels", "step", "efficiency", "transformers", "package")
+    )
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
@@ -175,6 +257,10 @@ def main() -> None:
     print(describe_machine(args.threads))
     if args.only == "package":
         compare_package(args.threads, args.rounds)
+    if args.only == "transformers":
+        compare_transformers(args.threads, args.rounds)
+    if args.only in (None, "efficiency"):
+        compare_efficiency(args.threads, args.rounds)
     if args.only in (None, "kernels"):
         compare_kernels(args.threads, args.rounds)
     if args.only in (None, "step"):

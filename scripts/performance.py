@@ -60,27 +60,9 @@ def has_bf16_units() -> bool:
     return "avx512_bf16" in Path("/proc/cpuinfo").read_text()
 
 
-def bf16_steps(rounds: int) -> None:
-    samples = Samples()
-    steps = {SPEED: 9, REAL: 3}
-    has_peer = has_bf16_units()
-    for _ in range(rounds):
-        for config, count in steps.items():
-            for form in FORMS[:2]:
-                flags = [f"--model.residual={form}", "--model.dtype=bf16", f"--train.steps={count}"]
-                samples.add(step_ms(config, *flags), config, form)
-            peer = ["llama", "--config", config, "--threads", THREADS, "--repeats", count - 1]
-            if has_peer:
-                samples.add(run(*PYTORCH, *peer)[0]["ms"], config, "llama")
-
-    def cells(config: Path) -> list[str]:
-        plain, mhc = (samples.median(config, form) for form in FORMS[:2])
-        row = [f"`{config.name}`", f"{plain:.0f}", f"{mhc:.0f}", f"{mhc / plain:.2f}"]
-        return [*row, f"{samples.median(config, 'llama') / plain:.2f}"] if has_peer else row
-
-    header = ["Config", "`plain`, ms", "`mhc`, ms", "`mhc` over `plain`"]
-    header += ["Speed-up of `plain` over transformers"] * has_peer
-    print_table("A step in bf16:", header, map(cells, steps))
+def transformers(rounds: int) -> None:
+    if has_bf16_units():
+        compare.compare_transformers(THREADS, rounds)
 
 
 def experts(rounds: int) -> None:
@@ -274,7 +256,8 @@ def arenas(_rounds: int) -> None:
 
 TABLES: dict[str, Callable[[int], None]] = {
     "step": partial(compare.compare_step, THREADS),
-    "bf16": bf16_steps,
+    "transformers": transformers,
+    "efficiency": partial(compare.compare_efficiency, THREADS),
     "layouts": partial(scaling.compare_layouts, list(scaling.LAYOUTS), True),
     "experts": experts,
     "muon": muon,
