@@ -80,7 +80,7 @@ HWY_NOINLINE void ProjectionGradient::add_with(const TileRow* g, float* y, Range
 void ProjectionGradient::add(const TileRow* g, float* y, Range tile, Range channels, int thread,
                              Prefetcher& prefetcher) const {
   if (!sizes_.in_pairs) return add_with<FloatFma>(g, y, tile, channels, thread, prefetcher);
-  std::array<TileRow, kMostMaps> pairs;
+  std::array<TileRow, kMostMaps> pairs{};
   for (int64_t m = 0; m < sizes_.maps; ++m) {
     for (int64_t t = 0; t < kTile; t += kLanes)
       PairFma::store_steps(load(&g[m][t]), pairs[m].data(), t);
