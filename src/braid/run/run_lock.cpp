@@ -162,11 +162,13 @@ fs::path RunLock::dir() {
     dir_ = moved;
   }
   const fs::path path = dir_ / kLockFile;
+  // Asked first: if another job takes over just after the next check, this one must not lock again.
+  const bool is_held = file_ && file_->is_at(path);
   if (const std::string found = fs::exists(path) ? read_file(path) : holder_; found != holder_) {
     throw Error("another job{} has taken over {} {}, so this one writes nothing more",
                 found.empty() ? "" : " (" + describe_holder(found) + ")", setting_, dir_.string());
   }
-  if (!file_ || !file_->is_at(path)) lock();
+  if (!is_held) lock();
   return dir_;
 }
 
