@@ -42,7 +42,7 @@ def kills(tmp, count="12"):
         time.sleep(draws.uniform(0, 0.3))
         assert run.job.poll() is None, run.log()
         os.kill(draws.choice(run.ranks()), signal.SIGKILL)
-        assert run.job.wait(30) != 0
+        assert run.await_end() != 0
         assert "damaged" not in run.log() and max(run.saved(), default=0) >= saved, run.log()
     last = max(run.saved()) + 2
     run.train(2, f"--train.stop_after={last}")

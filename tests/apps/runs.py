@@ -77,6 +77,23 @@ class Run:
         except (FileNotFoundError, ProcessLookupError):
             return []
 
+    def await_end(self):
+        """Waits for all ranks to end. Open MPI's mpirun may itself hang after that."""
+
+        def is_alive(rank):
+            try:
+                return Path(f"/proc/{rank}/stat").read_text().split()[2] != "Z"
+            except (FileNotFoundError, ProcessLookupError):
+                return False
+
+        wait_for(lambda: not any(map(is_alive, self.ranks())), "the ranks' end", 30)
+        try:
+            return self.job.wait(10)
+        except subprocess.TimeoutExpired:
+            assert not any(map(is_alive, self.ranks()))
+            self.job.kill()
+            return self.job.wait()
+
     def reach(self, step):
         wait_for(lambda: len(self.metrics()) >= step, f"step {step}")
         return self
