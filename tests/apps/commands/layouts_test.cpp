@@ -123,6 +123,20 @@ TEST(Layout, RanksWithUnequalCpusPlanAlikeAndOtherDifferencesAreRefused) {
               HasSubstr("train.threads is 12 on rank 1, and 1 on rank 0"));
 }
 
+TEST(Layout, FewerThreadsThanAskedForTrainAlike) {
+  for (const char* limit : {"OMP_THREAD_LIMIT=1", "OMP_MAX_ACTIVE_LEVELS=0"}) {
+    const TempDir dir;
+    const Words command{
+        "env",          limit, BRAID_BINARY, "train", golden_config("mhc"), "--train.threads=2",
+        "--run.dir=run"};
+    ASSERT_EQ(run_command(command, dir.path()).status, 0) << limit;
+    const Arrays params = read_arrays(dir.path() / "run/checkpoints/step-00000008.h5", "params");
+    Trajectory reached = golden_trajectory("mhc");
+    reached.params = params;
+    expect_same_training(reached, golden_trajectory("mhc"));
+  }
+}
+
 TEST(Layout, AnImpossibleOneIsRefusedOnceBeforeAnythingIsWritten) {
   const Training run(golden_config("mhc"), {"--parallel.tensor=2"});
   const Outcome outcome = run.attempt(3);

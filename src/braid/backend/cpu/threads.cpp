@@ -3,6 +3,7 @@
 #include <hwy/targets.h>
 #include <omp.h>
 
+#include <algorithm>
 #include <atomic>
 
 #ifdef __x86_64__
@@ -23,15 +24,21 @@ void flush_denormals() {
 #endif
 }
 
+/// oneDNN computes wrong results if OpenMP starts fewer threads than it was asked for.
+int within_limits(int count) {
+  const bool may_fork = omp_get_active_level() < omp_get_max_active_levels();
+  return may_fork ? std::min(count, omp_get_thread_limit()) : 1;
+}
+
 }  // namespace
 
 void use_threads(int count) {
   flush_denormals();
   omp_set_dynamic(0);
-  omp_set_num_threads(count);
+  omp_set_num_threads(within_limits(count));
 }
 
-int thread_count() { return omp_get_max_threads(); }
+int thread_count() { return within_limits(omp_get_max_threads()); }
 
 BorrowedThreads::BorrowedThreads(int count) { omp_set_num_threads(count); }
 BorrowedThreads::~BorrowedThreads() { omp_set_num_threads(before_); }
