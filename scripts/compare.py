@@ -208,11 +208,11 @@ def compare_transformers(threads: int, rounds: int) -> None:
 
     def cells(config: Path) -> list[str]:
         times = [samples.median(config, name) for name in ("plain", "mhc", *MODES)]
-        speed_ups = (f"{min(times[2:]) / own:.2f}" for own in times[:2])
-        return [f"`{config.name}`", *(f"{ms:.0f}" for ms in times), *speed_ups]
+        ratios = times[2] / times[0], *(min(times[2:]) / own for own in times[:2])
+        return [f"`{config.name}`", *(f"{ms:.0f}" for ms in times), *(f"{r:.2f}" for r in ratios)]
 
     header = ["Config", "`plain`, ms", "`mhc`, ms", "transformers, ms", "Compiled, ms"]
-    header += ["Speed-up of `plain`", "Of `mhc`"]
+    header += ["Speed-up over eager", "Over the better", "With `mhc`"]
     print_table("A step in bf16:", header, map(cells, REAL_SHAPES))
 
 
