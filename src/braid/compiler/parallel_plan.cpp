@@ -31,12 +31,12 @@ MicroBatchAssignment assign(const Config& config, const parallel::DeviceMesh& me
                                     : MicroBatchAssignment::Cut::ForRanks};
 }
 
-/// The forward and backward passes of the whole model on one rank, over `tokens`.
 /// Whether `passes::fuse_loss` will apply to the ranks' own graphs.
 bool fuses_loss(const Config& config) {
   return config.target().is_host && config.parallel.tensor == 1 && config.optimizer.z_loss == 0;
 }
 
+/// The forward and backward passes of the whole model on one rank, over `tokens`.
 executor::Program whole_model(const Config& config, int64_t tokens, GroupedWeights& weights) {
   graph::Graph graph;
   const Tensor ids = graph.add({"", DType::I32, {{tokens, Axis::Token}}, graph::Storage::Input});

@@ -110,7 +110,11 @@ StepProgram sketch_step_program(const ParallelPlan& plan, int rank, passes::Reco
     bias_steps = balance.add_bias_steps(mesh, rank);
     loads = balance.loads();
   };
-  passes::run_passes(graph, {parallelize, differentiate, recompute, is_last_stage, target.is_host});
+  passes::run_passes(graph, {.parallelize = parallelize,
+                             .differentiate = differentiate,
+                             .recompute = recompute,
+                             .backward_follows_at_once = is_last_stage,
+                             .fuses_loss = target.is_host});
   parallel::reduce_gradients(graph, buckets, *sums);
   verify(graph, "reduce_gradients");
   parallel::gather_weights(graph, buckets);

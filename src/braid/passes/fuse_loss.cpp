@@ -51,7 +51,8 @@ void move_to_backward(Graph& graph, const std::vector<size_t>& tail, const Node&
 void fuse_loss(Graph& graph) {
   const std::vector<Uses> uses = find_uses(graph);
   for (const Uses& value : uses) {
-    for (const size_t reader : value.writer ? value.readers : std::vector<size_t>{}) {
+    if (!value.writer) continue;
+    for (const size_t reader : value.readers) {
       const std::optional<Node> both =
           ops::joined_logit_passes(graph.nodes[*value.writer], graph.nodes[reader]);
       if (!both) continue;

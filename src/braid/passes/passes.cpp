@@ -20,7 +20,8 @@ void run_passes(graph::Graph& graph, const PassOptions& options) {
   if (options.differentiate) run("fuse_accumulation", [&] { fuse_accumulation(graph); });
   run("fuse_primitives", [&] { fuse_primitives(graph); });
   run("recompute", [&] { recompute(graph, options.recompute, options.backward_follows_at_once); });
-  if (options.fuses_loss) run("fuse_loss", [&] { fuse_loss(graph); });
+  if (options.fuses_loss && options.recompute != Recompute::Full)
+    run("fuse_loss", [&] { fuse_loss(graph); });
 }
 
 }  // namespace braid::passes

@@ -38,7 +38,8 @@ class LogitBlocks {
   LogitBlocks(const LogitInputs& in, KeptLogits kept, WorkspaceAllocator& allocator)
       : in_(in), keeps_all_(kept == KeptLogits::All) {
     // Each block of tokens passes over the whole head and its gradient, so it cannot be small.
-    block_tokens_ = !keeps_all_ ? 1024 : in.head.rows <= 65536 ? 512 : 256;
+    // One pass and two take the same blocks, and so give the same bits.
+    block_tokens_ = in.head.rows <= 65536 ? 512 : 256;
     const View x = in.x.slice({0, std::min(in.x.rows, block_tokens_)});
     const View head = in.head.slice({0, std::min(in.head.rows, kBlockVocab)});
     logits_ = allocator.matrix(DType::F32, keeps_all_ ? in.head.rows : head.rows, x.rows);

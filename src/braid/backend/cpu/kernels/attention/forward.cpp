@@ -82,6 +82,7 @@ class GroupForward {
     std::fill_n(own_.y_lanes.data, value_width * kBlock, 0.0F);
     mask.for_visible_keys(
         mask.seen(), [&](int64_t /*block*/, int64_t first, Range keys, Range lanes) HWY_ATTR {
+          // The values are packed kSteps keys to a row, and a block begins a row.
           const int64_t word = keys.begin - first + first / kSteps;
           const VectorRows scores = own_.scores.from(0, lanes.begin);
           tile_matmul<Fma>(k_.from(keys.begin).scalars(), own_.q_lanes.from(0, lanes.begin), scores,
