@@ -118,7 +118,8 @@ struct AttentionCase {
     // Tensor cores take the weights in bf16, and the gradients depend on how y was rounded.
     const double tolerance = dtype == DType::BF16 ? 5e-2 : 5e-5;
     trial.expect("y", y, dtype == DType::BF16 ? 2e-2 : 2e-5);
-    trial.expect("logsumexp", logsumexp);
+    // In bf16, the devices may round an element of a rotated query or key to different sides.
+    trial.expect("logsumexp", logsumexp, dtype == DType::BF16 ? 2e-3 : 2e-5);
     trial.expect("dq", gradients.q, tolerance);
     trial.expect("dk", gradients.k, tolerance);
     trial.expect("dv", gradients.v, tolerance);
