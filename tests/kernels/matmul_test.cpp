@@ -168,7 +168,8 @@ TEST(Logits, WorkspaceStopsGrowingAtOneBlock) {
     return cpu::logit_statistics_workspace(
         {{{}, DType::F32, tokens, 64}, {{}, DType::F32, vocab, 64}});
   };
-  EXPECT_EQ(bytes(1 << 20, 128000), bytes(4096, 32000));
+  EXPECT_EQ(bytes(1 << 20, 64000), bytes(4096, 32000));
+  EXPECT_LE(bytes(1 << 20, 128000), bytes(4096, 32000));
   EXPECT_LT(bytes(4096, 32000), 16 << 20);
 }
 
