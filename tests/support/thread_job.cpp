@@ -43,14 +43,21 @@ ThreadJob& ThreadJob::train(const compiler::ParallelPlan& plan, int64_t last_ste
   const int64_t first_step = std::ssize(loss) + 1;
   peak_bytes.assign(ranks, 0);
   sent_bytes.assign(ranks, 0);
+  crossings.assign(ranks, {});
+  std::vector<int> nodes(ranks);
+  for (int rank = 0; rank < ranks && plan.config().ranks_per_node > 0; ++rank)
+    nodes[rank] = static_cast<int>(rank / plan.config().ranks_per_node);
   std::mutex mutex;
   Arrays saved;
   on_thread_ranks(ranks, [&](comm::Communicator& world) {
     const int rank = world.rank();
     size_t next = 0;
-    const parallel::Communicators communicators(plan.mesh(), world, [&](const std::vector<int>&) {
-      return std::move(transports.at(next++)[rank]);
-    });
+    world.place({nodes, rank});
+    const auto connect = [&](const std::vector<int>& peers) {
+      return only_to(peers, std::move(transports.at(next++)[rank]));
+    };
+    const parallel::Communicators communicators(plan.mesh(), world, connect, nodes,
+                                                plan.config().train.reproducible);
     const train::Datasets data = [&] {
       const std::lock_guard lock(mutex);  // It may read a checkpoint, and HDF5 is not thread-safe.
       return train::open_datasets(plan.config());
@@ -78,6 +85,7 @@ ThreadJob& ThreadJob::train(const compiler::ParallelPlan& plan, int64_t last_ste
       const double validation =
           data.valid.empty() ? 0 : engine.evaluate(data.valid[0].dataset).value().loss;
       sent_bytes[rank] = result.sent_bytes;
+      crossings[rank] = result.crossing;
       if (rank != 0) continue;
       loss.push_back(result.loss);
       grad_norm.push_back(result.grad_norm);
@@ -104,7 +112,10 @@ void expect_planned_costs(const ThreadJob& job, const compiler::ParallelPlan& pl
     const plan::DryRun planned = plan::describe(plan, compiler::fit_step_program(plan, rank));
     EXPECT_EQ(job.peak_bytes[rank], planned.peak_bytes) << "rank " << rank;
     if (plan.config().parallel.expert > 1) continue;  // Then the traffic depends on the routing.
-    EXPECT_EQ(job.sent_bytes[rank], planned.sent_bytes_per_step) << "rank " << rank;
+    EXPECT_EQ(job.sent_bytes[rank], planned.traffic.sent_bytes) << "rank " << rank;
+    if (job.route == cluster::Route::kNccl) continue;
+    EXPECT_EQ(job.crossings[rank].bytes, planned.traffic.crossing.bytes) << "rank " << rank;
+    EXPECT_EQ(job.crossings[rank].messages, planned.traffic.crossing.messages) << "rank " << rank;
   }
   EXPECT_EQ(
       fit_peak_rank_program(plan).rank,

@@ -11,6 +11,7 @@ struct ThreadJob {
   Arrays state;  ///< As in a checkpoint. A run starts from it, or initialises if it is empty.
   std::vector<double> loss, grad_norm, valid_loss;
   std::vector<int64_t> peak_bytes, sent_bytes;  ///< By rank; the latter in the last step.
+  std::vector<comm::Crossing> crossings;
   cluster::Route::Kind route{};
 
   /// Goes on to `last_step`, and validates after each step if there is data for that.

@@ -57,7 +57,35 @@ class ThreadTransport final : public comm::Transport {
   int size_;
 };
 
+class SparseTransport final : public comm::Transport {
+ public:
+  SparseTransport(std::vector<int> peers, std::unique_ptr<comm::Transport> whole)
+      : peers_(std::move(peers)), whole_(std::move(whole)) {}
+
+  int rank() const override { return whole_->rank(); }
+  int size() const override { return whole_->size(); }
+
+  void exchange(std::span<const comm::Outgoing> sends, std::span<const comm::Incoming> receives,
+                const comm::Work& meanwhile) override {
+    const auto has_link = [&](const auto& message) {
+      return message.bytes.empty() || std::ranges::count(peers_, message.peer) > 0;
+    };
+    EXPECT_TRUE(std::ranges::all_of(sends, has_link) && std::ranges::all_of(receives, has_link))
+        << "rank " << rank() << " lacks a link";
+    whole_->exchange(sends, receives, meanwhile);
+  }
+
+ private:
+  std::vector<int> peers_;
+  std::unique_ptr<comm::Transport> whole_;
+};
+
 }  // namespace
+
+std::unique_ptr<comm::Transport> only_to(std::vector<int> peers,
+                                         std::unique_ptr<comm::Transport> transport) {
+  return std::make_unique<SparseTransport>(std::move(peers), std::move(transport));
+}
 
 void on_threads(int ranks, const std::function<void(int rank)>& body) {
   std::vector<std::future<void>> running(ranks);

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "braid/comm/collectives/collectives.h"
+#include "braid/comm/collectives/hierarchy.h"
 #include "braid/device/device.h"
 #include "braid/kernels/table.h"
 #include "braid/kernels/target.h"
@@ -21,6 +22,7 @@ struct NcclGroup {
   std::string name;
   int rank = 0;
   int size = 1;
+  const comm::Hierarchy* hierarchy = nullptr;  ///< It must outlive the group.
   /// The ranks that this rank sends to or receives from. NCCL takes memory for each at first use.
   std::vector<int> peers;
   /// Every rank passes a text, and gets back the text of the group's first rank.

@@ -7,6 +7,8 @@
 #include <algorithm>
 #include <cstring>
 #include <iterator>
+#include <map>
+#include <numeric>
 #include <set>
 #include <span>
 #include <sstream>
@@ -97,6 +99,22 @@ std::vector<Affinity> gather_affinities(comm::Communicator& communicator) {
     affinity.cpus.assign(std::istream_iterator<int>(lines), {});
   }
   return all;
+}
+
+std::vector<int> nodes_of(const std::vector<Affinity>& all) {
+  std::map<std::string, int> firsts;
+  std::vector<int> nodes(all.size());
+  for (int rank = 0; rank < std::ssize(all); ++rank)
+    nodes[rank] = firsts.try_emplace(all[rank].host, rank).first->second;
+  return nodes;
+}
+
+int64_t ranks_per_node(const std::vector<int>& nodes) {
+  int64_t unit = 0;
+  for (int64_t rank = 1; rank < std::ssize(nodes); ++rank) {
+    if (nodes[rank] != nodes[rank - 1]) unit = std::gcd(unit, rank);
+  }
+  return unit;
 }
 
 int local_rank(const std::vector<Affinity>& all, int rank) {

@@ -21,6 +21,12 @@ bool is_near_pci_device(const std::string& bus_id);
 /// Returns every rank's affinity, by rank. All ranks call it together.
 std::vector<Affinity> gather_affinities(comm::Communicator& communicator);
 
+/// Each rank's node, named by the node's first rank.
+std::vector<int> nodes_of(const std::vector<Affinity>& all);
+
+/// As Config::ranks_per_node has it.
+int64_t ranks_per_node(const std::vector<int>& nodes);
+
 /// How many lower ranks are on the host of `rank`.
 int local_rank(const std::vector<Affinity>& all, int rank);
 

@@ -129,7 +129,7 @@ Network::Network(const Config::Comm& config, const comm::mpi::Session& session,
         is_one_host ? "the ranks are on one host"
                     : "neither comm.backup_interface nor a rank table gives a backup NIC"));
   }
-  communicator.reconnect(connect(plan_), staging_bytes);
+  communicator.reconnect(connect(usual_peers(communicator.hierarchy())), staging_bytes);
 }
 
 void Network::listen() {
@@ -145,10 +145,10 @@ void Network::listen() {
   plan_.members = gather_members(communicator_, own);
 }
 
-std::unique_ptr<comm::Transport> Network::connect(const std::vector<int>& members) {
+std::unique_ptr<comm::Transport> Network::connect(const std::vector<int>& peers) {
   tcp::TransportPlan plan = plan_;
   plan.elsewhere.assign(plan.elsewhere.size(), true);
-  for (const int member : members) plan.elsewhere[member] = plan_.elsewhere[member];
+  for (const int peer : peers) plan.elsewhere[peer] = plan_.elsewhere[peer];
   return connect(std::move(plan));
 }
 
@@ -188,17 +188,14 @@ void Network::warn_if_mpi_shares(const Member& own) {
 }
 
 tcp::Traffic Network::traffic() {
-  if (transports_.empty()) return {};
-  std::vector<uint64_t> sums(3);
+  tcp::Traffic sum;
   for (tcp::TcpTransport* transport : transports_) {
     const tcp::Traffic own = transport->traffic();
-    sums[0] += own.primary_bytes;
-    sums[1] += own.backup_bytes;
-    sums[2] += own.failovers;
+    sum.primary_bytes += own.primary_bytes;
+    sum.backup_bytes += own.backup_bytes;
+    sum.failovers += own.failovers;
   }
-  sums = comm::all_reduce(communicator_, sums);
-  return {static_cast<int64_t>(sums[0]), static_cast<int64_t>(sums[1]),
-          static_cast<int64_t>(sums[2])};
+  return sum;
 }
 
 }  // namespace braid::cluster

@@ -11,21 +11,22 @@
 namespace braid::cluster {
 
 /// The links that the `comm` keys ask for: TCP where there is a backup NIC, and MPI elsewhere. All
-/// ranks construct their Network together, and call `traffic` together.
+/// ranks construct their Network together.
 class Network {
  public:
-  /// Moves `communicator` onto the network's links. A fault in the settings is a SharedError.
+  /// Moves `communicator` onto the network's links, along its hierarchy. A fault in the settings is
+  /// a SharedError.
   Network(const Config::Comm& config, const comm::mpi::Session& session,
           comm::Communicator& communicator);
 
-  /// Makes a transport for a process group, which will use only the links to `members`.
-  std::unique_ptr<comm::Transport> connect(const std::vector<int>& members);
+  /// Makes a transport for a process group, which will use only the links to `peers`.
+  std::unique_ptr<comm::Transport> connect(const std::vector<int>& peers);
 
   /// A log line that says which links have a backup NIC. It is empty if none has.
   const std::string& summary() const { return summary_; }
   const std::vector<std::string>& warnings() const { return warnings_; }
 
-  /// The job's total traffic over the links that have a backup NIC.
+  /// This rank's share of the job's traffic over the links that have a backup NIC.
   comm::tcp::Traffic traffic();
 
  private:

@@ -12,21 +12,27 @@
 namespace braid::cluster {
 namespace {
 
-/// The world only all-reduces a few numbers, which takes no send, and a pipeline stage talks only
-/// to its neighbours.
-bool links_all_pairs(parallel::GroupKind kind) {
-  using parallel::GroupKind;
-  return kind != GroupKind::World && kind != GroupKind::PipelineActivations &&
-         kind != GroupKind::PipelineGradients;
+bool joins_stages(parallel::GroupKind kind) {
+  return kind == parallel::GroupKind::PipelineActivations ||
+         kind == parallel::GroupKind::PipelineGradients;
 }
 
-std::vector<int> peers_in(parallel::GroupKind kind, const comm::Communicator& members) {
+/// The world only all-reduces a few numbers, and a pipeline stage talks only to its neighbours.
+bool has_long_sums(parallel::GroupKind kind) {
+  return kind != parallel::GroupKind::World && !joins_stages(kind);
+}
+
+std::vector<int> peers_in(parallel::GroupKind kind, const comm::Hierarchy& hierarchy) {
   std::vector<int> peers;
-  for (int peer = 0; peer < members.size() && kind != parallel::GroupKind::World; ++peer) {
-    const int distance = std::abs(peer - members.rank());
-    if (distance == 1 || (distance > 1 && links_all_pairs(kind))) peers.push_back(peer);
+  for (int peer = 0; peer < hierarchy.size(); ++peer) {
+    const int distance = std::abs(peer - hierarchy.rank());
+    const bool is_neighbour = distance == 1 || distance == hierarchy.size() - 1;
+    if (distance > 0 && (exchanges_all_to_all(kind) || (joins_stages(kind) && is_neighbour)))
+      peers.push_back(peer);
   }
-  return peers;
+  // In a tree of one level, a short sum takes no send.
+  const bool uses_tree = has_long_sums(kind) || hierarchy.levels().size() > 1;
+  return peers.empty() && uses_tree ? hierarchy.peers() : peers;
 }
 
 }  // namespace
@@ -60,6 +66,7 @@ std::unique_ptr<comm::Collectives> connect_group(Route::Kind route, backend::Bac
   if (route == Route::kNccl) {
     group.rank = members.rank();
     group.size = members.size();
+    group.hierarchy = &members.hierarchy();
     group.broadcast = [&](const std::string& text) { return comm::broadcast(members, text); };
     return backend.connect_nccl(group);
   }
@@ -97,7 +104,7 @@ ProcessGroups::ProcessGroups(const parallel::Communicators& communicators,
       if (members == nullptr || members->size() == 1) continue;
       const auto which = static_cast<parallel::GroupKind>(kind);
       backend::NcclGroup& group = groups[kind] = {.name = std::string(name_of(which)),
-                                                  .peers = peers_in(which, *members),
+                                                  .peers = peers_in(which, members->hierarchy()),
                                                   .timeout_seconds = timeout_seconds,
                                                   .abort = abort};
       if (route != Route::kNccl) continue;
@@ -112,8 +119,7 @@ ProcessGroups::ProcessGroups(const parallel::Communicators& communicators,
     comm::Communicator& members = *communicators.by_kind()[kind];
     by_kind_[kind] = connect_group(route, backend, members, group);
     if (route == Route::kDirect) continue;
-    // A long all-reduce needs a link to every peer.
-    const int64_t count = links_all_pairs(static_cast<parallel::GroupKind>(kind)) ? 3000 : 2;
+    const int64_t count = has_long_sums(static_cast<parallel::GroupKind>(kind)) ? 3000 : 2;
     const auto make_cases = [&](comm::Collectives& collectives) {
       return check::all_reduce_cases(collectives, members.rank(), count);
     };

@@ -103,6 +103,13 @@ ProcessGroup DeviceMesh::process_group(GroupKind kind, int rank) const {
   return group;
 }
 
+int DeviceMesh::members_in_node(GroupKind kind, int64_t ranks_per_node) const {
+  int64_t members = 1;
+  for (const GroupAxis& axis : axes(kind, 0))
+    members *= std::min<int64_t>(axis.size, ceil_div(ranks_per_node, axis.stride));
+  return static_cast<int>(std::min(members, ranks_per_node));
+}
+
 int DeviceMesh::span(GroupKind kind) const {
   for (const Dimension dimension : dimensions(kind)) {
     if (sizes_[dimension] > 1) return sizes_[dimension] * strides_[dimension];

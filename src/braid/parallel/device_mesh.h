@@ -31,6 +31,12 @@ enum class GroupKind : uint8_t {
 constexpr size_t kGroupKinds = 15;
 std::string_view name_of(GroupKind kind);
 
+/// Whether a group of this kind has all-to-alls, in which each rank talks to every other.
+constexpr bool exchanges_all_to_all(GroupKind kind) {
+  return kind == GroupKind::Expert || kind == GroupKind::ExpertRounds || kind == GroupKind::Stage ||
+         kind == GroupKind::ExpertStage;
+}
+
 struct MeshCoordinates {
   int data = 0;
   int stage = 0;
@@ -66,6 +72,12 @@ class DeviceMesh {
   }
   /// Each group of this kind lies within one aligned block of this many consecutive ranks.
   int span(GroupKind kind) const;
+  /// How many ranks of a group of this kind share a node, at most.
+  int members_in_node(GroupKind kind, int64_t ranks_per_node) const;
+  /// Whether no group of this kind leaves its node. 0 stands for a single node.
+  bool stays_in_node(GroupKind kind, int64_t ranks_per_node) const {
+    return ranks() <= ranks_per_node || ranks_per_node % span(kind) == 0;
+  }
 
  private:
   enum Dimension : uint8_t { kReplica, kShard, kExpert, kStage, kContext, kTensor, kDimensions };

@@ -1,4 +1,4 @@
-// NCCL's communicators, sends, receives and all-gathers.
+// NCCL's communicators, sends, receives, all-gathers and integer all-reduces.
 
 #include <nccl.h>
 #include <unistd.h>
@@ -66,6 +66,7 @@ struct Group {
   cudaStream_t stream = nullptr;
   Work work{"NCCL", {}, {}, true};
   std::vector<Transfer> transfers;
+  std::function<void()> afterwards;
 };
 
 thread_local Group open_group;
@@ -91,8 +92,10 @@ ncclResult_t launch_group(Group group) {
   const bool may_fault = ++the<NcclState>().operations[&gpu] >= kFirstFaultyOperation;
   counting.unlock();
 
-  group.work.run = [=, transfers = std::move(group.transfers)] {
+  group.work.run = [=, transfers = std::move(group.transfers),
+                    afterwards = std::move(group.afterwards)] {
     communicator->run(transfers, may_fault);
+    if (afterwards) afterwards();
   };
   // The operations of one communicator run in turn, whichever streams they are on.
   const size_t stream = stream_of(group.stream).index;
@@ -232,6 +235,25 @@ ncclResult_t ncclAllGather(const void* from, void* to, size_t count, ncclDataTyp
       add_transfer(peer, true, true, from, count);
       add_transfer(peer, false, true, part, count);
     }
+  });
+}
+
+ncclResult_t ncclAllReduce(const void* from, void* to, size_t count, ncclDataType_t type,
+                           ncclRedOp_t op, ncclComm_t handle, cudaStream_t stream) {
+  if (type != ncclInt64 || op != ncclSum) fail("ncclAllReduce is emulated only for sums of int64");
+  return add_call(handle, stream, ncclUint8, 0, [&](const Sockets& sockets) {
+    const auto bytes = static_cast<int64_t>(count * sizeof(uint64_t));
+    const auto terms = std::make_shared<std::vector<uint64_t>>(count * sockets.size());
+    for (int peer = 0; peer < sockets.size(); ++peer) {
+      add_transfer(peer, true, true, from, bytes);
+      open_group.transfers.push_back({peer, false, true, terms->data() + peer * count, bytes});
+    }
+    auto* sums = static_cast<uint64_t*>(
+        use(open_group.work, {to, bytes, true}, open_group.communicator->gpu));
+    open_group.afterwards = [=] {
+      for (size_t i = 0; i < terms->size(); ++i)
+        sums[i % count] = (i < count ? 0 : sums[i % count]) + (*terms)[i];
+    };
   });
 }
 

@@ -8,7 +8,8 @@ function(braid_cuda_library name)
   if(NOT braid_has_nccl)
     list(FILTER host EXCLUDE REGEX /nccl_)
   endif()
-  add_library(${name} SHARED ${host} ${ARGN})
+  add_library(${name} SHARED ${host} ${ARGN}
+              ${PROJECT_SOURCE_DIR}/src/braid/comm/collectives/tree_collectives.cpp)
   target_link_libraries(${name} PRIVATE braid_backend_cuda_tiling)
   target_include_directories(${name} SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS}
                              $<$<BOOL:${braid_has_nccl}>:${NCCL_INCLUDE_DIR}>)

@@ -1,5 +1,6 @@
-// NCCL has no variable counts, and promises no order of sums. So it only moves bytes, mostly in
-// groups of sends and receives, and a kernel of Braid's adds them in rank order.
+// NCCL has no variable counts, and promises no order of sums. Its own collectives serve for even
+// all-gathers and integer all-reduces. Otherwise it only moves bytes, and a kernel of Braid's adds
+// them.
 
 #include "braid/backend/cuda/nccl_collectives.h"
 
@@ -13,6 +14,7 @@
 #include "braid/backend/cuda/kernels/kernels.h"
 #include "braid/backend/cuda/watchdog.h"
 #include "braid/base/error.h"
+#include "braid/comm/collectives/tree_collectives.h"
 
 namespace braid::cuda {
 namespace {
@@ -36,6 +38,7 @@ class NcclCollectives final : public comm::Collectives {
       : gpu_(gpu),
         rank_(group.rank),
         size_(group.size),
+        hierarchy_(*group.hierarchy),
         scratch_(group.scratch),
         scratch_bytes_(group.scratch_bytes),
         stream_(gpu.ordinal(), GpuStream::Priority::Urgent),
@@ -79,24 +82,25 @@ class NcclCollectives final : public comm::Collectives {
   void reduce_scatter_v(Address whole, Address part, Parts parts, DType dtype) override {
     for (int peer = 0; peer < size_; ++peer)
       sent_bytes_ += peer == rank_ ? 0 : parts[peer].size() * size_of(dtype);
-    watched("reduce-scatter", [&] { reduce(whole, part, parts, dtype); });
+    watched("reduce-scatter", [&] { Tree(*this, dtype).reduce_scatter_v(whole, part, parts); });
   }
 
-  // Every rank adds a few numbers by itself, which needs no link to each peer.
   void all_reduce(Address input, Address output, int64_t count, DType dtype) override {
     constexpr int64_t kFewBytes = 4096;
     const int64_t bytes = count * size_of(dtype);
     if (bytes == 0) return;
     sent_bytes_ += comm::sent_in_all_reduce(count, rank_, size_) * size_of(dtype);
     watched("all-reduce", [&] {
-      if (bytes <= std::min(kFewBytes, scratch_bytes_ / size_)) {
-        gather_evenly(input, scratch_, bytes);
-        return sum_in_order({scratch_, dtype, size_, count}, {output, dtype, 1, count});
+      if (dtype == DType::I64) {
+        return check_nccl(ncclAllReduce(pointer(input), pointer(output), count, ncclInt64, ncclSum,
+                                        communicator_, stream_.handle()),
+                          "start an all-reduce");
       }
-      const std::vector<Range> parts = comm::split_parts(count, size_, 16 / size_of(dtype));
-      const Address own = output + parts[rank_].begin * size_of(dtype);
-      reduce(input, own, parts, dtype);
-      gather(own, output, parts, dtype);
+      if (hierarchy_.levels().size() > 1 || bytes > std::min(kFewBytes, scratch_bytes_ / size_))
+        return Tree(*this, dtype).all_reduce(input, output, count);
+      // Every rank adds a few numbers by itself, which needs no link to each peer.
+      gather_evenly(input, scratch_, bytes);
+      sum_in_order({scratch_, dtype, size_, count}, {output, dtype, 1, count});
     });
   }
 
@@ -130,6 +134,29 @@ class NcclCollectives final : public comm::Collectives {
   }
 
  private:
+  class Tree final : public comm::TreeCollectives {
+   public:
+    Tree(NcclCollectives& owner, DType dtype)
+        : TreeCollectives(owner.hierarchy_, dtype, owner.scratch_bytes_), owner_(owner) {}
+
+   private:
+    Address scratch(int64_t bytes) override {
+      if (bytes > owner_.scratch_bytes_)
+        throw Error("NCCL's scratch memory is too small for {} ranks", owner_.size_);
+      return owner_.scratch_;
+    }
+    void copy(Address from, Address to, int64_t bytes) override {
+      owner_.stream_.copy(from, to, bytes);
+    }
+    void exchange(std::span<const Message> messages) override { owner_.exchange(messages); }
+    void sum(const Terms& terms, Address result) override {
+      sum_in_order({terms.address, dtype(), terms.rows, terms.stride},
+                   {result, dtype(), 1, terms.count});
+    }
+
+    NcclCollectives& owner_;
+  };
+
   void watched(const char* operation, const std::function<void()>& start) {
     watchdog_.watch(operation, [&] {
       start();
@@ -194,48 +221,13 @@ class NcclCollectives final : public comm::Collectives {
     const std::vector<Range> even = comm::split_parts(count * size_, size_);
     if (count > 0 && std::equal(parts.begin(), parts.end(), even.begin()))
       return gather_evenly(part, whole, count * width);
-    std::vector<Message> messages;
-    for (int peer = 0; peer < size_; ++peer) {
-      const Address place = whole + parts[peer].begin * width;
-      if (peer != rank_) {
-        messages.push_back({Operation::Send, peer, part, count, dtype});
-        messages.push_back({Operation::Recv, peer, place, parts[peer].size(), dtype});
-      } else if (place != part) {
-        stream_.copy(part, place, count * width);
-      }
-    }
-    exchange(messages);
-  }
-
-  /// The scratch memory has a row for each rank's term, and takes a slice of the part at a time.
-  void reduce(Address whole, Address part, Parts parts, DType dtype) {
-    const int64_t width = size_of(dtype);
-    const int64_t most = scratch_bytes_ / size_ / kGpuAlignment * kGpuAlignment / width;
-    for_blocks({0, comm::longest(parts)}, most, [&](Range slice) {
-      const View terms{scratch_, dtype, size_, round_up(slice.size(), kGpuAlignment / width)};
-      const auto slice_of = [&](int rank) {
-        return intersect(slice.shifted(parts[rank].begin), parts[rank]);
-      };
-      const int64_t count = slice_of(rank_).size();
-      std::vector<Message> messages;
-      for (int peer = 0; peer < size_; ++peer) {
-        const Address theirs = whole + slice_of(peer).begin * width;
-        const Address row = terms.slice({peer, peer + 1}).address;
-        if (peer != rank_) {
-          messages.push_back({Operation::Send, peer, theirs, slice_of(peer).size(), dtype});
-          messages.push_back({Operation::Recv, peer, row, count, dtype});
-        } else {
-          stream_.copy(theirs, row, count * width);
-        }
-      }
-      exchange(messages);
-      if (count > 0) sum_in_order(terms, {part + slice.begin * width, dtype, 1, count});
-    });
+    Tree(*this, dtype).all_gather_v(part, whole, parts);
   }
 
   Gpu& gpu_;
   int rank_;
   int size_;
+  const comm::Hierarchy& hierarchy_;
   Address scratch_;
   int64_t scratch_bytes_;
   int64_t sent_bytes_ = 0;

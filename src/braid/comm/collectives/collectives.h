@@ -32,6 +32,18 @@ inline int64_t sent_in_all_reduce(int64_t count, int rank, int ranks) {
   return count + split(count, ranks, rank).size() * (ranks - 2);
 }
 
+/// The bytes of tensors that a rank has sent to other nodes, and the messages that held them.
+struct Crossing {
+  int64_t bytes = 0;
+  int64_t messages = 0;
+
+  void add_message(int64_t size) { *this += {size, size > 0 ? 1 : 0}; }
+  void operator+=(const Crossing& more) {
+    bytes += more.bytes;
+    messages += more.messages;
+  }
+};
+
 /// One send or receive.
 struct Message {
   Operation direction;  ///< Send or Recv.
@@ -45,7 +57,7 @@ struct Message {
 /// `stream().launch`. A `part` lies in its own place in `whole`, or apart from it; `input` and
 /// `output` are the same, or apart.
 ///
-/// Every sum is taken in rank order, ((x0 + x1) + x2) + ..., so all back ends give the same bits.
+/// A sum's order is that of the group's Hierarchy, so all back ends give the same bits.
 class Collectives {
  public:
   virtual ~Collectives() = default;
@@ -53,6 +65,8 @@ class Collectives {
   virtual Stream& stream() = 0;
   /// What this rank's calls have addressed to other ranks so far.
   virtual int64_t sent_bytes() const = 0;
+  /// Nothing where the routes are not Braid's to choose, as with NCCL.
+  virtual Crossing crossing() const { return {}; }
 
   virtual void all_gather_v(Address part, Address whole, Parts parts, DType dtype) = 0;
   virtual void reduce_scatter_v(Address whole, Address part, Parts parts, DType dtype) = 0;

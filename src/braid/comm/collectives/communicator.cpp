@@ -2,16 +2,19 @@
 
 #include "braid/comm/collectives/communicator.h"
 
+#include <set>
 #include <utility>
 
 #include "braid/base/random.h"
-#include "braid/comm/collectives/parts.h"
+#include "braid/comm/collectives/host_tree.h"
 #include "braid/comm/failure.h"
 
 namespace braid::comm {
 
 Communicator::Communicator(std::unique_ptr<Transport> transport, int64_t staging_bytes)
-    : transport_(std::move(transport)), staging_bytes_(staging_bytes) {}
+    : transport_(std::move(transport)),
+      staging_bytes_(staging_bytes),
+      hierarchy_(std::vector<int>(size()), rank()) {}
 
 void Communicator::reconnect(std::unique_ptr<Transport> transport, int64_t staging_bytes) {
   transport_ = std::move(transport);
@@ -47,6 +50,9 @@ void Communicator::run(const Round& round, int64_t longest_bytes) {
   int64_t bytes = -std::ssize(round.to[rank()]);
   for (const ConstBytes block : round.to) bytes += std::ssize(block);
   sent_bytes_ += bytes;
+  for (int peer = 0; peer < size(); ++peer) {
+    if (hierarchy_.is_remote(peer)) crossing_.add_message(std::ssize(round.to[peer]));
+  }
   round.run(*transport_, longest_bytes, relayed_, agreed_.staging_bytes / 2);
 }
 
@@ -64,6 +70,10 @@ void Communicator::all_gather(Address part, Address whole, int64_t count, DType 
 
 // One round, in which every byte crosses once to each rank that needs it.
 void Communicator::gather(Address part, Address whole, Parts parts, DType dtype) {
+  if (hierarchy_.spans_nodes()) {
+    sent_bytes_ += parts[rank()].size() * size_of(dtype) * (size() - 1);
+    return Tree(*this, dtype).all_gather_v(part, whole, parts);
+  }
   const Bytes place = bytes_at(whole, parts[rank()], dtype);
   ConstBytes own(pointer(part), place.size());
   if (overlaps_any(own, whole, parts, dtype)) move_bytes(std::exchange(own, place), place);
@@ -90,6 +100,11 @@ void Communicator::scatter(Address whole, Address part, int64_t count, DType dty
 void Communicator::broadcast(Address buffer, int64_t count, DType dtype, int root) {
   open({.operation = Operation::Broadcast, .dtype = dtype, .root = root, .elements = count});
   if (size() == 1) return;
+  if (hierarchy_.spans_nodes()) {
+    std::vector<Range> of_root(size());
+    of_root[root] = {0, count};
+    return gather(buffer, buffer, of_root, dtype);
+  }
   std::vector<Range> parts = split_parts(count, size() - 1);
   parts.insert(parts.begin() + root, Range{});
   Round scattering(size());
@@ -161,6 +176,16 @@ void Communicator::explain_imbalance(const Round& round) {
                 "ranks disagree: in AlltoAllV, rank {} sends {} bytes to rank {}, which "
                 "expects {}",
                 odd.sender, odd.sent, odd.receiver, odd.expected);
+}
+
+// Signatures go to the ranks at distances that are powers of two.
+std::vector<int> usual_peers(const Hierarchy& hierarchy) {
+  const std::vector<int> in_tree = hierarchy.peers();
+  std::set<int> peers(in_tree.begin(), in_tree.end());
+  const int rank = hierarchy.rank(), size = hierarchy.size();
+  for (int distance = 1; distance < size; distance *= 2)
+    peers.insert({(rank + distance) % size, (rank - distance + size) % size});
+  return {peers.begin(), peers.end()};
 }
 
 }  // namespace braid::comm

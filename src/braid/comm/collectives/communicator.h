@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "braid/comm/collectives/collectives.h"
+#include "braid/comm/collectives/hierarchy.h"
 #include "braid/comm/collectives/round.h"
 #include "braid/device/host_stream.h"
 
@@ -18,6 +19,9 @@ namespace braid::comm {
 ///
 /// Every sum is taken in rank order, ((x0 + x1) + x2) + ..., whichever rank computes it. So the
 /// bits of a result depend neither on timing nor on how the buffer is split.
+///
+/// Given a hierarchy that spans nodes, the all-gathers, reduce-scatters, all-reduce and broadcast
+/// run along it instead, on the terms of TreeCollectives, and each level adds in its own order.
 class Communicator {
  public:
   static constexpr int64_t kDefaultStagingBytes = int64_t{200} << 20;
@@ -29,11 +33,18 @@ class Communicator {
   /// Replaces the transport by another among the same ranks.
   void reconnect(std::unique_ptr<Transport> transport, int64_t staging_bytes);
 
+  /// All ranks must be given the same nodes and shape.
+  void place(Hierarchy hierarchy) { hierarchy_ = std::move(hierarchy); }
+  const Hierarchy& hierarchy() const { return hierarchy_; }
+
   int rank() const { return transport_->rank(); }
   int size() const { return transport_->size(); }
   HostStream& stream() { return stream_; }
   /// What this rank's calls have addressed to other ranks so far, without signatures and padding.
   int64_t sent_bytes() const { return sent_bytes_; }
+
+  /// Ask only while the stream is idle.
+  Crossing crossing() const { return crossing_; }
 
   /// Puts each rank's `part` into its place in every rank's `whole`.
   void all_gather_v(Address part, Address whole, Parts parts, DType dtype);
@@ -65,6 +76,8 @@ class Communicator {
   void send_receive(std::span<const Message> messages);
 
  private:
+  class Tree;
+
   /// Where a slice of this rank's part is to be reduced to, given spare room for it.
   using Destination = std::function<Bytes(Range slice, Bytes spare)>;
 
@@ -80,10 +93,16 @@ class Communicator {
 
   std::unique_ptr<Transport> transport_;
   int64_t staging_bytes_;
+  Hierarchy hierarchy_;
+  Crossing crossing_;
   std::atomic<int64_t> sent_bytes_ = 0;
   Limits agreed_;                           // The limits of the call in progress.
   std::vector<std::byte> terms_, relayed_;  // Each takes at most half of the staging memory.
   HostStream stream_;
 };
+
+/// The ranks that a communicator on this hierarchy talks to, unless it scatters, reduces to a root,
+/// has all-to-alls, or sends to others than its neighbours in the ring of ranks.
+std::vector<int> usual_peers(const Hierarchy& hierarchy);
 
 }  // namespace braid::comm

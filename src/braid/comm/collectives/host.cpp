@@ -3,22 +3,71 @@
 #include "braid/device/pointer.h"
 
 namespace braid::comm {
+namespace {
+
+template <class Size>
+std::vector<Range> end_to_end(const std::vector<Size>& sizes) {
+  std::vector<Range> parts(sizes.size());
+  for (int64_t i = 0, end = 0; i < std::ssize(sizes); end = parts[i++].end)
+    parts[i] = {end, end + static_cast<int64_t>(sizes[i])};
+  return parts;
+}
+
+}  // namespace
 
 std::vector<std::string> all_gather(Communicator& communicator, const std::string& text) {
   std::vector<uint64_t> sizes(communicator.size());
   sizes[communicator.rank()] = text.size();
-  std::vector<Range> parts;
-  int64_t total = 0;
-  for (const uint64_t size : all_reduce(communicator, sizes)) {
-    parts.push_back({total, total + static_cast<int64_t>(size)});
-    total = parts.back().end;
-  }
-  std::string whole(total, '\0');
+  const std::vector<Range> parts = end_to_end(all_reduce(communicator, sizes));
+  std::string whole(parts.back().end, '\0');
   communicator.all_gather_v(address_of(text.data()), address_of(whole.data()), parts, DType::U8);
   std::vector<std::string> texts;
   texts.reserve(parts.size());
   for (const Range& part : parts) texts.push_back(whole.substr(part.begin, part.size()));
   return texts;
+}
+
+// The texts take the way of rank 0's part in a reduction, whose lane is the first of each level.
+std::string concatenate_on_first(Communicator& communicator, std::string text) {
+  const auto pass = [&](Operation direction, int peer, std::string& passed) {
+    uint64_t size = passed.size();
+    communicator.send_receive(
+        std::array{Message{direction, peer, address_of(&size), 1, DType::U64}});
+    passed.resize(size);
+    communicator.send_receive(std::array{
+        Message{direction, peer, address_of(passed.data()), std::ssize(passed), DType::U8}});
+  };
+  for (const Hierarchy::Level& level : communicator.hierarchy().levels()) {
+    const Hierarchy::Join& join = level.joins.front();
+    if (join.agent != communicator.rank()) {
+      pass(Operation::Send, join.agent, text);
+      return "";
+    }
+    for (const int source : join.sources) {
+      std::string more;
+      if (source != join.agent) pass(Operation::Recv, source, more);
+      text += more;
+    }
+  }
+  return text;
+}
+
+std::vector<std::byte> all_to_all(Communicator& communicator,
+                                  std::vector<std::vector<std::byte>> to) {
+  std::vector<std::byte> sent;
+  std::vector<int64_t> sizes;
+  for (std::vector<std::byte>& bytes : to) {
+    sizes.push_back(std::ssize(bytes));
+    sent.insert(sent.end(), bytes.begin(), bytes.end());
+    bytes = std::vector<std::byte>();
+  }
+  std::vector<int64_t> coming(sizes.size());
+  communicator.all_to_all(address_of(sizes.data()), address_of(coming.data()), 1, DType::I64);
+  const std::vector<Range> from = end_to_end(coming);
+  std::vector<std::byte> received(from.back().end);
+  communicator.all_to_all_v(address_of(sent.data()), end_to_end(sizes), DType::U8,
+                            address_of(received.data()), from, DType::U8);
+  return received;
 }
 
 std::string broadcast(Communicator& communicator, const std::string& text) {

@@ -14,6 +14,13 @@ namespace braid::comm {
 /// Every rank's `text`, by rank.
 std::vector<std::string> all_gather(Communicator& communicator, const std::string& text);
 
+/// Every rank's `text`, end to end in a fixed order, on rank 0. The other ranks get nothing.
+std::string concatenate_on_first(Communicator& communicator, std::string text);
+
+/// Sends each rank its bytes, and returns those from all ranks, end to end.
+std::vector<std::byte> all_to_all(Communicator& communicator,
+                                  std::vector<std::vector<std::byte>> to);
+
 /// Rank 0's `text`.
 std::string broadcast(Communicator& communicator, const std::string& text);
 

@@ -14,6 +14,7 @@ class DirectCollectives final : public Collectives {
 
   Stream& stream() override { return communicator_.stream(); }
   int64_t sent_bytes() const override { return communicator_.sent_bytes(); }
+  Crossing crossing() const override { return communicator_.crossing(); }
 
   void all_gather_v(Address part, Address whole, Parts parts, DType dtype) override {
     communicator_.all_gather_v(part, whole, parts, dtype);
@@ -74,6 +75,7 @@ class StagedCollectives final : public Collectives {
 
   Stream& stream() override { return stream_; }
   int64_t sent_bytes() const override { return communicator_.sent_bytes(); }
+  Crossing crossing() const override { return communicator_.crossing(); }
 
   void all_gather_v(Address part, Address whole, Parts parts, DType dtype) override {
     const Address staged = room_for(parts, dtype);

@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "braid/comm/collectives/communicator.h"
-#include "braid/comm/collectives/parts.h"
+#include "braid/comm/collectives/host_tree.h"
 
 namespace braid::comm {
 namespace {
@@ -51,6 +51,11 @@ void Communicator::reduce_slices(Address whole, Parts parts, const Signature& ca
 
 void Communicator::reduce_to_parts(Address whole, Address part, Parts parts,
                                    const Signature& call) {
+  if (hierarchy_.spans_nodes()) {
+    for (int peer = 0; peer < size(); ++peer)
+      sent_bytes_ += peer == rank() ? 0 : parts[peer].size() * size_of(call.dtype);
+    return Tree(*this, call.dtype, call.reduction).reduce_scatter_v(whole, part, parts);
+  }
   const Bytes result = bytes_at(part, {0, parts[rank()].size()}, call.dtype);
   // Written from the start of `whole`, the result stays behind the slices that are yet to be read.
   // Anywhere else in `whole`, the result has to wait in this rank's own place.
@@ -84,6 +89,10 @@ void Communicator::all_reduce(Address input, Address output, int64_t count, DTyp
                               Reduction reduction) {
   const Signature call{Operation::AllReduce, dtype, reduction, 0, count};
   open(call);
+  if (hierarchy_.spans_nodes()) {
+    sent_bytes_ += sent_in_all_reduce(count, rank(), size()) * size_of(dtype);
+    return Tree(*this, dtype, reduction).all_reduce(input, output, count);
+  }
   const std::vector<Range> parts = split_parts(count, size());
   Round round(size());
   reduce_slices(

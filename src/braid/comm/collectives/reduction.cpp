@@ -79,8 +79,20 @@ void reduce_as(std::span<const std::byte* const> terms, Bytes result) {
   });
 }
 
+#ifdef __x86_64__
+template <class T>
+[[gnu::target("avx2"), gnu::flatten]] void sum_with_avx2(std::span<const std::byte* const> terms,
+                                                         Bytes result) {
+  reduce_as<T, Reduction::Sum>(terms, result);
+}
+#endif
+
 template <class T>
 void reduce_as(std::span<const std::byte* const> terms, Bytes result, Reduction reduction) {
+#ifdef __x86_64__
+  if (reduction == Reduction::Sum && __builtin_cpu_supports("avx2"))
+    return sum_with_avx2<T>(terms, result);
+#endif
   switch (reduction) {
     case Reduction::Sum: return reduce_as<T, Reduction::Sum>(terms, result);
     case Reduction::Product: return reduce_as<T, Reduction::Product>(terms, result);

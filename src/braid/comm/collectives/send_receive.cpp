@@ -63,8 +63,10 @@ void Communicator::send_receive(std::span<const Message> messages) {
     Conversation& with_peer = conversations[message.peer];
     (message.direction == Operation::Send ? with_peer.sends : with_peer.receives)
         .push_back(message);
-    if (message.direction == Operation::Send && message.peer != rank())
-      sent_bytes_ += message.count * size_of(message.dtype);
+    if (message.direction != Operation::Send || message.peer == rank()) continue;
+    const int64_t bytes = message.count * size_of(message.dtype);
+    sent_bytes_ += bytes;
+    if (hierarchy_.is_remote(message.peer)) crossing_.add_message(bytes);
   }
   std::vector<std::future<void>> running;
   running.reserve(conversations.size());

@@ -1,5 +1,6 @@
 #include "braid/comm/mpi/mpi_transport.h"
 
+#include <algorithm>
 #include <thread>
 #include <vector>
 
@@ -37,10 +38,20 @@ void MpiTransport::exchange(std::span<const Outgoing> sends, std::span<const Inc
   start(receives, MPI_Irecv);
   if (meanwhile) meanwhile();
 
+  // Small messages that take long are waiting for the peer to arrive, as an early receive does. To
+  // spin meanwhile would take a core from computing. Large ones need the polling to make progress.
+  constexpr size_t kSmallBytes = 1024;
+  constexpr double kSpinSeconds = 1e-3;
+  const auto is_small = [](const auto& message) { return message.bytes.size() <= kSmallBytes; };
+  const bool are_small =
+      std::ranges::all_of(sends, is_small) && std::ranges::all_of(receives, is_small);
+  const double begun = now_seconds();
   Deadline deadline(timeout_seconds_);
   for (auto& [peer, request] : requests) {
     for (int done = 0; MPI_Test(&request, &done, MPI_STATUS_IGNORE), done == 0;) {
-      if (waiting_ == Waiting::Sleeps) std::this_thread::sleep_for(std::chrono::microseconds(200));
+      if (waiting_ == Waiting::Sleeps || (are_small && now_seconds() - begun > kSpinSeconds))
+        std::this_thread::sleep_for(
+            std::chrono::microseconds(waiting_ == Waiting::Sleeps ? 200 : 50));
       if (!deadline.has_passed()) continue;
       throw Failure(Cause::Timeout, "rank {} waited {} s for rank {} over MPI, in vain", rank(),
                     timeout_seconds_, peer);
