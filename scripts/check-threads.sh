@@ -27,7 +27,7 @@ for layout in parallel.zero=1 parallel.zero=3 parallel.tensor=2 parallel.context
     mpirun --allow-run-as-root --oversubscribe --bind-to none -np 2 setarch -R $dir/bin/braid train \
       tests/data/golden/mhc/run.ini --run.dir="$runs/$layout" --$layout --train.stop_after=$stop_after \
       --train.micro_batch=1 --checkpoint.every=1 --data.valid_fraction=0.1 --train.eval_every=3 \
-      --run.trace=2 >/dev/null
+      --parallel.schedule=zero-bubble --run.trace=2 >/dev/null
   done
   echo "No race with $layout"
 done

@@ -19,6 +19,7 @@ from compare import MODES, ROOT, Samples, print_table, run
 BRAID = ROOT / "build/bin/braid"
 CONFIG = ROOT / "configs/speed.ini"
 ONE = "--train.micro_batch=1"
+SCHEDULE = "--parallel.schedule="
 
 # Ranks, flags, and the row that it is compared with.
 LAYOUTS = {
@@ -29,6 +30,8 @@ LAYOUTS = {
     "zero3": (2, ["--parallel.zero=3"], "one"),
     "one-micro": (1, [ONE], "one-micro"),
     "pipeline": (2, ["--parallel.pipeline=2", ONE], "one-micro"),
+    "interleaved": (2, ["--parallel.pipeline=2", SCHEDULE + "interleaved", ONE], "one-micro"),
+    "zero-bubble": (2, ["--parallel.pipeline=2", SCHEDULE + "zero-bubble", ONE], "one-micro"),
     "data-micro": (2, [ONE], "one-micro"),
     "reproducible": (2, ["--train.reproducible=true", ONE], "one-micro"),
 }

@@ -1,5 +1,6 @@
 #include <set>
 
+#include "braid/compiler/fit.h"
 #include "braid/tools/plan/dry_run.h"
 #include "support/checks.h"
 #include "support/configs.h"
@@ -113,6 +114,59 @@ TEST(TensorParallelism, SendsNoMoreActivationsForMoreStreams) {
   EXPECT_GT(sent("model.residual=plain"), 0);
   EXPECT_EQ(sent("model.residual=mhc"), sent("model.residual=plain"));
   EXPECT_EQ(sent("model.residual=mhc-shifted"), sent("model.residual=plain"));
+}
+
+TEST(Regathering, KeepsTheArenaNearItsShareAndStartsASublayerAhead) {
+  const auto program = [](const std::string& flag, int ranks, int64_t ranks_per_node) {
+    Config config = synthetic_config({flag, "model.layers=16", "model.hidden=512", "model.heads=8",
+                                      "model.ffn=1408", "data.seq_len=2048", "train.global_batch=1",
+                                      "train.threads=1"});
+    config.ranks_per_node = ranks_per_node;
+    return build_step_program({config, ranks}, 0).program;
+  };
+  const auto arena = [](const executor::Program& of) {
+    return static_cast<double>(of.allocations[executor::Program::kArena].bytes);
+  };
+  const double share = arena(program("parallel.tensor=1", 1, 0)) / 8;
+  for (const char* flag : {"parallel.tensor=8", "parallel.context=8"}) {
+    const executor::Program near = program(flag, 8, 8);
+    EXPECT_LT(arena(near), 1.3 * share) << flag;
+    EXPECT_GT(arena(program(flag, 8, 4)), 1.5 * share) << flag;
+    const std::vector<const graph::Node*> nodes = near.nodes(Segment::Backward);
+    int regathers = 0;
+    for (auto gather = nodes.begin(); gather != nodes.end(); ++gather) {
+      if (!(*gather)->op->communicates() ||
+          !near.values[(*gather)->outputs[0]].name.starts_with("replayed/"))
+        continue;
+      const auto reader = std::find_if(gather, nodes.end(), [&](const graph::Node* node) {
+        return std::ranges::count(node->inputs, (*gather)->outputs[0]) > 0;
+      });
+      EXPECT_TRUE(std::any_of(gather, reader, [&](const graph::Node* node) {
+        return !node->op->communicates() && node->scope.sublayer == (*reader)->scope.sublayer + 1;
+      }));
+      ++regathers;
+    }
+    EXPECT_EQ(regathers, 32) << flag;
+  }
+}
+
+TEST(Pipeline, ZeroBubblePutsOffEveryLayersWeightGradientsInLittleMoreMemory) {
+  const auto plan = [](const char* schedule) {
+    return compiler::ParallelPlan(
+        synthetic_config(
+            {schedule, "model.layers=32", "parallel.pipeline=16", "train.global_batch=64"}),
+        16);
+  };
+  const executor::Program program =
+      build_step_program(plan("parallel.schedule=zero-bubble"), 5).program;
+  const auto is_dw = [](const graph::Node* node) { return node->op->name() == "linear_dw"; };
+  EXPECT_EQ(std::ranges::count_if(program.nodes(Segment::Backward), is_dw), 0);
+  EXPECT_EQ(std::ranges::count_if(program.nodes(Segment::WeightGradient), is_dw), 2 * 7);
+  const auto peak = [&](const char* schedule) {
+    return static_cast<double>(
+        peak_rank_program(plan(schedule), Recompute::None).program.peak_bytes());
+  };
+  EXPECT_LT(peak("parallel.schedule=zero-bubble"), 1.1 * peak("parallel.schedule=1f1b"));
 }
 
 TEST(Pipeline, AStageWithALargeHeadGetsFewerLayers) {

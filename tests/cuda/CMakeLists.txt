@@ -41,6 +41,7 @@ on_emulator(Gradients lazy *Gradient.*)
 on_emulator(Primitives lazy Primitives.*:Fusion.*)
 on_emulator(Decoder lazy Decoder.*)
 on_emulator(GoldenRunsEagerly eager *GpuGolden.*)
+on_emulator(Schedules lazy ScheduleLayouts.*:*OnEverySchedule/0)
 on_emulator(DrawnLayouts lazy *DrawnLayouts.*/0)
 on_emulator(DrawnLayoutsEagerly eager *DrawnLayouts.*/1)
 

@@ -16,9 +16,9 @@ class StreamRules : public testing::Test {
     order_.launch(stream, waits_for, [&] { earlier = streams_.push(stream, name); });
     return {earlier.begin(), earlier.end()};
   }
-  void next_task(Segment segment, int64_t slot) {
+  void next_task(Segment segment, int64_t slot, int64_t inbox = 0, int64_t outbox = 0) {
     order_.end_task();
-    order_.begin_task(segment, slot);
+    order_.begin_task(segment, {slot, inbox, outbox});
   }
 
  private:
@@ -48,6 +48,21 @@ TEST_F(StreamRules, ATransferHoldsUpOnlyItsOwnSlot) {
   EXPECT_THAT(launch('r', 2), UnorderedElementsAre('b', 's'));
   next_task(Segment::Backward, 0);
   EXPECT_THAT(launch('c', 0), UnorderedElementsAre('b', 'r'));
+}
+
+TEST_F(StreamRules, SpareBoxesLetTransfersPassTheOnlySlot) {
+  next_task(Segment::SendGradient, 0, 0, 0);
+  launch('s', 2);
+  next_task(Segment::Receive, 0, 1);
+  launch('r', 1);
+  next_task(Segment::Forward, 0, 0);
+  EXPECT_THAT(launch('a', 0), UnorderedElementsAre());
+  next_task(Segment::Backward, 0, 0, 1);
+  EXPECT_THAT(launch('b', 0), UnorderedElementsAre('a'));
+  next_task(Segment::Forward, 0, 1);
+  EXPECT_THAT(launch('c', 0), UnorderedElementsAre('b', 'r'));
+  next_task(Segment::Backward, 0, 1, 0);
+  EXPECT_THAT(launch('d', 0), UnorderedElementsAre('c', 's'));
 }
 
 }  // namespace

@@ -2,16 +2,13 @@
 
 #include "braid/parallel/micro_batch_assignment.h"
 #include "braid/parallel/pipeline_parallel.h"
-#include "braid/parallel/schedule_1f1b.h"
 #include "support/checks.h"
 
 namespace braid::test {
 namespace {
 
-using graph::Segment;
 using parallel::GroupKind;
 using parallel::MicroBatchAssignment;
-using parallel::PipelineSchedule;
 
 TEST(MicroBatchAssignment, CoversTheBatchOnceInEqualCountsAndFewerSequencesFitToo) {
   Draws draws(1);
@@ -81,6 +78,9 @@ TEST(Options, AnImpossibleLayoutIsRefusedWithTheNearest) {
             HasSubstr("add --parallel.tensor=3, or --parallel.tensor=6, or --parallel.tensor=2")));
   EXPECT_THAT(refusal({.pipeline = 12}, 12),
               AllOf(HasSubstr("only 9 sublayers"), HasSubstr("add --parallel.pipeline=6,")));
+  EXPECT_THAT(
+      refusal({.pipeline = 4, .schedule = parallel::Schedule::Interleaved, .chunks = 3}, 4),
+      AllOf(HasSubstr("parallel.chunks is 4 x 3"), HasSubstr("add --parallel.pipeline=2,")));
   EXPECT_THAT(refusal({.replicate = 3}, 4),
               HasSubstr("add --parallel.replicate=4, or --parallel.replicate=2"));
   EXPECT_THAT(refusal({.shares = {1, 2}}, 3),
@@ -109,83 +109,6 @@ TEST(Stages, TheCostliestCostsAsLittleAsItCan) {
       EXPECT_TRUE(std::popcount(other) != stages || costliest(chosen) <= costliest(other));
     }
   }
-}
-
-std::vector<PipelineSchedule> training(int stages, int micro_batches) {
-  std::vector<PipelineSchedule> schedules(stages);
-  for (int stage = 0; stage < stages; ++stage)
-    schedules[stage] = parallel::schedule_1f1b(stage, stages, micro_batches);
-  return schedules;
-}
-
-/// A forward pass takes 1, a backward pass 2, and a transfer nothing.
-std::optional<double> simulate(const std::vector<PipelineSchedule>& schedules) {
-  std::vector<std::vector<double>> seconds;
-  for (const PipelineSchedule& schedule : schedules) {
-    seconds.emplace_back();
-    for (const parallel::Action& action : schedule)
-      seconds.back().push_back(action.segment == Segment::Forward    ? 1
-                               : action.segment == Segment::Backward ? 2
-                                                                     : 0);
-  }
-  return parallel::simulate(schedules, seconds);
-}
-
-TEST(PipelineSchedule, NeverDeadlocksAndHasTheLeastBubble) {
-  for (int stages = 1; stages <= 9; ++stages) {
-    for (int micro_batches = 1; micro_batches <= 12; ++micro_batches) {
-      std::vector<PipelineSchedule> schedules = training(stages, micro_batches);
-      EXPECT_EQ(simulate(schedules), 3 * (micro_batches + stages - 1))
-          << stages << " " << micro_batches;
-      for (int stage = 0; stage < stages; ++stage) {
-        const int64_t slots = parallel::slots_of(stage, stages, micro_batches);
-        std::vector<int64_t> held(slots, -1);
-        for (const parallel::Action& action : schedules[stage]) {
-          if (is_transfer(action.segment)) continue;
-          const bool takes = action.segment == Segment::Forward;
-          EXPECT_EQ(held.at(action.slot), takes ? -1 : action.micro_batch);
-          held.at(action.slot) = takes ? action.micro_batch : -1;
-        }
-        schedules[stage] = parallel::forward_only(stage, stages, micro_batches, slots);
-      }
-      EXPECT_EQ(simulate(schedules), micro_batches + stages - 1);
-    }
-  }
-}
-
-// Each stage takes one action at a time, and a transfer needs both its ends at once.
-TEST(PipelineSchedule, TransfersFormOneSequenceAsNcclNeeds) {
-  for (int stages = 1; stages <= 7; ++stages) {
-    for (int micro_batches = 1; micro_batches <= 10; ++micro_batches) {
-      std::vector<PipelineSchedule> left = training(stages, micro_batches);
-      for (PipelineSchedule& schedule : left) {
-        std::erase_if(schedule,
-                      [](const parallel::Action& action) { return !is_transfer(action.segment); });
-        std::reverse(schedule.begin(), schedule.end());
-      }
-      const auto meet = [](const PipelineSchedule& earlier, const PipelineSchedule& later) {
-        if (earlier.empty() || later.empty()) return false;
-        const std::pair ends(earlier.back().segment, later.back().segment);
-        return ends == std::pair(Segment::Send, Segment::Receive) ||
-               ends == std::pair(Segment::ReceiveGradient, Segment::SendGradient);
-      };
-      for (auto pair = std::adjacent_find(left.begin(), left.end(), meet); pair != left.end();
-           pair = std::adjacent_find(left.begin(), left.end(), meet)) {
-        pair[0].pop_back();
-        pair[1].pop_back();
-      }
-      EXPECT_THAT(left, testing::Each(testing::IsEmpty())) << stages << " " << micro_batches;
-    }
-  }
-}
-
-TEST(PipelineSchedule, ADeadlockOrALoneTransferIsFound) {
-  std::vector<PipelineSchedule> schedules = training(2, 1);
-  std::swap(schedules[0][1], schedules[0][2]);  // It awaits a gradient before it sends anything.
-  EXPECT_EQ(simulate(schedules), std::nullopt);
-  schedules = training(2, 2);
-  schedules[1].pop_back();
-  EXPECT_EQ(simulate(schedules), std::nullopt);
 }
 
 TEST(ContextShard, CoversEachPositionOnceAndSharesCausalWorkEvenly) {

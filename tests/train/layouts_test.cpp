@@ -51,6 +51,18 @@ TEST_P(GoldenLayouts, MatchPyTorchWhenTheyRecompute) {
   }
 }
 
+const Flags kNewerSchedules{"parallel.schedule=interleaved", "parallel.schedule=zero-bubble"};
+
+TEST_P(GoldenLayouts, MatchPyTorchOnEverySchedule) {
+  for (const std::string& schedule : kNewerSchedules) {
+    const Layout layout{1, 2, 1, 1};
+    const Config config = config_in(golden_config(GetParam()), layout.flags() + Flags{schedule});
+    ThreadJob job{read_arrays(config.train.init, "/")};
+    expect_same_training(job.train({config, layout.ranks()}, 8).trajectory(),
+                         golden_trajectory(GetParam()));
+  }
+}
+
 INSTANTIATE_TEST_SUITE_P(All, GoldenLayouts, testing::ValuesIn(kGoldenRuns));
 
 std::string one_of(Draws& draws, const Flags& choices) {
@@ -152,7 +164,14 @@ compiler::ParallelPlan draw_layout(Draws& draws, const Flags& model) {
                    fmt::format("train.threads={}", layout.ranks() < 3 ? draws.between(1, 2) : 1),
                    "comm.bucket_size=" + one_of(draws, {"0", "2000", "1MiB"}),
                    "memory.recompute=" + one_of(draws, {"none", "mhc", "full"})};
-  return {synthetic_config(model + layout.flags() + rest), layout.ranks()};
+  const int64_t most_chunks = (2 * synthetic_config(model).model.layers + 1) / layout.pipeline;
+  const Flags schedule{
+      one_of(draws, kNewerSchedules + Flags{"parallel.schedule=1f1b"}),
+      fmt::format("parallel.chunks={}", std::min(most_chunks, draws.between(2, 4))),
+      "parallel.slack=" + one_of(draws, {"0", "0", "1", "2"})};
+  Config config = synthetic_config(model + layout.flags() + rest + schedule);
+  config.ranks_per_node = draws.between(0, 4);
+  return {config, layout.ranks()};
 }
 
 class DrawnLayouts : public testing::TestWithParam<int> {};
@@ -229,9 +248,10 @@ TEST(Reproducible, GivesTheSameBitsOnAnyDataRanks) {
        {Layout{1, 1, 1, 1}, Layout{1, 2, 1, 1}, Layout{1, 1, 2, 1}, Layout{1, 1, 1, 2}}) {
     SCOPED_TRACE(fmt::format("{}", layout.flags()));
     const auto on = [&](int data, const Flags& flags) {
-      return compiler::ParallelPlan(
-          synthetic_config(kSmall + layout.flags() + flags + Flags{"train.reproducible=true"}),
-          data * layout.ranks());
+      Config config =
+          synthetic_config(kSmall + layout.flags() + flags + Flags{"train.reproducible=true"});
+      config.ranks_per_node = data % 4;
+      return compiler::ParallelPlan(config, data * layout.ranks());
     };
     ThreadJob moved;
     moved.train(on(3, {"parallel.zero=3", "parallel.shares=1,3,2"}), 1)
@@ -255,6 +275,25 @@ TEST(ExpertLayouts, ResumeToTheSameBits) {
     SCOPED_TRACE(fmt::format("{}", flags));
     const compiler::ParallelPlan plan(synthetic_config(flags), 4);
     expect_same_bits(ThreadJob().train(plan, 2).train(plan, 4), ThreadJob().train(plan, 4));
+  }
+}
+
+TEST(ScheduleLayouts, ResumeToTheSameBitsWhateverTheyRecompute) {
+  for (int i = 0; i < 4; ++i) {
+    const auto with = [&](const Flags& more) {
+      Config config = synthetic_config(
+          kSmallMixture + more +
+          Flags{kNewerSchedules[i % 2], "parallel.pipeline=2", "parallel.expert=2",
+                "parallel.tensor=2", "train.micro_batch=1", fmt::format("parallel.zero={}", i),
+                i < 2 ? "model.dtype=bf16" : "model.dtype=f32"});
+      config.ranks_per_node = 3;
+      return compiler::ParallelPlan(config, 8);
+    };
+    SCOPED_TRACE(i);
+    expect_same_bits(ThreadJob()
+                         .train(with({"memory.recompute=mhc"}), 1)
+                         .train(with({"memory.recompute=full", "parallel.slack=1"}), 2),
+                     ThreadJob().train(with({}), 2));
   }
 }
 
@@ -327,8 +366,9 @@ TEST(Reproducible, GivesMuonTheSameBitsOnAnyDataRanks) {
 }
 
 TEST(Layouts, SixtyFourRanksTrainAsOneDoes) {
-  const Config config = config_in(golden_config("mhc-shifted"),
-                                  Layout{4, 4, 2, 2}.flags() + Flags{"parallel.zero=3"});
+  Config config = config_in(golden_config("mhc-shifted"),
+                            Layout{4, 4, 2, 2}.flags() + Flags{"parallel.zero=3"});
+  config.ranks_per_node = 2;
   ThreadJob job{read_arrays(config.train.init, "/")};
   expect_same_training(job.train({config, 64}, 8).trajectory(), golden_trajectory("mhc-shifted"));
 }

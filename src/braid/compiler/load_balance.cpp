@@ -21,6 +21,7 @@ LoadBalance::LoadBalance(graph::Graph& graph, const Config& config,
     if (found == rows.end()) return;
     const auto [id, row] = *found;
     const model::Router& router = own_[row] = routers[row];
+    chunks_[row] = node.scope.chunk;
     if (id != router.chosen.id())
       return sums.add_to_total(ops::StepSums::kBalanceLoss, router.imbalance);
     if (!loads_) {
@@ -37,11 +38,14 @@ TensorsById LoadBalance::add_seeds() const {
   const double weight =
       config_.model.moe.balance_loss / static_cast<double>(config_.batch_tokens());
   graph_.segment = graph::Segment::Backward;
+  const graph::Scope scope = graph_.scope;
   TensorsById seeds;
   for (const auto& [row, router] : own_) {
+    graph_.scope.chunk = chunks_.at(row);
     if (router.imbalance && graph_.values[router.imbalance.id()].needs_gradient)
       seeds[router.imbalance.id()] = ops::full_like(router.imbalance, static_cast<float>(weight));
   }
+  graph_.scope = scope;
   return seeds;
 }
 

@@ -33,6 +33,7 @@ class LoadBalance {
   graph::Graph& graph_;
   const Config& config_;
   std::map<int64_t, model::Router> own_;  // By the row of the loads.
+  std::map<int64_t, int> chunks_;         // The chunk of each of those.
   graph::Tensor loads_;
 };
 

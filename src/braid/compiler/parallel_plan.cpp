@@ -1,5 +1,7 @@
 #include "braid/compiler/parallel_plan.h"
 
+#include <mutex>
+
 #include "braid/base/random.h"
 #include "braid/base/text.h"
 #include "braid/compiler/weight_groups.h"
@@ -89,10 +91,17 @@ ModelProfile profile_of(const Config& config, int64_t tokens) {
 
 }  // namespace
 
+struct ParallelPlan::Schedules {
+  std::mutex mutex;
+  std::optional<parallel::PipelineSchedule> whole;
+  std::map<int, parallel::StageSchedule> by_stage;
+};
+
 ParallelPlan::ParallelPlan(Config config, int ranks, ModelProfiles* profiles)
     : config_(std::move(config)),
       mesh_(checked_mesh(config_, ranks)),
-      assignment_(assign(config_, mesh_, config_.train.global_batch, config_.train.micro_batch)) {
+      assignment_(assign(config_, mesh_, config_.train.global_batch, config_.train.micro_batch)),
+      schedules_(std::make_shared<Schedules>()) {
   const int64_t tokens = assignment_.largest() * config_.data.seq_len;
   ModelProfiles own;
   ModelProfiles& known = profiles == nullptr ? own : *profiles;
@@ -105,7 +114,8 @@ ParallelPlan::ParallelPlan(Config config, int ranks, ModelProfiles* profiles)
         distinct_tensor_ranks_.insert(index);
     }
   }
-  first_sublayers_ = parallel::balance_stages(profile.work, mesh_.stages());
+  first_sublayers_ =
+      parallel::balance_stages(profile.work, mesh_.stages() * config_.parallel.stage_chunks());
   flops_per_token_ = profile.flops_per_token;
   fingerprints_ = profile.fingerprints;
 }
@@ -119,8 +129,16 @@ MicroBatchAssignment ParallelPlan::assignment(int64_t sequences) const {
   return assign(config_, mesh_, sequences, assignment_.largest());
 }
 
-int64_t ParallelPlan::slots(int rank) const {
-  return parallel::slots_of(mesh_.place(rank).stage, mesh_.stages(), assignment_.count());
+const parallel::StageSchedule& ParallelPlan::schedule(int stage) const {
+  const std::lock_guard lock(schedules_->mutex);
+  auto& [mutex, whole, by_stage] = *schedules_;
+  // A step with too many micro-batches never runs, and a shorter one tells what memory it needs.
+  const int64_t count = assignment_.count();
+  if (!whole)
+    whole.emplace(config_.parallel,
+                  count > kMostMicroBatches ? 8 * config_.parallel.pipeline : count);
+  if (!by_stage.contains(stage)) by_stage[stage] = whole->of_stage(stage);
+  return by_stage[stage];
 }
 
 graph::Arguments ParallelPlan::arguments(int rank, int64_t sequences, int64_t before) const {
@@ -133,7 +151,7 @@ graph::Arguments ParallelPlan::arguments(int rank, int64_t sequences, int64_t be
 }
 
 std::vector<executor::Task> ParallelPlan::tasks(int rank, const MicroBatchAssignment& assignment,
-                                                const parallel::PipelineSchedule& schedule) const {
+                                                const parallel::Actions& schedule) const {
   std::vector<graph::Arguments> by_micro_batch;
   int64_t before = 0;
   for (const Range micro_batch : assignment.micro_batches(mesh_.place(rank).data)) {
@@ -144,14 +162,14 @@ std::vector<executor::Task> ParallelPlan::tasks(int rank, const MicroBatchAssign
   std::vector<executor::Task> all;
   all.reserve(schedule.size());
   for (const parallel::Action& action : schedule)
-    all.push_back({action.segment, by_micro_batch[action.micro_batch], action.slot});
+    all.push_back(
+        {action.segment, by_micro_batch[action.micro_batch], action.places, action.chunk});
   return all;
 }
 
 std::vector<executor::Task> ParallelPlan::step_tasks(int rank) const {
   std::vector<executor::Task> all =
-      tasks(rank, assignment_,
-            parallel::schedule_1f1b(mesh_.place(rank).stage, mesh_.stages(), assignment_.count()));
+      tasks(rank, assignment_, schedule(mesh_.place(rank).stage).actions);
   for (executor::Task& task : all) task.arguments.is_training = true;
   all.insert(all.begin(), {Segment::Begin});
   all.push_back({Segment::Totals});
@@ -163,8 +181,12 @@ int ParallelPlan::first_stage_like(int stage) const {
   if (stage == 0 || stage + 1 == mesh_.stages()) return stage;
   // What a stage receives depends on the sublayer before it.
   const auto kind = [&](int of) {
-    return std::vector(fingerprints_.begin() + first_sublayers_[of] - 1,
-                       fingerprints_.begin() + first_sublayers_[of + 1]);
+    std::vector<std::vector<uint64_t>> chunks;
+    for (int piece = of; piece < std::ssize(first_sublayers_); piece += mesh_.stages()) {
+      chunks.emplace_back(fingerprints_.begin() + first_sublayers_[piece] - 1,
+                          fingerprints_.begin() + first_sublayers_[piece + 1]);
+    }
+    return chunks;
   };
   int first = 1;
   while (kind(first) != kind(stage)) ++first;
@@ -178,10 +200,13 @@ std::vector<int> ParallelPlan::peak_rank_candidates() const {
   const auto first_with_fewer_experts =
       static_cast<int>(config_.model.moe.experts % config_.parallel.expert);
   for (int stage = 0; stage < mesh_.stages(); ++stage) {
+    const int like = first_stage_like(stage);
+    if (like != stage &&
+        std::ranges::equal(schedule(stage).counts, schedule(like).counts, std::less_equal()))
+      continue;
     for (const int tensor : distinct_tensor_ranks_) {
       for (const int data : {0, first_with_fewer_experts})
-        ranks.insert(
-            mesh_.rank_at({.data = data, .stage = first_stage_like(stage), .tensor = tensor}));
+        ranks.insert(mesh_.rank_at({.data = data, .stage = stage, .tensor = tensor}));
     }
   }
   return {ranks.begin(), ranks.end()};

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <memory>
 #include <set>
 #include <vector>
 
@@ -8,7 +9,7 @@
 #include "braid/executor/program.h"
 #include "braid/parallel/device_mesh.h"
 #include "braid/parallel/micro_batch_assignment.h"
-#include "braid/parallel/schedule_1f1b.h"
+#include "braid/parallel/pipeline_schedule.h"
 #include "braid/parallel/tensor_parallel.h"
 
 namespace braid::compiler {
@@ -36,7 +37,7 @@ class ParallelPlan {
 
   const Config& config() const { return config_; }
   const parallel::DeviceMesh& mesh() const { return mesh_; }
-  /// The first sublayer of each pipeline stage.
+  /// The first sublayer of each piece of the model: the stages' first chunks, then their second.
   const std::vector<int>& first_sublayers() const { return first_sublayers_; }
 
   /// The shares of the tensor-parallel rank with this index.
@@ -48,19 +49,19 @@ class ParallelPlan {
   /// The micro-batches of a global batch, or of a batch of at most as many `sequences`.
   const parallel::MicroBatchAssignment& assignment() const { return assignment_; }
   parallel::MicroBatchAssignment assignment(int64_t sequences) const;
-  /// How many micro-batches the rank has in flight at once.
-  int64_t slots(int rank) const;
+  /// The stage's part in a training step. It is made at the first call, by any thread.
+  const parallel::StageSchedule& schedule(int stage) const;
 
   /// The arguments of a micro-batch of `sequences`, after `before` others in the rank's inputs.
   graph::Arguments arguments(int rank, int64_t sequences, int64_t before = 0) const;
   /// Turns the rank's `schedule` over its micro-batches in `assignment` into tasks.
   std::vector<executor::Task> tasks(int rank, const parallel::MicroBatchAssignment& assignment,
-                                    const parallel::PipelineSchedule& schedule) const;
+                                    const parallel::Actions& schedule) const;
 
-  /// The tasks of a 1F1B training step, without the step's number, learning rate and loss weight.
+  /// The tasks of a training step, without the step's number, learning rate and loss weight.
   std::vector<executor::Task> step_tasks(int rank) const;
 
-  /// The first stage with the same program as `stage`, but for names and the number of slots.
+  /// The first stage with the same program as `stage`, but for names and the sizes of its rings.
   int first_stage_like(int stage) const;
   /// The ranks that may be the peak rank, ascending. For every rank, some candidate that comes no
   /// later needs at least as much memory.
@@ -70,6 +71,8 @@ class ParallelPlan {
   std::vector<std::string> warnings() const;
 
  private:
+  struct Schedules;
+
   Config config_;
   parallel::DeviceMesh mesh_;
   parallel::MicroBatchAssignment assignment_;
@@ -78,6 +81,7 @@ class ParallelPlan {
   std::vector<uint64_t> fingerprints_;
   // The tensor-parallel ranks whose shapes differ from the previous rank's.
   std::set<int> distinct_tensor_ranks_{0};
+  std::shared_ptr<Schedules> schedules_;
 };
 
 }  // namespace braid::compiler

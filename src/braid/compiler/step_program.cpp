@@ -52,6 +52,18 @@ void add_backward(graph::Graph& graph, const Config& config, const MaskedLosses&
   graph::differentiate(graph, seeds, {ops::add, accumulate});
 }
 
+/// Within a node, gathering again hides behind the backward pass. Between nodes it may not, so
+/// there it comes with recomputation, when memory is short.
+std::set<size_t> regathering_groups(const ParallelPlan& plan, passes::Recompute recompute) {
+  std::set<size_t> groups;
+  for (const GroupKind kind : {GroupKind::Tensor, GroupKind::Context}) {
+    const bool is_near = plan.mesh().stays_in_node(kind, plan.config().ranks_per_node);
+    if (plan.mesh().uses(kind) && (is_near || recompute != passes::Recompute::None))
+      groups.insert(static_cast<size_t>(kind));
+  }
+  return groups;
+}
+
 }  // namespace
 
 int64_t StepProgram::parameter_count() const {
@@ -71,7 +83,8 @@ StepProgram sketch_step_program(const ParallelPlan& plan, int rank, passes::Reco
   const Config& config = plan.config();
   const parallel::DeviceMesh& mesh = plan.mesh();
   const kernels::Target target = config.target();
-  const bool is_last_stage = mesh.place(rank).stage + 1 == mesh.stages();
+  const int stage = mesh.place(rank).stage;
+  const bool is_last_stage = stage + 1 == mesh.stages();
 
   graph::Graph graph;
   model::Parameters parameters(graph, config.train.seed);
@@ -110,11 +123,15 @@ StepProgram sketch_step_program(const ParallelPlan& plan, int rank, passes::Reco
     bias_steps = balance.add_bias_steps(mesh, rank);
     loads = balance.loads();
   };
-  passes::run_passes(graph, {.parallelize = parallelize,
-                             .differentiate = differentiate,
-                             .recompute = recompute,
-                             .backward_follows_at_once = is_last_stage,
-                             .fuses_loss = target.is_host});
+  passes::run_passes(graph,
+                     {.parallelize = parallelize,
+                      .differentiate = differentiate,
+                      .recompute = recompute,
+                      .backward_follows_at_once = is_last_stage,
+                      .fuses_loss = target.is_host,
+                      .defers_weight_gradients = defers_weight_gradients(config.parallel, stage),
+                      .regathering_groups = regathering_groups(plan, recompute)});
+  parallel::isolate_transfers(graph);
   parallel::reduce_gradients(graph, buckets, *sums);
   verify(graph, "reduce_gradients");
   parallel::gather_weights(graph, buckets);
@@ -135,7 +152,7 @@ StepProgram sketch_step_program(const ParallelPlan& plan, int rank, passes::Reco
           recompute,
           executor::order_streams(
               graph, target, plan.assignment().count() * rows_of(graph.values[inputs.tokens].shape),
-              plan.slots(rank)),
+              plan.schedule(stage).counts),
           std::move(owned),
           inputs,
           sums->totals().id(),

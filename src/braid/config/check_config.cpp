@@ -225,6 +225,8 @@ std::vector<std::string> warnings_about(const Config& config) {
   }
   if (!config.schedule.milestones.empty() && ignores(config, "optim.milestones"))
     warnings.emplace_back("optim.milestones does nothing without optim.schedule = step");
+  if (config.parallel.chunks > parallel::Options().chunks && ignores(config, "parallel.chunks"))
+    warnings.emplace_back("parallel.chunks does nothing without parallel.schedule = interleaved");
   if (config.schedule.restarts && config.train.branch.empty())
     warnings.emplace_back("optim.restart does nothing without train.branch");
   for (const auto& [key, listed] : {std::pair("data.skip_steps", config.data.skip_steps),
@@ -284,6 +286,8 @@ bool ignores(const Config& config, std::string_view key) {
   if (key.starts_with("mla.")) return !m.is_latent();
   if (key == "model.kv_heads" || key == "model.head_dim") return m.is_latent();
   if (key == "model.full_layers") return m.sliding_window == 0;
+  if (key == "parallel.schedule" || key == "parallel.slack") return config.parallel.pipeline == 1;
+  if (key == "parallel.chunks") return config.parallel.schedule != parallel::Schedule::Interleaved;
   if (key == "moe.capacity") return config.parallel.expert == 1;
   if (key.starts_with("moe.")) return key != "moe.experts" && m.moe.experts == 0;
   if (key == "model.rope_length") return m.rope.factor == 1;

@@ -113,6 +113,7 @@ struct Config {
   struct Run {
     std::filesystem::path dir;
     std::vector<Range> trace;
+    std::vector<Range> trace_ranks;
     std::vector<std::string> dump;
     std::vector<Range> dump_steps;
     bool tensorboard = false;
@@ -123,6 +124,10 @@ struct Config {
     }
     bool traces(int64_t step) const { return lists(trace, step); }
   } run;
+
+  /// No key, but a fact of the job: each node has a multiple of so many consecutive ranks. It is 0
+  /// for a single node.
+  int64_t ranks_per_node = 0;
 
   /// Each key's value, in its normal spelling.
   std::map<std::string, std::string> spellings;

@@ -34,6 +34,10 @@ const Choices<std::optional<passes::Recompute>> kRecomputes{{"none", passes::Rec
                                                             {"mhc", passes::Recompute::Mhc},
                                                             {"full", passes::Recompute::Full},
                                                             {"auto", std::nullopt}};
+const Choices<parallel::Schedule> kPipelineSchedules{
+    {"1f1b", parallel::Schedule::OneFOneB},
+    {"interleaved", parallel::Schedule::Interleaved},
+    {"zero-bubble", parallel::Schedule::ZeroBubble}};
 const Choices<model::Activation> kActivations{{"swiglu", model::Activation::Swiglu},
                                               {"geglu", model::Activation::Geglu},
                                               {"reglu", model::Activation::Reglu}};
@@ -281,9 +285,18 @@ std::vector<Option> make_options() {
       {"parallel.context", "1", Rounds, "Context parallelism: ranks that split each sequence.",
        READ(integer, 1, 1 << 12, c.parallel.context)},
       {"parallel.pipeline", "1", Rounds,
-       "Pipeline parallelism: stages that split the layers, on the 1F1B schedule. The ranks that "
+       "Pipeline parallelism: stages that split the layers. The ranks that "
        "tensor, context and pipeline leave are data-parallel.",
        READ(integer, 1, 1 << 12, c.parallel.pipeline)},
+      {"parallel.schedule", "1f1b", Rounds,
+       "The pipeline's schedule: 1f1b, interleaved or zero-bubble.",
+       READ(choice, kPipelineSchedules, c.parallel.schedule)},
+      {"parallel.chunks", "2", Rounds,
+       "Pieces of the model on each stage, under the interleaved schedule.",
+       READ(integer, 1, 1 << 12, c.parallel.chunks)},
+      {"parallel.slack", "0", Free,
+       "Further micro-batches that a stage holds for each later stage, to hide slow transfers.",
+       READ(integer, 0, 8, c.parallel.slack)},
       {"parallel.expert", "1", Rounds,
        "Expert parallelism: among how many of the data-parallel ranks the experts are divided.",
        READ(integer, 1, 1 << 12, c.parallel.expert)},
@@ -454,6 +467,8 @@ std::vector<Option> make_options() {
        DERIVE(quote("runs/" + around.config_file.stem().string()))},
       {"run.trace", "", Free, "Steps to record in trace.json, such as 2, 10-12.",
        READ(ranges, "steps", 1, c.run.trace)},
+      {"run.trace_ranks", "", Free, "The ranks to record, such as 0, 8-15. Without any, all.",
+       READ(ranges, "ranks", 0, c.run.trace_ranks)},
       {"run.dump", "", Free, "Tensors to write to dump/, by name or glob, with commas between.",
        READ(names, c.run.dump)},
       {"run.dump_steps", "", Free,

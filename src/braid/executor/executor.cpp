@@ -28,7 +28,7 @@ Executor::Executor(const Program& program, backend::Backend& backend, Pool& pool
     }
   });
   const Range arena{0, program_.allocations[Program::kArena].bytes};
-  enqueue_poison(*compute_, {&arena, 1}, 0);
+  enqueue_poison(*compute_, {&arena, 1}, {});
   compute_->synchronize();
 }
 
@@ -66,11 +66,11 @@ Outcome Executor::run(std::span<const Task> schedule, const Request& request) {
   return outcome;
 }
 
-Address Executor::address(ValueId id, int64_t slot) const {
+Address Executor::address(ValueId id, const graph::Places& places) const {
   const Placement& placement = program_.placements.at(id);
   const int64_t offset = placement.offset_bytes;
   return allocations_[placement.allocation] + offset +
-         (placement.allocation == Program::kArena ? program_.shift(offset, slot) : 0);
+         (placement.allocation == Program::kArena ? program_.shift(offset, places) : 0);
 }
 
 int64_t Executor::sent_bytes() const {
@@ -79,6 +79,14 @@ int64_t Executor::sent_bytes() const {
     if (group != nullptr) bytes += group->sent_bytes();
   }
   return bytes;
+}
+
+comm::Crossing Executor::crossing() const {
+  comm::Crossing total;
+  for (const comm::Collectives* group : groups_) {
+    if (group != nullptr) total += group->crossing();
+  }
+  return total;
 }
 
 void Executor::upload(const Request& request) {
@@ -107,19 +115,20 @@ Stream& Executor::stream(size_t index) const {
 // Poisoning waits for no more than the next instruction does, so it hides no race between streams.
 void Executor::enqueue(graph::StreamOrder<Streams>& order, const Task& task) {
   std::span<const Range> dead;
-  order.begin_task(task.segment, task.slot);
-  for (const Instruction& instruction : program_.segment(task.segment)) {
+  order.begin_task(task.segment, task.places);
+  for (const Instruction& instruction : program_.segment(task)) {
     Stream& own = stream(stream_of(instruction.node));
     order.launch(stream_of(instruction.node), instruction.waits_for, [&] {
-      if (enqueue_poison(own, dead, task.slot) && &own != compute_.get())
+      if (enqueue_poison(own, dead, task.places) && &own != compute_.get())
         wait(*compute_, mark(own));
       enqueue_launch(own, instruction, task);
       dead = instruction.dead_after;
-      if (graph::is_transfer(task.segment)) enqueue_poison(own, std::exchange(dead, {}), task.slot);
+      if (graph::is_transfer(task.segment))
+        enqueue_poison(own, std::exchange(dead, {}), task.places);
     });
   }
   order.end_task();
-  enqueue_poison(*compute_, dead, task.slot);
+  enqueue_poison(*compute_, dead, task.places);
 }
 
 void Executor::enqueue_launch(Stream& stream, const Instruction& instruction, const Task& task) {
@@ -153,11 +162,12 @@ void Executor::enqueue_tap(Stream& stream, ValueId id, const Task& task) {
 }
 
 // Returns whether any bytes are poisoned. A float with all bits set is a NaN in any width.
-bool Executor::enqueue_poison(Stream& stream, std::span<const Range> dead, int64_t slot) {
+bool Executor::enqueue_poison(Stream& stream, std::span<const Range> dead,
+                              const graph::Places& places) {
   if (!poisons_) return false;
   for (const Range bytes : dead) {
     touch(stream).fill_bytes(
-        allocations_[Program::kArena] + bytes.begin + program_.shift(bytes.begin, slot),
+        allocations_[Program::kArena] + bytes.begin + program_.shift(bytes.begin, places),
         bytes.size(), 0xFF);
   }
   return !dead.empty();
@@ -186,7 +196,7 @@ Stream& Executor::touch(Stream& stream) {
 
 View Executor::view(ValueId id, const Task& task) const {
   if (id == graph::kAbsent) return {};
-  return program_.placements[id].view(task.arguments, address(id, task.slot));
+  return program_.placements[id].view(task.arguments, address(id, task.places));
 }
 
 std::vector<View> Executor::views(const std::vector<ValueId>& ids, const Task& task) const {

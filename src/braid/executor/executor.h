@@ -40,10 +40,11 @@ class Executor {
   /// Has the next update wait for the event `until`, so that the weights can be read until then.
   void hold_update(EventPtr until) { update_hold_ = std::move(until); }
 
-  Address address(graph::ValueId id, int64_t slot = 0) const;
+  Address address(graph::ValueId id, const graph::Places& places = {}) const;
   Address last_allocation() const { return allocations_.back(); }
   /// The bytes that this rank has sent so far, in all process groups.
   int64_t sent_bytes() const;
+  comm::Crossing crossing() const;
 
  private:
   struct Streams;
@@ -54,7 +55,7 @@ class Executor {
   void enqueue(graph::StreamOrder<Streams>& order, const Task& task);
   void enqueue_launch(Stream& stream, const Instruction& instruction, const Task& task);
   void enqueue_tap(Stream& stream, graph::ValueId id, const Task& task);
-  bool enqueue_poison(Stream& stream, std::span<const Range> dead, int64_t slot);
+  bool enqueue_poison(Stream& stream, std::span<const Range> dead, const graph::Places& places);
   void wait(Stream& stream, EventPtr event);
   EventPtr mark(Stream& stream);
   Stream& touch(Stream& stream);

@@ -12,23 +12,25 @@ using graph::kAbsent;
 using graph::Storage;
 using graph::ValueId;
 
-/// The planner's kind of memory for pipeline slots, after Program::kArena and kAccumulators.
-constexpr int kSlot = 2;
+/// The planner's kinds of memory for the rings follow Program::kArena and kAccumulators.
+constexpr int kFirstRing = 2;
 
 /// When each instruction may be running. Time counts instructions through all the segments.
 std::vector<Range> running_times(const Program& program) {
   std::vector<planner::Step> steps;
   graph::DependencyStreams<int64_t> streams;
   graph::StreamOrder order(streams);
-  for (size_t segment = 0; segment < graph::kSegments; ++segment) {
-    order.begin_task(static_cast<graph::Segment>(segment), 0);
-    for (const Instruction& instruction : program.segments[segment]) {
+  for (const std::vector<Instruction>& segment : program.segments) {
+    if (segment.empty()) continue;
+    order.begin_task(segment.front().node.segment);
+    for (const Instruction& instruction : segment) {
       const size_t stream = stream_of(instruction.node);
       order.launch(stream, instruction.waits_for, [&] {
         steps.push_back({static_cast<int>(stream), streams.push(stream, std::ssize(steps))});
       });
     }
     order.end_task();
+    order.end_schedule();  // Whatever uses a transfer's memory next will wait for it.
   }
   return planner::running_times(steps);
 }
@@ -59,7 +61,7 @@ class MemoryPlanner {
 
     planner::Plan plan = planner::make_plan(problem_);
     planner::validate(problem_, plan);
-    join_slots(plan);
+    join_rings(plan);
     place(plan);
     list_live_ranges(plan);
     for (const planner::Fill& fill : plan.fills) add_fill(fill.bytes);
@@ -86,6 +88,18 @@ class MemoryPlanner {
     return id != kAbsent && values_[root(id)].storage == Storage::Arena;
   }
 
+  /// Updates the `kind` of a buffer that segment `first` has begun and segment `now` uses.
+  void choose_ring(int& kind, graph::Segment first, graph::Segment now) const {
+    if (now == graph::Segment::Receive) {
+      kind = kFirstRing + graph::kInbox;
+    } else if (now == graph::Segment::SendGradient) {
+      kind = kFirstRing + graph::kOutbox;
+    } else if (kind == Program::kArena && program_.rings[graph::kSlot].count > 1 &&
+               (first != now || is_transfer(now))) {
+      kind = kFirstRing + graph::kSlot;
+    }
+  }
+
   /// Returns the buffer of an arena value, whose live range now includes `time`.
   size_t use(ValueId id, Range time, graph::Segment segment) {
     const graph::Value& value = values_[id];
@@ -96,8 +110,7 @@ class MemoryPlanner {
       buffers_[id] = add(std::move(buffer), {value.name, id, nullptr, segment});
     }
     const size_t owner = buffers_[root(id)];
-    if (program_.slots > 1 && users_[owner].segment != segment)
-      problem_.buffers[owner].kind = kSlot;
+    choose_ring(problem_.buffers[owner].kind, users_[owner].segment, segment);
     Range& lifetime = problem_.buffers[buffers_[id]].lifetime;
     lifetime.end = std::max(lifetime.end, time.end);
     return buffers_[id];
@@ -134,19 +147,23 @@ class MemoryPlanner {
     return problem_.buffers[plan.owners[buffer]].kind;
   }
 
-  /// Puts the slots at the end of the arena.
-  void join_slots(planner::Plan& plan) {
-    plan.totals.resize(kSlot + 1);
-    const planner::Total& shared = plan.totals[Program::kArena];
-    program_.shared_bytes = round_up(shared.bytes, program_.target.alignment);
-    program_.slot_bytes = round_up(plan.totals[kSlot].bytes, program_.target.alignment);
-    program_.allocations[Program::kArena].bytes =
-        program_.shared_bytes + program_.slots * program_.slot_bytes;
+  /// Puts the rings at the end of the arena.
+  void join_rings(planner::Plan& plan) {
+    plan.totals.resize(kFirstRing + graph::kRings);
+    int64_t end = round_up(plan.totals[Program::kArena].bytes, program_.target.alignment);
+    program_.arena_lower_bound = plan.totals[Program::kArena].lower_bound;
+    for (size_t index = 0; index < graph::kRings; ++index) {
+      const planner::Total& total = plan.totals[kFirstRing + index];
+      Program::RingLayout& ring = program_.rings[index];
+      ring.first = Range{0, round_up(total.bytes, program_.target.alignment)}.shifted(end);
+      end += ring.count * ring.first.size();
+      program_.arena_lower_bound += ring.count * total.lower_bound;
+    }
+    program_.allocations[Program::kArena].bytes = end;
     program_.allocations[Program::kAccumulators].bytes = plan.totals[Program::kAccumulators].bytes;
-    program_.arena_lower_bound =
-        shared.lower_bound + program_.slots * plan.totals[kSlot].lower_bound;
     for (size_t i = 0; i < users_.size(); ++i) {
-      if (kind_of(plan, i) == kSlot) plan.offsets[i] += program_.shared_bytes;
+      if (const int kind = kind_of(plan, i); kind >= kFirstRing)
+        plan.offsets[i] += program_.rings[kind - kFirstRing].first.begin;
     }
   }
 

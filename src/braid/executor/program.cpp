@@ -67,6 +67,27 @@ kernels::View Placement::view(const graph::Arguments& arguments, Address address
   return view;
 }
 
+size_t Program::index_of(graph::Segment which, int chunk) const {
+  constexpr auto kPerChunk = static_cast<size_t>(graph::Segment::WeightGradient);
+  if (which == graph::Segment::Begin) return 0;
+  return static_cast<size_t>(which) + kPerChunk * (is_per_micro_batch(which) ? chunk : chunks - 1);
+}
+
+std::vector<const Node*> Program::nodes(graph::Segment which) const {
+  std::vector<const Node*> all;
+  for (int chunk = 0; chunk < (is_per_micro_batch(which) ? chunks : 1); ++chunk) {
+    for (const Instruction& instruction : segment(which, chunk)) all.push_back(&instruction.node);
+  }
+  return all;
+}
+
+graph::Ring Program::ring_at(int64_t offset) const {
+  for (const graph::Ring ring : {graph::kSlot, graph::kInbox, graph::kOutbox}) {
+    if (rings[ring].first.contains(offset)) return ring;
+  }
+  return graph::kRings;
+}
+
 std::vector<kernels::View> Program::extents(
     const std::vector<ValueId>& ids, const std::optional<graph::Arguments>& arguments) const {
   std::vector<kernels::View> views(ids.size());
@@ -89,9 +110,8 @@ double Program::work(const Node& node, const graph::Arguments& arguments) const 
 
 double Program::flops(graph::Segment which) const {
   double sum = 0;
-  for (const Instruction& instruction : segment(which)) {
-    sum += static_cast<double>(instruction.node.op->flops(extents(instruction.node.inputs)));
-  }
+  for (const Node* node : nodes(which))
+    sum += static_cast<double>(node->op->flops(extents(node->inputs)));
   return sum;
 }
 
@@ -108,28 +128,30 @@ int64_t least_peak_bytes(const Program& program) {
     if (value.storage == Storage::Accumulator && value.base == kAbsent) bytes += value.bytes();
   }
   std::vector<bool> is_read(program.values.size());
-  for (const Instruction& instruction : program.segment(graph::Segment::Backward)) {
-    for (const ValueId id : instruction.node.inputs) {
-      if (id != kAbsent) is_read[id] = true;
+  for (const auto segment : {graph::Segment::Backward, graph::Segment::WeightGradient}) {
+    for (const Node* node : program.nodes(segment)) {
+      for (const ValueId id : node->operands()) is_read[id] = true;
     }
   }
-  for (const Instruction& instruction : program.segment(graph::Segment::Forward)) {
-    for (const ValueId id : instruction.node.outputs) {
-      if (id != kAbsent && is_read[id] && program.values[id].base == kAbsent)
-        bytes += program.slots * program.values[id].bytes();
+  std::vector<int64_t> saved(program.chunks);
+  for (const Node* node : program.nodes(graph::Segment::Forward)) {
+    for (const ValueId id : node->outputs) {
+      if (id != kAbsent && is_read[id] && program.values[id].base == kAbsent &&
+          program.values[id].storage == Storage::Arena)
+        saved[node->scope.chunk] += program.values[id].bytes();
     }
   }
-  return bytes;
+  return bytes + program.rings[graph::kSlot].count * std::ranges::max(saved);
 }
 
 Program order_streams(const Graph& graph, const kernels::Target& target, int64_t input_tokens,
-                      int64_t slots) {
+                      const graph::Places& counts) {
   Program program{
       .target = target,
       .part = graph.part,
       .allocations = {{"the arena", Storage::Arena}, {"the gradients", Storage::Accumulator}},
-      .values = graph.values,
-      .slots = slots};
+      .values = graph.values};
+  for (size_t ring = 0; ring < graph::kRings; ++ring) program.rings[ring].count = counts[ring];
   for (const graph::Value& value : graph.values) {
     Placement& placement = program.placements.emplace_back();
     placement.extent = {{}, value.dtype, rows_of(value.shape), columns_of(value.shape)};
@@ -143,9 +165,11 @@ Program order_streams(const Graph& graph, const kernels::Target& target, int64_t
     placement.allocation = program.allocations.size();
     program.allocations.push_back({value.name, value.storage, room.bytes()});
   }
-  for (const Node& node : graph.nodes) {
-    program.segments.at(static_cast<size_t>(node.segment)).push_back({node});
-  }
+  for (const Node& node : graph.nodes)
+    program.chunks = std::max(program.chunks, node.scope.chunk + 1);
+  program.segments.resize(program.index_of(graph::Segment::Decode, 0) + 1);
+  for (const Node& node : graph.nodes)
+    program.segments[program.index_of(node.segment, node.scope.chunk)].push_back({node});
   for (std::vector<Instruction>& segment : program.segments) find_waits(graph, segment);
   return program;
 }

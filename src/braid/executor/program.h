@@ -20,7 +20,7 @@ struct Allocation {
 /// Where a value lies, and its largest extent.
 struct Placement {
   size_t allocation = 0;
-  int64_t offset_bytes = 0;  ///< For a value in a slot, its offset in slot 0.
+  int64_t offset_bytes = 0;  ///< For a value in a ring, its offset in the first.
   kernels::View extent;      ///< Without an address.
   Axis rows = Axis::Other;
   bool is_input = false;  ///< If set, the rows begin at the micro-batch's first token.
@@ -42,11 +42,12 @@ inline size_t stream_of(const graph::Node& node) {
   return node.op->communicates() ? node.op->process_group()->id + 1 : graph::kComputeStream;
 }
 
-/// One entry of a schedule: a replay of a segment, with its micro-batch and its slot.
+/// One entry of a schedule: a replay of a segment, with its micro-batch and its places.
 struct Task {
   graph::Segment segment{};
   graph::Arguments arguments;
-  int64_t slot = 0;
+  graph::Places places{};
+  int chunk = 0;
 };
 
 struct Instruction {
@@ -74,22 +75,37 @@ struct Program {
   std::vector<Allocation> allocations;
   std::vector<graph::Value> values;
   std::vector<Placement> placements;  ///< By value.
-  std::array<std::vector<Instruction>, graph::kSegments> segments;
+  int chunks = 1;
+  /// Begin, then each chunk's segments for a micro-batch, then the other segments.
+  std::vector<std::vector<Instruction>> segments;
 
-  /// With several micro-batches in flight, the arena ends in a slot for each, which holds the
-  /// values that pass from segment to segment. All micro-batches share the bytes before the slots.
-  int64_t slots = 1;
-  int64_t shared_bytes = 0;
-  int64_t slot_bytes = 0;
-  std::vector<LiveRange> live_ranges;  ///< The live ranges in the shared bytes and in slot 0.
+  /// Places of equal size, end to end. Values are planned for the first.
+  struct RingLayout {
+    int64_t count = 0;
+    Range first;
+  };
+  /// The arena begins with bytes that all micro-batches share, and ends in the rings. A stage's
+  /// only slot is planned together with the shared bytes.
+  std::array<RingLayout, graph::kRings> rings{{{1}}};
+  std::vector<LiveRange> live_ranges;  ///< Those in the shared bytes and in the first places.
   int64_t arena_lower_bound = 0;
 
-  const std::vector<Instruction>& segment(graph::Segment which) const {
-    return segments.at(static_cast<size_t>(which));
+  size_t index_of(graph::Segment which, int chunk) const;
+  const std::vector<Instruction>& segment(graph::Segment which, int chunk = 0) const {
+    return segments.at(index_of(which, chunk));
   }
-  /// What to add to an arena offset, planned for slot 0, to reach the same value in `slot`.
-  int64_t shift(int64_t offset, int64_t slot) const {
-    return offset < shared_bytes ? 0 : slot * slot_bytes;
+  const std::vector<Instruction>& segment(const Task& task) const {
+    return segment(task.segment, task.chunk);
+  }
+  /// The segment's nodes in all chunks.
+  std::vector<const graph::Node*> nodes(graph::Segment which) const;
+
+  /// The ring that an offset of the arena lies in, or kRings for the shared bytes.
+  graph::Ring ring_at(int64_t offset) const;
+  /// What to add to a planned offset of the arena to reach the same value in its `places`.
+  int64_t shift(int64_t offset, const graph::Places& places) const {
+    const graph::Ring ring = ring_at(offset);
+    return ring == graph::kRings ? 0 : places[ring] * rings[ring].first.size();
   }
   /// Views without addresses, for the micro-batch of `arguments`, or else for the largest.
   std::vector<kernels::View> extents(const std::vector<graph::ValueId>& ids,
@@ -105,7 +121,7 @@ struct Program {
 /// Orders the streams, and gives each persistent value an allocation. The arena and the
 /// accumulators are left for `plan_memory`. `input_tokens` is the most tokens of one run.
 Program order_streams(const graph::Graph& graph, const kernels::Target& target,
-                      int64_t input_tokens, int64_t slots = 1);
+                      int64_t input_tokens, const graph::Places& counts = {1});
 
 /// Has the planner place the program's arena values, workspaces and accumulators, and writes the
 /// validated offsets into the program.

@@ -18,7 +18,7 @@ TapBuffers::TapBuffers(const Program& program, std::span<const Task> schedule, T
   }
   const bool taps_nodes = readings_.size() < taps_.size();
   for (const Task& task : taps_nodes ? schedule : schedule.first(0)) {
-    for (const Instruction& instruction : program.segment(task.segment)) {
+    for (const Instruction& instruction : program.segment(task)) {
       for (const ValueId id : instruction.node.outputs) {
         const bool is_similarity = has(id, Tap::StreamSimilarity);
         if (!instruction.runs_in(task) || !(is_similarity || has(id, Tap::Written))) continue;

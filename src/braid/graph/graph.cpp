@@ -9,9 +9,9 @@ namespace braid::graph {
 
 std::string_view name_of(Segment segment) {
   constexpr std::array<std::string_view, kSegments> kNames{
-      "begin",           "receive",       "forward", "send",   "receive_gradient",
-      "backward",        "send_gradient", "totals",  "update", "evaluate",
-      "sync_parameters", "prefill",       "decode"};
+      "begin",    "receive",         "forward",         "send",   "receive_gradient",
+      "backward", "send_gradient",   "weight_gradient", "totals", "update",
+      "evaluate", "sync_parameters", "prefill",         "decode"};
   return kNames.at(static_cast<size_t>(segment));
 }
 

@@ -23,6 +23,7 @@ enum class Segment : uint8_t {
   ReceiveGradient,
   Backward,  ///< Accumulates the weights' gradients, and computes the previous stage's.
   SendGradient,
+  WeightGradient,  ///< The weights' gradients that a zero-bubble schedule puts off.
   Totals,          ///< Sums the loss and the gradient's norm over the ranks.
   Update,          ///< The optimizer step on this rank's shard, and the all-gather of weights.
   Evaluate,        ///< Sums the loss over the ranks, after forward-only passes.
@@ -30,13 +31,22 @@ enum class Segment : uint8_t {
   Prefill,         ///< For generation: reads a prompt, and fills the KV cache.
   Decode,          ///< For generation: adds one token to the KV cache.
 };
-constexpr size_t kSegments = 13;
+constexpr size_t kSegments = 14;
 std::string_view name_of(Segment segment);
 
 /// Whether the segment only sends or receives, and so leaves the compute stream free.
 constexpr bool is_transfer(Segment segment) {
   return segment == Segment::Receive || segment == Segment::Send ||
          segment == Segment::ReceiveGradient || segment == Segment::SendGradient;
+}
+
+constexpr bool is_backward(Segment segment) {
+  return segment == Segment::Backward || segment == Segment::WeightGradient;
+}
+
+/// Whether a step runs the segment for each micro-batch, and for each chunk of the stage.
+constexpr bool is_per_micro_batch(Segment segment) {
+  return segment >= Segment::Receive && segment <= Segment::WeightGradient;
 }
 
 enum class Storage : uint8_t {
@@ -77,6 +87,7 @@ std::pair<ValueId, int64_t> root_of(const std::vector<Value>& values, ValueId id
 struct Scope {
   int layer = 0;
   int sublayer = 0;  ///< Counted through the whole model.
+  int chunk = 0;     ///< Which of its stage's pieces of the model, in an interleaved pipeline.
 };
 
 /// One application of an op. Operands have fixed positions, and an optional one may be kAbsent.

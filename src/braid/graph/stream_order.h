@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <map>
 #include <span>
 #include <utility>
@@ -12,14 +13,31 @@ namespace braid::graph {
 /// The compute stream's index. Each process group has a further stream for its collectives.
 constexpr size_t kComputeStream = 0;
 
+/// The parts of the arena that a pipeline stage has several of, for micro-batches in flight.
+enum Ring : uint8_t {
+  kSlot,    ///< What passes from segment to segment, and to and from the next stage.
+  kInbox,   ///< The activations from the previous stage.
+  kOutbox,  ///< Their gradients, until they are sent.
+  kRings
+};
+/// A number for each ring: which of its places a task uses, or how many it has.
+using Places = std::array<int64_t, kRings>;
+
+/// Whether the segment's nodes may have operands in the ring. A transfer has them in only one.
+constexpr bool touches(Segment segment, Ring ring) {
+  if (ring == kSlot) return segment != Segment::Receive && segment != Segment::SendGradient;
+  if (ring == kOutbox) return segment == Segment::Backward || segment == Segment::SendGradient;
+  return segment == Segment::Receive || segment == Segment::Forward || is_backward(segment);
+}
+
 /// The rules that order a rank's streams. The executor applies them to a device's streams, and the
 /// memory plan, the forecast and the pipeline's simulation to models of streams.
 ///
 /// - A collective starts after all the computing that was launched before it.
 /// - Work waits for an earlier collective of its task only if it touches that collective's memory.
-/// - A task starts when the last transfer in its slot has ended.
+/// - A task starts when the last transfer in each of its places has ended.
 /// - The compute stream waits for a task's collectives at the task's end, unless the task is a
-///   transfer between stages. So a transfer holds up only its own slot.
+///   transfer between stages. So a transfer holds up only its own place.
 ///
 /// `Streams` has `Event record(stream)` and `void wait(stream, Event)`. Waiting for the default
 /// Event does nothing.
@@ -28,9 +46,17 @@ class StreamOrder {
  public:
   explicit StreamOrder(Streams& streams) : streams_(streams) {}
 
-  void begin_task(Segment segment, int64_t slot) {
-    transfer_ = is_transfer(segment) ? &transfers_[slot] : nullptr;
-    if (transfer_ == nullptr) streams_.wait(kComputeStream, std::exchange(transfers_[slot], {}));
+  void begin_task(Segment segment, const Places& places = {}) {
+    transfer_ = nullptr;
+    for (const Ring ring : {kSlot, kInbox, kOutbox}) {
+      if (!touches(segment, ring)) continue;
+      Event& last = transfers_[kRings * places[ring] + ring];
+      if (is_transfer(segment)) {
+        transfer_ = &last;
+      } else {
+        streams_.wait(kComputeStream, std::exchange(last, {}));
+      }
+    }
     ends_.clear();
   }
 
@@ -59,10 +85,10 @@ class StreamOrder {
   }
 
   Streams& streams_;
-  std::map<size_t, Event> transfers_;    // The last transfer in each slot.
+  std::map<size_t, Event> transfers_;    // The last transfer in each place.
   std::map<size_t, Event> collectives_;  // The task's last collective on each stream.
   std::vector<Event> ends_;              // The end of each launch of the task that is a collective.
-  Event* transfer_ = nullptr;            // The slot's entry, while the task is a transfer.
+  Event* transfer_ = nullptr;            // The place's entry, while the task is a transfer.
 };
 
 /// Streams that run nothing, but tell which earlier work each new item of work must follow.

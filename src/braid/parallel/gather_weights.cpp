@@ -9,10 +9,12 @@ namespace {
 /// A run of nodes in one segment that read the weights of one layer, and share its all-gathers.
 struct LayerUse {
   size_t first_node;
-  Segment segment;
+  std::pair<Segment, int> segment;  ///< With its chunk.
   std::vector<const Bucket*> buckets;
   std::map<ValueId, ValueId> gathered;  ///< Each weight's gathered copy.
 };
+
+std::pair<Segment, int> segment_of(const Node& node) { return {node.segment, node.scope.chunk}; }
 
 std::vector<LayerUse> find_layer_uses(const Graph& graph,
                                       const std::map<ValueId, const Bucket*>& by_weight) {
@@ -22,9 +24,9 @@ std::vector<LayerUse> find_layer_uses(const Graph& graph,
     for (const ValueId id : node.inputs) {
       if (!by_weight.contains(id)) continue;
       const Bucket* bucket = by_weight.at(id);
-      if (uses.empty() || uses.back().segment != node.segment ||
+      if (uses.empty() || uses.back().segment != segment_of(node) ||
           uses.back().buckets.front()->layer != bucket->layer) {
-        uses.push_back({index, node.segment});
+        uses.push_back({index, segment_of(node)});
       }
       std::vector<const Bucket*>& buckets = uses.back().buckets;
       if (std::find(buckets.begin(), buckets.end(), bucket) == buckets.end())
@@ -66,7 +68,7 @@ void gather_weights(Graph& graph, const std::vector<Bucket>& buckets) {
   graph.rebuild([&](Node node, size_t index) {
     if (next < uses.size() && uses[next].first_node == index) {
       gather(graph, uses[next++]);
-      if (next < uses.size() && uses[next].segment == node.segment) gather(graph, uses[next]);
+      if (next < uses.size() && uses[next].segment == segment_of(node)) gather(graph, uses[next]);
     }
     for (ValueId& input : node.inputs) {
       if (by_weight.contains(input)) input = uses[next - 1].gathered.at(input);

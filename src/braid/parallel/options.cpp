@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <tuple>
 
 #include "braid/base/error.h"
 #include "braid/base/text.h"
@@ -12,13 +13,14 @@
 namespace braid::parallel {
 namespace {
 
-constexpr std::array<std::pair<std::string_view, int64_t Options::*>, 6> kNumbers{
+constexpr std::array<std::pair<std::string_view, int64_t Options::*>, 7> kNumbers{
     {{"tensor", &Options::tensor},
      {"context", &Options::context},
      {"pipeline", &Options::pipeline},
      {"expert", &Options::expert},
      {"replicate", &Options::replicate},
-     {"zero", &Options::zero}}};
+     {"zero", &Options::zero},
+     {"slack", &Options::slack}}};
 
 std::vector<int64_t> divisors(int64_t number) {
   std::vector<int64_t> found;
@@ -38,6 +40,12 @@ std::string obstacle(const Options& o, int64_t ranks, int64_t most_stages) {
         "parallel.pipeline is {}, but the model has only {} sublayers to make stages of, with the "
         "head as one",
         o.pipeline, most_stages);
+  }
+  if (o.pipeline * o.stage_chunks() > most_stages) {
+    return fmt::format(
+        "parallel.pipeline x parallel.chunks is {} x {}, but the model has only {} sublayers to "
+        "make chunks of, with the head as one",
+        o.pipeline, o.chunks, most_stages);
   }
   if (ranks % o.model_ranks() != 0) {
     return fmt::format(
@@ -120,10 +128,12 @@ std::vector<Options> factorings(const Options& like, int64_t ranks, int64_t most
   for (const int64_t tensor : divisors(ranks)) {
     for (const int64_t context : divisors(ranks / tensor)) {
       for (const int64_t pipeline : divisors(ranks / tensor / context)) {
-        if (pipeline > most_stages) break;
-        all.push_back({tensor, context, pipeline, like.replicate, like.zero, {}, like.expert});
-        if (std::ssize(like.shares) == ranks / all.back().model_ranks())
-          all.back().shares = like.shares;
+        Options layout = like;
+        std::tie(layout.tensor, layout.context, layout.pipeline) =
+            std::tie(tensor, context, pipeline);
+        if (pipeline * layout.stage_chunks() > most_stages) break;
+        if (std::ssize(like.shares) != ranks / layout.model_ranks()) layout.shares.clear();
+        all.push_back(layout);
       }
     }
   }
@@ -140,9 +150,12 @@ std::string describe(const Options& options, int64_t ranks) {
   }
   if (factors.empty()) return "1 rank";
   return fmt::format(
-      "{} ranks, with parallel.zero = {}{}{}", fmt::join(factors, " x "), options.zero,
+      "{} ranks, with parallel.zero = {}{}{}{}", fmt::join(factors, " x "), options.zero,
       options.replicate > 1 ? fmt::format(" in {} groups", options.replicate) : "",
-      options.expert > 1 ? fmt::format(" and parallel.expert = {}", options.expert) : "");
+      options.expert > 1 ? fmt::format(" and parallel.expert = {}", options.expert) : "",
+      options.pipeline > 1 && options.schedule != Schedule::OneFOneB
+          ? fmt::format(", on the {} schedule", name_of(options.schedule))
+          : "");
 }
 
 std::string flags_between(const Options& from, const Options& to) {
@@ -150,6 +163,8 @@ std::string flags_between(const Options& from, const Options& to) {
   for (const auto& [name, field] : kNumbers) {
     if (from.*field != to.*field) flags.push_back(fmt::format("--parallel.{}={}", name, to.*field));
   }
+  if (from.schedule != to.schedule)
+    flags.push_back(fmt::format("--parallel.schedule={}", name_of(to.schedule)));
   if (from.shares != to.shares)
     flags.push_back(to.shares.empty()
                         ? "--parallel.shares=''"

@@ -6,6 +6,14 @@
 
 namespace braid::parallel {
 
+enum class Schedule : uint8_t { OneFOneB, Interleaved, ZeroBubble };
+
+constexpr const char* name_of(Schedule schedule) {
+  return schedule == Schedule::OneFOneB      ? "1f1b"
+         : schedule == Schedule::Interleaved ? "interleaved"
+                                             : "zero-bubble";
+}
+
 /// The [parallel] section. config/options.cpp describes each field.
 struct Options {
   int64_t tensor = 1;
@@ -15,6 +23,14 @@ struct Options {
   int64_t zero = 1;
   std::vector<double> shares;
   int64_t expert = 1;
+  Schedule schedule = Schedule::OneFOneB;
+  int64_t chunks = 2;
+  int64_t slack = 0;
+
+  /// The pieces of the model on each stage.
+  int stage_chunks() const {
+    return schedule == Schedule::Interleaved && pipeline > 1 ? static_cast<int>(chunks) : 1;
+  }
 
   /// The model-parallel size: the number of ranks that work on one micro-batch.
   int64_t model_ranks() const { return tensor * context * pipeline; }

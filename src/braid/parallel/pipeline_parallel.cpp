@@ -1,9 +1,11 @@
 #include "braid/parallel/pipeline_parallel.h"
 
 #include <algorithm>
+#include <map>
 #include <numeric>
 
 #include "braid/ops/collectives.h"
+#include "braid/ops/sums.h"
 
 namespace braid::parallel {
 namespace {
@@ -21,6 +23,99 @@ std::vector<int> fill_stages(std::span<const double> costs, int stages, double m
   return next == 0 ? firsts : std::vector<int>{};
 }
 
+/// Takes a whole model's nodes out of a graph, and puts those of some pieces back.
+class PieceCutter {
+ public:
+  PieceCutter(Graph& graph, std::span<const int> first_sublayers)
+      : graph_(graph),
+        first_sublayers_(first_sublayers),
+        nodes_(std::exchange(graph.nodes, {})),
+        uses_(graph.values.size()) {
+    for (const Node& node : nodes_) {
+      for (const ValueId id : node.inputs) {
+        if (id != kAbsent) uses_[id].readers.insert(piece_of(node));
+      }
+      for (const ValueId id : node.outputs) {
+        if (id != kAbsent && !node.inputs.empty()) uses_[id].writer = piece_of(node);
+      }
+    }
+  }
+
+  std::set<ValueId> tied_weights() const {
+    std::set<ValueId> tied;
+    for (ValueId id = 0; id < std::ssize(uses_); ++id) {
+      if (graph_.values[id].storage == Storage::Parameter && uses_[id].readers.size() > 1)
+        tied.insert(id);
+    }
+    return tied;
+  }
+
+  void add(int piece, int chunk, const ops::PipelinePeer& before, const ops::PipelinePeer& after) {
+    graph_.scope =
+        std::ranges::find(nodes_, piece, [&](const Node& node) { return piece_of(node); })->scope;
+    graph_.scope.chunk = chunk;
+    graph_.segment = Segment::Receive;
+    copies_.clear();
+    std::vector<ValueId> incoming = entering(piece);
+    define(incoming);
+    if (!incoming.empty()) ops::receive(graph_.tensors(incoming), before);
+    for (Node node : nodes_) {
+      if (node.inputs.empty() ? !uses_[node.outputs[0]].readers.contains(piece)
+                              : piece_of(node) != piece)
+        continue;
+      if (node.scope.sublayer > graph_.scope.sublayer)
+        graph_.scope = {node.scope.layer, node.scope.sublayer, chunk};
+      node.scope = graph_.scope;
+      node.inputs.empty() ? define(node.outputs) : redirect(node.inputs);
+      graph_.nodes.push_back(std::move(node));
+    }
+    graph_.segment = Segment::Send;
+    std::vector<ValueId> outgoing = entering(piece + 1);
+    redirect(outgoing);
+    if (!outgoing.empty()) ops::send(graph_.tensors(outgoing), after);
+  }
+
+ private:
+  struct PieceUses {
+    int writer = -1;  // Stays -1 for weights, inputs and what any piece can compute by itself.
+    std::set<int> readers;
+  };
+
+  int piece_of(const Node& node) const {
+    const auto next = std::ranges::upper_bound(first_sublayers_, node.scope.sublayer);
+    return static_cast<int>(next - first_sublayers_.begin() - 1);
+  }
+
+  std::vector<ValueId> entering(int piece) const {
+    std::vector<ValueId> ids;
+    for (ValueId id = 0; id < std::ssize(uses_); ++id) {
+      const auto& [writer, readers] = uses_[id];
+      if (writer >= 0 && writer < piece && readers.lower_bound(piece) != readers.end())
+        ids.push_back(id);
+    }
+    return ids;
+  }
+
+  /// An earlier chunk may have written the same values, so a later one writes copies.
+  void define(std::vector<ValueId>& ids) {
+    if (graph_.scope.chunk == 0) return;
+    for (ValueId& id : ids) {
+      const ValueId copy = graph_.add(graph::Value(graph_.values[id])).id();
+      copies_[std::exchange(id, copy)] = copy;
+    }
+  }
+
+  void redirect(std::vector<ValueId>& ids) const {
+    for (ValueId& id : ids) id = copies_.contains(id) ? copies_.at(id) : id;
+  }
+
+  Graph& graph_;
+  std::span<const int> first_sublayers_;
+  std::vector<Node> nodes_;
+  std::vector<PieceUses> uses_;
+  std::map<ValueId, ValueId> copies_;
+};
+
 }  // namespace
 
 std::vector<int> balance_stages(std::span<const double> sublayer_costs, int stages) {
@@ -36,62 +131,38 @@ std::vector<int> balance_stages(std::span<const double> sublayer_costs, int stag
 
 std::set<ValueId> apply_pipeline_parallel(Graph& graph, std::span<const int> first_sublayers,
                                           const DeviceMesh& mesh, int rank) {
-  const int stage = mesh.place(rank).stage;
-  const auto stage_of = [&](const Node& node) {
-    return static_cast<int>(
-        std::upper_bound(first_sublayers.begin(), first_sublayers.end(), node.scope.sublayer) -
-        first_sublayers.begin() - 1);
-  };
-  struct StageUses {
-    int written = -1;  // Stays -1 for weights, inputs and what any stage can compute by itself.
-    int first_read = -1;
-    int last_read = -1;
-    bool is_read_here = false;
-  };
-  std::vector<StageUses> uses(graph.values.size());
-  for (const Node& node : graph.nodes) {
-    const int at = stage_of(node);
-    for (const ValueId id : node.inputs) {
-      if (id == kAbsent) continue;
-      StageUses& use = uses[id];
-      use = {use.written, use.first_read < 0 ? at : use.first_read, at,
-             use.is_read_here || at == stage};
-    }
-    for (const ValueId id : node.outputs) {
-      if (id != kAbsent && !node.inputs.empty()) uses[id].written = at;
-    }
-  }
-
-  graph::Tensors incoming, outgoing;
-  std::set<ValueId> tied_weights;
-  for (ValueId id = 0; id < std::ssize(uses); ++id) {
-    const StageUses& use = uses[id];
-    const Range receivers{use.written + 1, use.written < 0 ? 0 : use.last_read + 1};
-    if (receivers.contains(stage)) incoming.emplace_back(graph, id);
-    if (receivers.contains(stage + 1)) outgoing.emplace_back(graph, id);
-    if (graph.values[id].storage == Storage::Parameter && use.first_read != use.last_read)
-      tied_weights.insert(id);
-  }
-
+  const int stage = mesh.place(rank).stage, stages = mesh.stages();
   const auto neighbour = [&](int peer) {
     return ops::PipelinePeer{mesh.process_group(GroupKind::PipelineActivations, rank),
-                             mesh.process_group(GroupKind::PipelineGradients, rank), peer};
+                             mesh.process_group(GroupKind::PipelineGradients, rank), peer % stages};
   };
-  const std::vector<Node> nodes = std::exchange(graph.nodes, {});
-  graph.segment = Segment::Receive;
-  graph.scope = std::find_if(nodes.begin(), nodes.end(), [&](const Node& node) {
-                  return stage_of(node) == stage;
-                })->scope;
-  if (!incoming.empty()) ops::receive(incoming, neighbour(stage - 1));
-  for (const Node& node : nodes) {
-    if (node.inputs.empty() ? !uses[node.outputs[0]].is_read_here : stage_of(node) != stage)
-      continue;
-    if (node.scope.sublayer > graph.scope.sublayer) graph.scope = node.scope;
-    graph.nodes.emplace_back(node).scope = graph.scope;
+  PieceCutter cutter(graph, first_sublayers);
+  for (int piece = stage; piece < std::ssize(first_sublayers); piece += stages)
+    cutter.add(piece, piece / stages, neighbour(stage + stages - 1), neighbour(stage + 1));
+  return cutter.tied_weights();
+}
+
+void isolate_transfers(Graph& graph) {
+  std::map<ValueId, std::set<Segment>> users;  // By root.
+  for (const Node& node : graph.nodes) {
+    for (const ValueId id : node.operands()) users[graph.root_of(id).first].insert(node.segment);
   }
-  graph.segment = Segment::Send;
-  if (!outgoing.empty()) ops::send(outgoing, neighbour(stage + 1));
-  return tied_weights;
+  graph.rebuild([&](Node node, size_t) {
+    const bool sends_gradients = node.segment == Segment::SendGradient;
+    for (ValueId& id : node.inputs) {
+      if (!is_transfer(node.segment)) break;
+      const std::set<Segment>& used_in = users.at(graph.root_of(id).first);
+      if (sends_gradients ? used_in == std::set{Segment::Backward, Segment::SendGradient}
+                          : !used_in.contains(Segment::Receive))
+        continue;
+      graph.segment = sends_gradients ? Segment::Backward : Segment::Forward;
+      const Tensor original(graph, id);
+      const Tensor copy = original.with_rows("sent/", original.dim(0));
+      ops::assign(copy, original);
+      id = copy.id();
+    }
+    graph.nodes.push_back(std::move(node));
+  });
 }
 
 }  // namespace braid::parallel

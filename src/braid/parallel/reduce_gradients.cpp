@@ -22,7 +22,7 @@ class GradientReducer {
     if (reduces_every_micro_batch(bucket)) {
       const Tensor shard = bucket.gradients.view(bucket.owned.begin, {{bucket.owned.size()}});
       ops::reduce_scatter_v(bucket.gradients, shard, bucket.shard_group, bucket.shard_cut);
-      in_flight_.push_back({&bucket, shard, graph_.scope.sublayer});
+      in_flight_.push_back({&bucket, shard, graph_.segment, graph_.scope});
       return;
     }
     if (bucket.shard_group.size > 1) {
@@ -33,21 +33,30 @@ class GradientReducer {
     all_reduce_replicas(bucket);
   }
 
-  /// Waits for the reduce-scatters that started at `sublayer` or later, and adds their results to
-  /// the owned gradients. That frees their buckets' memory.
+  /// Waits for the reduce-scatters that started at `sublayer` or later, or in another segment than
+  /// the graph's, and adds their results to the owned gradients. That frees their buckets' memory.
   void finish_reductions(int sublayer) {
-    for (; !in_flight_.empty() && in_flight_.front().sublayer >= sublayer; in_flight_.pop_front()) {
+    const Segment segment = graph_.segment;
+    const int chunk = graph_.scope.chunk;
+    for (; !in_flight_.empty(); in_flight_.pop_front()) {
       const InFlight& first = in_flight_.front();
+      if (first.segment == segment && first.scope.chunk == chunk && first.scope.sublayer < sublayer)
+        break;
+      graph_.segment = first.segment;
+      graph_.scope.chunk = first.scope.chunk;
       sums_.accumulate(first.bucket->owned_gradients, first.shard);
       all_reduce_replicas(*first.bucket);
     }
+    graph_.segment = segment;
+    graph_.scope.chunk = chunk;
   }
 
  private:
   struct InFlight {
     const Bucket* bucket;
     Tensor shard;
-    int sublayer;
+    Segment segment;
+    graph::Scope scope;
   };
 
   bool reduces_every_micro_batch(const Bucket& bucket) const {
@@ -99,7 +108,6 @@ void reduce_gradients(Graph& graph, const std::vector<Bucket>& buckets, const op
       if (--left[bucket] == 0) reducer.start_reduction(*bucket);
     }
   });
-  graph.segment = Segment::Backward;
   reducer.finish_reductions(0);
 }
 

@@ -1,7 +1,6 @@
 #include <deque>
 
-#include "braid/graph/stream_order.h"
-#include "braid/parallel/schedule_1f1b.h"
+#include "braid/parallel/pipeline_schedule.h"
 
 namespace braid::parallel {
 namespace {
@@ -22,14 +21,16 @@ size_t stream_of(Segment segment) {
 /// All stages' jobs, each joined to the jobs that it waits for. Messages on a link match in order.
 class Simulation {
  public:
-  void add(int stage, const PipelineSchedule& schedule, const std::vector<double>& seconds) {
+  explicit Simulation(int stages) : stages_(stages) {}
+
+  void add(int stage, const Actions& schedule, const std::vector<double>& seconds) {
     graph::DependencyStreams<SimulatedJob*> streams;
     graph::StreamOrder order(streams);
     for (size_t i = 0; i < schedule.size(); ++i) {
       SimulatedJob& job = job_of(stage, schedule[i]);
       job.seconds = std::max(job.seconds, seconds[i]);
       const size_t stream = stream_of(schedule[i].segment);
-      order.begin_task(schedule[i].segment, schedule[i].slot);
+      order.begin_task(schedule[i].segment, schedule[i].places);
       order.launch(stream, {}, [&] {
         for (SimulatedJob* earlier : streams.push(stream, &job)) {
           earlier->followers.push_back(&job);
@@ -58,31 +59,41 @@ class Simulation {
   }
 
  private:
+  /// The transfers one way between two stages, and how many of them each end has come to.
+  struct Link {
+    std::vector<SimulatedJob*> jobs;
+    std::vector<std::pair<int64_t, int>> contents;  ///< The micro-batch, and the earlier piece.
+    size_t sent = 0, received = 0;
+  };
+
   SimulatedJob& job_of(int stage, const Action& action) {
-    const size_t stream = stream_of(action.segment);
-    if (stream == graph::kComputeStream) return all_.emplace_back();
-    if (action.segment == Segment::Send || action.segment == Segment::ReceiveGradient) {
-      return *unmatched_[{stage + 1, stream}].emplace_back(
-          &all_.emplace_back(SimulatedJob{.awaited = 1}));
+    const Segment segment = action.segment;
+    if (!graph::is_transfer(segment)) return all_.emplace_back();
+    const bool is_earlier = segment == Segment::Send || segment == Segment::ReceiveGradient;
+    const int earlier = action.chunk * stages_ + stage - (is_earlier ? 0 : 1);
+    Link& link = links_[{earlier % stages_, stream_of(segment)}];
+    const bool sends = segment == Segment::Send || segment == Segment::SendGradient;
+    const size_t index = sends ? link.sent++ : link.received++;
+    const std::pair content(action.micro_batch, earlier);
+    if (index == link.jobs.size()) {
+      link.jobs.push_back(&all_.emplace_back(SimulatedJob{.awaited = 1}));
+      link.contents.push_back(content);
+    } else if (link.contents[index] == content) {
+      --link.jobs[index]->awaited;
     }
-    std::deque<SimulatedJob*>& others = unmatched_[{stage, stream}];
-    if (others.empty()) return all_.emplace_back(SimulatedJob{.awaited = 1});
-    SimulatedJob& job = *others.front();
-    others.pop_front();
-    --job.awaited;
-    return job;
+    return *link.jobs[index];
   }
 
+  int stages_;
   std::deque<SimulatedJob> all_;
-  // The transfers that lack their second end, by the later of the two stages and the stream.
-  std::map<std::pair<int, size_t>, std::deque<SimulatedJob*>> unmatched_;
+  std::map<std::pair<int, size_t>, Link> links_;  // By the earlier piece's stage, and the stream.
 };
 
 }  // namespace
 
-std::optional<double> simulate(const std::vector<PipelineSchedule>& schedules,
+std::optional<double> simulate(const std::vector<Actions>& schedules,
                                const std::vector<std::vector<double>>& seconds) {
-  Simulation simulation;
+  Simulation simulation(static_cast<int>(schedules.size()));
   for (int stage = 0; stage < std::ssize(schedules); ++stage) {
     simulation.add(stage, schedules[stage], seconds[stage]);
   }

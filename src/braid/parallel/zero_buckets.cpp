@@ -11,16 +11,17 @@ namespace {
 /// The `layer` of an embedding table, which is as large as a layer and may be read at both ends.
 constexpr int kEmbeddingLayer = -1;
 
-/// Each weight that is read, with its layer, in reverse order of first use.
-std::vector<std::pair<Tensor, int>> weights_in_use(Graph& graph) {
-  std::vector<std::pair<Tensor, int>> weights;
+/// Each weight that is read, with its layer and chunk, in reverse order of first use.
+std::vector<std::tuple<Tensor, int, int>> weights_in_use(Graph& graph) {
+  std::vector<std::tuple<Tensor, int, int>> weights;
   std::vector<bool> is_read(graph.values.size());
   for (const Node& node : graph.nodes) {
     for (const ValueId id : node.inputs) {
       if (id == kAbsent || graph.values[id].storage != Storage::Parameter || is_read[id]) continue;
       is_read[id] = true;
       const bool is_embedding = graph.values[id].shape.front().axis == Axis::Vocab;
-      weights.emplace_back(Tensor(graph, id), is_embedding ? kEmbeddingLayer : node.scope.layer);
+      weights.emplace_back(Tensor(graph, id), is_embedding ? kEmbeddingLayer : node.scope.layer,
+                           node.scope.chunk);
     }
   }
   for (size_t id = 0; id < is_read.size(); ++id) {
@@ -88,16 +89,16 @@ std::vector<Bucket> fill_buckets(Graph& graph, const BucketRules& rules, const D
                                  int rank) {
   std::vector<Bucket> buckets;
   // Unsplit weights get their own buckets, since mHC is recomputed without its layer's matrices.
-  std::map<std::tuple<int, size_t, DType, bool, bool, int>, size_t> open;
+  std::map<std::tuple<int, size_t, DType, bool, bool, int, int>, size_t> open;
   std::map<size_t, int64_t> filled;
-  for (const auto& [weight, layer] : weights_in_use(graph)) {
+  for (const auto& [weight, layer, chunk] : weights_in_use(graph)) {
     const Shape shape = weight.shape();
     const bool is_expert = rules.expert_weights.contains(weight.id());
     const ProcessGroup shard_group =
         mesh.process_group(is_expert ? GroupKind::ExpertShard : GroupKind::Shard, rank);
     const BucketRules::Weight rule = rules.weights.at(weight.id());
     const auto kind = std::tuple(
-        rule.group, shape.size(), weight.dtype(), is_split(shape), is_expert,
+        rule.group, shape.size(), weight.dtype(), is_split(shape), is_expert, chunk,
         (mesh.zero() == 3 && shard_group.size > 1) || layer == kEmbeddingLayer ? layer : 0);
     const auto [entry, is_new] = open.try_emplace(kind, buckets.size());
     if (is_new) {

@@ -53,7 +53,8 @@ std::vector<size_t> find_kernels(const Graph& graph, Fusing fusing) {
   const auto joins = [&](const Node& node, const Node& last) {
     const auto* op = op_as<Primitive>(node);
     if (fusing == Fusing::Apart || op == nullptr || op_as<Primitive>(last) == nullptr ||
-        node.segment != last.segment || node.scope.sublayer != last.scope.sublayer)
+        node.segment != last.segment || node.scope.sublayer != last.scope.sublayer ||
+        node.scope.chunk != last.scope.chunk)
       return false;
     const Shape& own = shape_of(node.outputs[0]);
     const Shape& other = shape_of(last.outputs[0]);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <set>
 #include <span>
 
 #include "braid/graph/graph.h"
@@ -16,6 +17,10 @@ void cast_weights_to_bf16(graph::Graph& graph);
 /// read its streams, and the norm after them into one node, which passes over the streams once.
 void fuse_mhc(graph::Graph& graph);
 
+/// For a zero-bubble schedule, right after differentiation: moves the matmuls that give weights'
+/// gradients, and what reads those, into the WeightGradient segment.
+void defer_weight_gradients(graph::Graph& graph);
+
 /// Gradient accumulation fusion, after differentiation: where a term is computed only to be added
 /// to an accumulator or another gradient, has the term's op accumulate there directly.
 void fuse_accumulation(graph::Graph& graph);
@@ -26,6 +31,10 @@ enum class Fusing : bool { Apart, Together };
 /// Turns each run of primitives into one kernel, which stores only the values that other nodes
 /// read. Backward kernels recompute the rest. A graph with primitives cannot run without this pass.
 void fuse_primitives(graph::Graph& graph, Fusing fusing = Fusing::Together);
+
+/// Has the backward pass repeat the forward pass's all-gathers in these process groups, a sublayer
+/// ahead, so that only the shards are saved. What its first sublayer needs stays saved.
+void regather(graph::Graph& graph, const std::set<size_t>& groups);
 
 /// The modes of activation recomputation (activation checkpointing), cheapest first.
 enum class Recompute : uint8_t {
@@ -55,6 +64,8 @@ struct PassOptions {
   Recompute recompute = Recompute::None;
   bool backward_follows_at_once = true;
   bool fuses_loss = false;  ///< Only the CPU gains by it.
+  bool defers_weight_gradients = false;
+  std::set<size_t> regathering_groups{};
 };
 
 /// Runs the passes above on a model's forward graph, and verifies the graph after each.

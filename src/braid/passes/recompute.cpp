@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <map>
 #include <numeric>
 
 #include "braid/ops/mhc.h"
@@ -49,14 +50,17 @@ Dropped within_layers(const Graph& graph, const std::vector<Uses>& uses, int kep
 Dropped within_spans(const Graph& graph, const std::vector<Uses>& uses) {
   const auto is_saved = [&](ValueId id) {
     return id != kAbsent && graph.values[id].storage == Storage::Arena &&
-           !uses[id].readers.empty() &&
-           graph.nodes[uses[id].readers.back()].segment == Segment::Backward;
+           !uses[id].readers.empty() && is_backward(graph.nodes[uses[id].readers.back()].segment);
   };
-  std::vector<const Node*> nodes;
-  std::vector<Boundary> boundaries;
-  int64_t others = 0;
+  struct Chunk {
+    std::vector<const Node*> nodes;
+    std::vector<Boundary> boundaries;
+    int64_t others = 0;
+  };
+  std::map<int, Chunk> chunks;
   for (const Node& node : graph.nodes) {
     if (node.segment != Segment::Forward) continue;
+    auto& [nodes, boundaries, others] = chunks[node.scope.chunk];
     int64_t bytes = 0;
     for (const ValueId id : node.outputs) bytes += is_saved(id) ? graph.values[id].bytes() : 0;
     if (op_as<ops::MhcBoundary>(node) == nullptr) {
@@ -66,11 +70,13 @@ Dropped within_spans(const Graph& graph, const std::vector<Uses>& uses) {
     nodes.push_back(&node);
     boundaries.push_back({bytes, others});
   }
-  const std::vector<bool> kept = choose_kept(boundaries);
   Dropped dropped(uses.size());
-  for (size_t i = 0; i < nodes.size(); ++i) {
-    for (const ValueId id : nodes[i]->outputs) {
-      if (id != kAbsent) dropped[id] = !kept[i];
+  for (const auto& [index, chunk] : chunks) {
+    const std::vector<bool> kept = choose_kept(chunk.boundaries);
+    for (size_t i = 0; i < chunk.nodes.size(); ++i) {
+      for (const ValueId id : chunk.nodes[i]->outputs) {
+        if (id != kAbsent) dropped[id] = !kept[i];
+      }
     }
   }
   return dropped;

@@ -41,7 +41,7 @@ class Replayer {
 
   void visit(Node node, size_t index) {
     if (per_kernel_ && op_as<ops::Primitive>(node) == nullptr) copies_.clear();
-    if (node.segment == Segment::Backward) {
+    if (is_backward(node.segment)) {
       if (!per_kernel_) replay_collectives(index);
       redirect_inputs(node);
     }
@@ -63,7 +63,7 @@ class Replayer {
   void replay(size_t index) {
     Node copy = originals_[index];
     redirect_inputs(copy);
-    copy.segment = Segment::Backward;
+    copy.segment = graph_.segment;
     if (per_kernel_) copy.scope = graph_.scope;  // Only nodes of one sublayer are fused.
     for (ValueId& output : copy.outputs) {
       if (output == kAbsent) continue;
@@ -79,7 +79,7 @@ class Replayer {
   /// the forward order.
   void replay_collectives(size_t first) {
     const auto is_fused = [&](size_t index) {
-      return index < originals_.size() && originals_[index].segment == Segment::Backward &&
+      return index < originals_.size() && is_backward(originals_[index].segment) &&
              op_as<ops::Fused>(originals_[index]) != nullptr;
     };
     std::set<size_t> needed;

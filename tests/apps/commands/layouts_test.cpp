@@ -101,6 +101,29 @@ TEST(Plan, AnswersForThousandsOfRanks) {
   EXPECT_LE(planned.at("best_layouts").at(0).at("step_seconds"), planned.at("step_seconds"));
 }
 
+TEST(Plan, APresetGivesTheWholeRunAndALineToSubmitIt) {
+  const Words flags{"--machine=H100", "--model.dtype=bf16", "--train.global_batch=64",
+                    "--run.dir=it's $mine"};
+  const json planned = json::parse(plan(source_dir() / "configs/speed.ini", 16, flags).out);
+  const double seconds = planned.at("step_seconds");
+  EXPECT_DOUBLE_EQ(planned.at("run_seconds"), 8 * seconds);
+  EXPECT_DOUBLE_EQ(planned.at("tokens_per_s"), 64 * 256 / seconds);
+  EXPECT_DOUBLE_EQ(planned.at("mfu"),
+                   planned.at("flops_per_step").get<double>() / seconds / 16 / 989e12);
+  EXPECT_EQ(planned.at("checkpoint_bytes"), 12 * planned.at("parameters").get<int64_t>());
+  EXPECT_GT(planned.at("crossing_bytes_per_step"), 0);
+  EXPECT_THAT(
+      planned.at("sbatch").get<std::string>(),
+      AllOf(HasSubstr("--nodes=2 --ntasks=16 --ntasks-per-node=8 --gpus-per-task=1"),
+            HasSubstr(R"( '--run.dir=it'\''s $mine' --train.device=cuda --memory.limit=74GiB)")));
+  EXPECT_THAT(plan(golden_config("mhc"), 2, {"--machine=tpu"}).err, HasSubstr("expected a100"));
+  EXPECT_THAT(plan(golden_config("mhc"), 2, {"--machine=a100", "--train.device=cpu"}).err,
+              HasSubstr("needs train.device = cuda"));
+  EXPECT_EQ(json::parse(plan(golden_config("mhc"), 2, {"--flops=4e14", "--node-bandwidth=7GB"}).out)
+                .at("node_bandwidth"),
+            7e9);
+}
+
 TEST(Layout, RanksWithUnequalCpusPlanAlikeAndOtherDifferencesAreRefused) {
   const TempDir dir;
   const auto on_two_ranks = [&](const Words& flags, const Words& second_prefix,
