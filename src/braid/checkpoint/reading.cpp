@@ -20,6 +20,53 @@ bool is_changing(const std::filesystem::path& path, std::filesystem::file_time_t
   return std::filesystem::last_write_time(path) != written_at;
 }
 
+std::string damage_met(const std::filesystem::path& path, const std::function<void()>& read) {
+  std::error_code is_missing;
+  const auto written_at = std::filesystem::last_write_time(path, is_missing);
+  try {
+    read();
+    return "";
+  } catch (const hdf5::Corrupt& error) {
+    if (!is_changing(path, written_at)) return error.what();
+    throw InputError("cannot use {}: another program is still writing it", path.string());
+  } catch (const InputError&) {
+    throw;
+  } catch (const std::runtime_error& error) {
+    throw InputError("cannot use {}: {}", path.string(), error.what());
+  }
+}
+
+std::vector<float> if_finite(std::vector<float> values, const std::string& name) {
+  if (!are_finite(values)) throw hdf5::Corrupt("its {} holds numbers that are not finite", name);
+  return values;
+}
+
+/// An object may lie in another file than the link to it.
+std::string file_name_of(hid_t object) {
+  std::string name(hdf5::check(H5Fget_name(object, nullptr, 0), "find a tensor") + 1, '\0');
+  H5Fget_name(object, name.data(), name.size());
+  return name;
+}
+
+/// Reads long runs of the file, also where the box has only some of the columns.
+std::vector<float> read_at_offset(const File& file, int64_t offset, const Shard& shard,
+                                  const Box& box) {
+  constexpr int64_t kRunBytes = int64_t{4} << 20;
+  constexpr int64_t kFloat = sizeof(float);
+  const int64_t stride = columns_of(shard.shape) * kFloat, width = box.columns.size() * kFloat;
+  std::vector<float> values(box.size());
+  for_blocks(box.rows, ceil_div(kRunBytes, stride), [&](Range rows) {
+    const int64_t size = (rows.size() - 1) * stride + width;
+    const std::string run =
+        file.read_at(offset + rows.begin * stride + box.columns.begin * kFloat, size);
+    if (std::ssize(run) < size) throw hdf5::Corrupt("its {} is cut short", shard.path);
+    char* to = reinterpret_cast<char*>(values.data()) + (rows.begin - box.rows.begin) * width;
+    if (width == stride) return void(run.copy(to, size));
+    for (int64_t row = 0; row < rows.size(); ++row) run.copy(to + row * width, width, row * stride);
+  });
+  return if_finite(std::move(values), shard.path);
+}
+
 }  // namespace
 
 hdf5::Handle open_checkpoint(const std::filesystem::path& path) {
@@ -39,19 +86,7 @@ hdf5::Handle open_checkpoint(const std::filesystem::path& path) {
 
 std::string find_damage(const std::filesystem::path& path, const std::function<void(hid_t)>& work) {
   hdf5::silence();
-  std::error_code is_missing;
-  const auto written_at = std::filesystem::last_write_time(path, is_missing);
-  try {
-    work(open_checkpoint(path));
-    return "";
-  } catch (const hdf5::Corrupt& error) {
-    if (!is_changing(path, written_at)) return error.what();
-    throw InputError("cannot use {}: another program is still writing it", path.string());
-  } catch (const InputError&) {
-    throw;
-  } catch (const std::runtime_error& error) {
-    throw InputError("cannot use {}: {}", path.string(), error.what());
-  }
+  return damage_met(path, [&] { work(open_checkpoint(path)); });
 }
 
 void with_checkpoint(const std::filesystem::path& path, const std::function<void(hid_t)>& work) {
@@ -118,9 +153,40 @@ void read_verified(hid_t dataset, const std::string& name,
 }
 
 std::vector<float> read_finite(hid_t dataset, const std::string& name, const Box& box) {
-  std::vector<float> values = hdf5::read_box(dataset, box);
-  if (!are_finite(values)) throw hdf5::Corrupt("its {} holds numbers that are not finite", name);
-  return values;
+  return if_finite(hdf5::read_box(dataset, box), name);
+}
+
+std::vector<StoredTensor> locate_tensors(hid_t file, std::span<const Shard> shards) {
+  check_tensors(file, shards);
+  std::vector<StoredTensor> stored;
+  for (const Shard& shard : shards) {
+    const hdf5::Handle dataset = hdf5::open_dataset(file, shard.path);
+    const hdf5::Handle type(H5Dget_type(dataset), "read a tensor's type");
+    const haddr_t offset = H5Dget_offset(dataset);
+    stored.push_back({{}, stored_checksum(dataset)});
+    if (file_name_of(dataset) == file_name_of(file) && offset != HADDR_UNDEF &&
+        H5Tequal(type, H5T_NATIVE_FLOAT) > 0)
+      stored.back().offset = static_cast<int64_t>(offset);
+  }
+  return stored;
+}
+
+std::string read_shards(const std::filesystem::path& path, std::span<const Shard> shards,
+                        std::span<const StoredTensor> stored, const TakeChunk& take) {
+  return damage_met(path, [&] {
+    const File bytes(path, O_RDONLY);
+    std::optional<hdf5::Handle> file;
+    for (size_t i = 0; i < shards.size(); ++i) {
+      const Shard& shard = shards[i];
+      const auto read = [&](const Box& box) {
+        if (const std::optional<int64_t> offset = stored[i].offset)
+          return read_at_offset(bytes, *offset, shard, box);
+        if (!file) file.emplace(open_checkpoint(path));
+        return read_finite(hdf5::open_dataset(*file, shard.path), shard.path, box);
+      };
+      for_chunks(shard, [&](const Box& box, Address address) { take(i, box, address, read(box)); });
+    }
+  });
 }
 
 }  // namespace braid::checkpoint

@@ -28,6 +28,21 @@ void check_tensors(hid_t file, std::span<const Shard> shards);
 
 std::optional<uint64_t> stored_checksum(hid_t dataset);
 
+struct StoredTensor {
+  std::optional<int64_t> offset;  ///< In the file, if the tensor lies there whole, as native f32.
+  std::optional<uint64_t> checksum;
+};
+
+/// Checks the shards' tensors, and finds each.
+std::vector<StoredTensor> locate_tensors(hid_t file, std::span<const Shard> shards);
+
+using TakeChunk = std::function<void(size_t shard, const Box&, Address, const std::vector<float>&)>;
+
+/// Reads the shards in chunks, and returns as find_damage does. It reads no metadata unless a
+/// tensor has no offset, as may be in a file that another program wrote.
+std::string read_shards(const std::filesystem::path& path, std::span<const Shard> shards,
+                        std::span<const StoredTensor> stored, const TakeChunk& take);
+
 /// Passes all of a vector or a matrix to `take`, in order, and checks any checksum.
 void read_verified(hid_t dataset, const std::string& name,
                    const std::function<void(const std::vector<float>&)>& take);

@@ -1,12 +1,18 @@
 #include "braid/checkpoint/store.h"
 
 #include <fcntl.h>
+#include <sys/stat.h>
+
+#include <nlohmann/json.hpp>
+#include <set>
 
 #include "braid/base/deadline.h"
 #include "braid/base/file.h"
 #include "braid/base/units.h"
+#include "braid/checkpoint/aggregation.h"
 #include "braid/checkpoint/reading.h"
 #include "braid/comm/mpi/mpi_transport.h"
+#include "braid/comm/topology/interfaces.h"
 #include "braid/device/host_device.h"
 
 namespace braid::checkpoint {
@@ -35,6 +41,24 @@ void write_header(hid_t file, const Header& header) {
   hdf5::write_attribute(file, "data_position", header.position.value().in_data);
   hdf5::write_attribute(file, "tokens", header.position.value().tokens);
   hdf5::write_attribute(file, "history", to_text(header.history));
+}
+
+/// A header as bytes, for other ranks. Unlike JSON, CBOR takes a config that is not UTF-8.
+std::string pack_header(const Header& header) {
+  const DataPosition position = header.position.value_or(DataPosition{});
+  const nlohmann::json fields{
+      header.step,      header.config,   header.data_fingerprint, header.position.has_value(),
+      position.in_data, position.tokens, to_text(header.history)};
+  std::string bytes;
+  nlohmann::json::to_cbor(fields, bytes);
+  return bytes;
+}
+
+Header unpack_header(const std::string& bytes) {
+  const auto fields = nlohmann::json::from_cbor(bytes);
+  Header header{fields[0], fields[1], fields[2], {}, parse_history(fields[6].get<std::string>())};
+  if (fields[3]) header.position = DataPosition{fields[4], fields[5]};
+  return header;
 }
 
 /// Reserves the file's space where the file system can. A full disk is then found at once and named
@@ -144,17 +168,28 @@ void Store::write(const Partial& partial, const Header& header, std::span<const 
 
   std::vector<uint64_t> checksums(shards.size());
   uint64_t faults = 0;
+  const auto put = [&](const Piece& piece) {
+    const auto& [i, box, values] = piece;
+    hdf5::write_box(datasets[i], box, values);
+    checksums[i] += checksum(box, columns_of(shards[i].shape), values);
+    faults += are_finite(values) ? 0 : 1;
+    note_progress();
+  };
+  Aggregation aggregation(communicator_, shards);
   agree([&] {
     for (size_t i = 0; i < shards.size(); ++i) {
+      if (aggregation.covers(i)) continue;
       for_chunks(shards[i], [&](const Box& box, Address address) {
-        const auto values = HostDevice().download<float>(address, box.size());
-        hdf5::write_box(datasets[i], box, values);
-        checksums[i] += checksum(box, columns_of(shards[i].shape), values);
-        faults += are_finite(values) ? 0 : 1;
-        note_progress();
+        put({i, box, HostDevice().download<float>(address, box.size())});
       });
     }
   });
+  for (int64_t round = 0; round < aggregation.rounds(); ++round) {
+    const std::optional<Piece> block = aggregation.assemble(round);
+    agree([&] {
+      if (block) put(*block);
+    });
+  }
   if (comm::all_reduce(communicator_, {faults})[0] > 0) {
     throw Diverged(header.step,
                    "whose update left weights that are not finite; they were not saved");
@@ -240,15 +275,14 @@ void Store::dump(const std::filesystem::path& path, const Arrays& arrays) {
   }));
 }
 
-// Each rank opens the file by itself.
-void Store::read(const std::filesystem::path& path, const std::function<void(hid_t)>& work,
-                 Reading reading) {
+void Store::expect_whole(const std::filesystem::path& path,
+                         const std::function<std::string()>& find, int64_t alike) {
   std::string own;
-  agree([&] { own = find_damage(path, work); });
+  agree([&] { own = find(); });
   const std::vector<std::string> all = comm::all_gather(communicator_, own);
   const auto found = std::ranges::max_element(all, {}, &std::string::size);
   if (found->empty()) return;
-  if (reading == Reading::kSameBytes && std::ranges::count(all, "") > 0) {
+  if (std::ssize(all) - std::ranges::count(all, "") < alike) {
     throw comm::SharedError(
         fmt::format("cannot use {}: rank {} sees other bytes in it than others do ({})",
                     path.string(), found - all.begin(), *found),
@@ -257,41 +291,59 @@ void Store::read(const std::filesystem::path& path, const std::function<void(hid
   throw Damaged(fmt::format("{}: {}", path.string(), *found));
 }
 
+// Hosts cache a network's files separately, and a stale view must not condemn a good checkpoint. So
+// one rank reads for each host, and for each file that the path leads to there.
+std::string Store::read_metadata(const std::filesystem::path& path,
+                                 const std::function<std::string(hid_t)>& work) {
+  struct stat status {};
+  ::stat(path.c_str(), &status);  // If it fails, the reader will say why.
+  const std::vector<std::string> views =
+      comm::all_gather(communicator_, fmt::format("{} {}", comm::host_name(), status.st_ino));
+  const auto reader = std::ranges::find(views, views[communicator_.rank()]) - views.begin();
+  std::string text;
+  const auto find = [&] {
+    return reader != communicator_.rank()
+               ? ""
+               : find_damage(path, [&](hid_t file) { text = work(file); });
+  };
+  expect_whole(path, find, std::ssize(std::set(views.begin(), views.end())));
+  return comm::broadcast(communicator_, text);
+}
+
 Header Store::read_header(const std::filesystem::path& path) {
   Header header;
   await(start([&] {
-    read(
-        path, [&](hid_t file) { header = header_of(file); }, Reading::kSameBytes);
+    header =
+        unpack_header(read_metadata(path, [](hid_t file) { return pack_header(header_of(file)); }));
   }));
   return header;
 }
 
 void Store::load(const std::filesystem::path& path, std::span<const Shard> shards) {
-  std::vector<uint64_t> found(shards.size());
-  std::vector<std::optional<uint64_t>> expected(shards.size());
-  const auto read_shards = [&](hid_t file) {
-    check_tensors(file, shards);
-    for (size_t i = 0; i < shards.size(); ++i) {
-      const Shard& shard = shards[i];
-      const Handle dataset = hdf5::open_dataset(file, shard.path);
-      expected[i] = stored_checksum(dataset);
-      for_chunks(shard, [&](const Box& box, Address address) {
-        const std::vector<float> values = read_finite(dataset, shard.path, box);
-        found[i] += checksum(box, columns_of(shard.shape), values);
-        device_.upload(values, address);
-        note_progress();
-      });
-    }
-  };
   await(start([&] {
-    read(path, read_shards, Reading::kOwnShards);
+    std::vector<StoredTensor> stored(shards.size());
+    const std::string bytes = read_metadata(path, [&](hid_t file) {
+      stored = locate_tensors(file, shards);
+      return std::string(reinterpret_cast<const char*>(stored.data()),
+                         std::span(stored).size_bytes());
+    });
+    std::ranges::copy(bytes, reinterpret_cast<char*>(stored.data()));
+    std::vector<uint64_t> found(shards.size());
+    expect_whole(path, [&] {
+      return read_shards(
+          path, shards, stored,
+          [&](size_t i, const Box& box, Address address, const std::vector<float>& values) {
+            found[i] += checksum(box, columns_of(shards[i].shape), values);
+            device_.upload(values, address);
+            note_progress();
+          });
+    });
     found = comm::all_reduce(communicator_, found);
     for (size_t i = 0; i < shards.size(); ++i) {
-      if (expected[i].value_or(found[i]) == found[i]) continue;
-      read(
-          path,
-          [&](hid_t) { throw hdf5::Corrupt("its {} does not match its checksum", shards[i].path); },
-          Reading::kOwnShards);
+      if (stored[i].checksum.value_or(found[i]) == found[i]) continue;
+      read_metadata(path, [&](hid_t) -> std::string {
+        throw hdf5::Corrupt("its {} does not match its checksum", shards[i].path);
+      });
     }
   }));
 }

@@ -74,9 +74,13 @@ class Store {
 
   class Partial;
   void write(const Partial& partial, const Header& header, std::span<const Shard> shards);
-  enum class Reading : uint8_t { kSameBytes, kOwnShards };
-  void read(const std::filesystem::path& path, const std::function<void(int64_t file)>& work,
-            Reading reading);
+  /// `find` says how the file is damaged, if it is. Damage that fewer than `alike` ranks find is
+  /// no fault of the file.
+  void expect_whole(const std::filesystem::path& path, const std::function<std::string()>& find,
+                    int64_t alike = 1);
+  /// Gives all ranks what `work` returns.
+  std::string read_metadata(const std::filesystem::path& path,
+                            const std::function<std::string(int64_t file)>& work);
 
   Device& device_;
   double timeout_seconds_;
