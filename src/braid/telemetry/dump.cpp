@@ -26,11 +26,12 @@ Tensors dumpable(const executor::Program& program) {
       found[value.name].insert(id);
     }
   };
-  for (const Segment segment : {Segment::Forward, Segment::ReceiveGradient, Segment::Backward}) {
-    for (const executor::Instruction& instruction : program.segment(segment)) {
-      if (instruction.node.evaluation_only) continue;
-      for (const ValueId id : instruction.node.inputs) consider(id, false);
-      for (const ValueId id : instruction.node.outputs) consider(id, true);
+  for (const Segment segment :
+       {Segment::Forward, Segment::ReceiveGradient, Segment::Backward, Segment::WeightGradient}) {
+    for (const graph::Node* node : program.nodes(segment)) {
+      if (node->evaluation_only) continue;
+      for (const ValueId id : node->inputs) consider(id, false);
+      for (const ValueId id : node->outputs) consider(id, true);
     }
   }
   return found;

@@ -23,6 +23,8 @@ struct StepResult {
   bool is_skipped = false;       ///< Whether the gradient's norm was too large for an update.
   double comm_wait_seconds = 0;
   int64_t sent_bytes = 0;
+  comm::Crossing crossing;
+  std::vector<uint64_t> sums;  ///< Of the numbers that the caller had each rank share.
   std::vector<executor::NodeTiming> spans;
   checkpoint::Arrays dumped;
 };
@@ -46,6 +48,7 @@ struct Metrics {
   std::optional<Validation> validation;
   std::optional<Validation> initial_validation;  ///< Of the weights that the run started from.
   int64_t sent_bytes = 0;                        ///< What the peak rank sent in this step.
+  comm::Crossing crossing;                       ///< What of that went to other nodes.
   comm::tcp::Traffic traffic;                    ///< The total of all ranks, since the job started.
 };
 

@@ -77,6 +77,10 @@ void MetricsLog::append(const Metrics& metrics) {
             {"failovers", metrics.traffic.failovers},
             {"primary_bytes", metrics.traffic.primary_bytes},
             {"backup_bytes", metrics.traffic.backup_bytes}};
+  if (metrics.crossing.messages > 0) {
+    json["crossing_bytes"] = metrics.crossing.bytes;
+    json["crossing_messages"] = metrics.crossing.messages;
+  }
   const TimeSpent spent = time_by_kind(metrics.result.spans);
   for (size_t kind = 0; kind < TimeSpent::kKinds; ++kind)
     json[TimeSpent::kNames.at(kind)] = std::round(1e6 * spent.seconds.at(kind)) / 1e6;

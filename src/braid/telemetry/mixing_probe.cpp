@@ -57,13 +57,15 @@ double identity_distances(const Matrices& all, int64_t n) {
 
 }  // namespace
 
-MixingProbe::MixingProbe(const model::ModelConfig& model, const executor::Program& program)
+MixingProbe::MixingProbe(const model::ModelConfig& model, const executor::Program& program,
+                         std::vector<int> first_sublayers)
     : n_(model.streams),
+      first_sublayers_(std::move(first_sublayers)),
       sublayers_(std::ssize(model::sublayers_of(model))),
       sums_(MixingMetrics::kMeasures * sublayers_) {
   std::map<std::string, graph::ValueId> written;
-  for (const executor::Instruction& instruction : program.segment(graph::Segment::Forward)) {
-    for (const graph::ValueId id : instruction.node.outputs) {
+  for (const graph::Node* node : program.nodes(graph::Segment::Forward)) {
+    for (const graph::ValueId id : node->outputs) {
       if (id != graph::kAbsent) written[program.values[id].name] = id;
     }
   }
@@ -93,32 +95,43 @@ void MixingProbe::add_readings(const executor::Readings& readings) {
   }
 }
 
-/// The product of the earlier pipeline stages' matrices, which are for the same tokens.
-Matrices MixingProbe::product_before(comm::Communicator* stages, size_t tokens) const {
-  Matrices before = identities(tokens, n_);
-  if (stages == nullptr) return before;
-  Matrices own = before;
-  for (const auto& entry : res_) own = batched_matmul(own, entry.second, n_);
-  const std::vector<std::string> all = comm::all_gather(
-      *stages, {reinterpret_cast<const char*>(own.data()), own.size() * sizeof(double)});
-  for (int stage = 0; stage < stages->rank() && tokens > 0; ++stage) {
-    std::memcpy(own.data(), all[stage].data(), all[stage].size());
-    before = batched_matmul(before, own, n_);
+/// The product of the matrices in one piece of the model, from the stage that has it.
+Matrices MixingProbe::product_of(int piece, size_t tokens, comm::Communicator& stages) const {
+  Matrices product = identities(tokens, n_);
+  const Range sublayers = sublayers_in(piece);
+  for (const auto& [sublayer, res] : res_) {
+    if (sublayers.contains(sublayer)) product = batched_matmul(product, res, n_);
   }
-  return before;
+  // A stage without matrices does not know the tokens, and leaves the product alone.
+  const bool is_own = piece % stages.size() == stages.rank();
+  const std::string bytes = comm::all_gather(
+      stages, {reinterpret_cast<const char*>(product.data()),
+               is_own ? product.size() * sizeof(double) : 0})[piece % stages.size()];
+  if (tokens > 0) std::memcpy(product.data(), bytes.data(), bytes.size());
+  return product;
+}
+
+Range MixingProbe::sublayers_in(int piece) const {
+  const bool is_last = piece + 1 == std::ssize(first_sublayers_);
+  return {first_sublayers_[piece], is_last ? sublayers_ : first_sublayers_[piece + 1]};
 }
 
 MixingMetrics MixingProbe::finish(int64_t batch_tokens, comm::Communicator& world,
                                   comm::Communicator* stages) {
-  Matrices product =
-      product_before(stages, res_.empty() ? 0 : res_.begin()->second.size() / (n_ * n_));
-  for (const auto& [sublayer, res] : res_) {
-    product = batched_matmul(product, res, n_);
-    sum(MixingMetrics::kRowSum, sublayer) = gains(res, n_, n_);
-    sum(MixingMetrics::kColumnSum, sublayer) = gains(res, n_, 1);
-    sum(MixingMetrics::kProductRowSum, sublayer) = gains(product, n_, n_);
-    sum(MixingMetrics::kProductColumnSum, sublayer) = gains(product, n_, 1);
-    sum(MixingMetrics::kIdentityDistance, sublayer) = identity_distances(res, n_);
+  const size_t tokens = res_.empty() ? 0 : res_.begin()->second.size() / (n_ * n_);
+  Matrices before = identities(tokens, n_);
+  for (int piece = 0; piece < std::ssize(first_sublayers_); ++piece) {
+    Matrices product = before;
+    for (const auto& [sublayer, res] : res_) {
+      if (!sublayers_in(piece).contains(sublayer)) continue;
+      product = batched_matmul(product, res, n_);
+      sum(MixingMetrics::kRowSum, sublayer) = gains(res, n_, n_);
+      sum(MixingMetrics::kColumnSum, sublayer) = gains(res, n_, 1);
+      sum(MixingMetrics::kProductRowSum, sublayer) = gains(product, n_, n_);
+      sum(MixingMetrics::kProductColumnSum, sublayer) = gains(product, n_, 1);
+      sum(MixingMetrics::kIdentityDistance, sublayer) = identity_distances(res, n_);
+    }
+    if (stages != nullptr) before = batched_matmul(before, product_of(piece, tokens, *stages), n_);
   }
   const std::vector<double> totals = comm::sum_reals(world, sums_);
   MixingMetrics mixing;

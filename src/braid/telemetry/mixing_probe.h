@@ -31,7 +31,8 @@ struct MixingMetrics {
 /// Measures the mixing in one rank's forward passes over one batch.
 class MixingProbe {
  public:
-  MixingProbe(const model::ModelConfig& model, const executor::Program& program);
+  MixingProbe(const model::ModelConfig& model, const executor::Program& program,
+              std::vector<int> first_sublayers);
 
   executor::Taps taps() const;
   void add_readings(const executor::Readings& readings);
@@ -43,9 +44,11 @@ class MixingProbe {
   double& sum(MixingMetrics::Measure measure, int64_t sublayer) {
     return sums_[measure * sublayers_ + sublayer];
   }
-  std::vector<double> product_before(comm::Communicator* stages, size_t tokens) const;
+  Range sublayers_in(int piece) const;
+  std::vector<double> product_of(int piece, size_t tokens, comm::Communicator& stages) const;
 
   int64_t n_;
+  std::vector<int> first_sublayers_;  // Of each piece of the pipeline.
   int64_t sublayers_;
   std::map<graph::ValueId, int64_t> res_ids_, stream_ids_;  // Each value's sublayer.
   std::map<int64_t, std::vector<double>> res_;              // Each sublayer's [tokens, N, N].

@@ -9,6 +9,7 @@
 
 #include "braid/base/file.h"
 #include "braid/base/log.h"
+#include "braid/base/text.h"
 #include "braid/base/units.h"
 #include "braid/comm/collectives/host.h"
 #include "braid/parallel/device_mesh.h"
@@ -88,24 +89,25 @@ double Trace::keep_up_to(const std::filesystem::path& file, int64_t step) {
 }
 
 void Trace::add(const std::filesystem::path& dir, int64_t step,
-                const std::vector<executor::NodeTiming>& spans) {
+                std::span<const executor::NodeTiming> spans) {
   // Times are in eighths of a microsecond, which add exactly, so spans never seem to overlap.
   const auto microseconds = [&](double moment) { return std::floor(8e6 * (moment - origin_)) / 8; };
   const int rank = communicator_.rank();
-  Json own = Json::array();
+  std::string own;
   for (const executor::NodeTiming& span : spans) {
     const graph::Node& node = *span.node;
-    own.push_back({{"name", node.op->name()},
-                   {"cat", graph::name_of(node.segment)},
-                   {"ph", "X"},
-                   {"ts", microseconds(span.begin)},
-                   {"dur", microseconds(span.end) - microseconds(span.begin)},
-                   {"pid", process_of(rank)},
-                   {"tid", thread_of(rank, executor::stream_of(node))},
-                   {"args", {{"step", step}, {"sublayer", node.scope.sublayer}}}});
+    const Json event({{"name", node.op->name()},
+                      {"cat", graph::name_of(node.segment)},
+                      {"ph", "X"},
+                      {"ts", microseconds(span.begin)},
+                      {"dur", microseconds(span.end) - microseconds(span.begin)},
+                      {"pid", process_of(rank)},
+                      {"tid", thread_of(rank, executor::stream_of(node))},
+                      {"args", {{"step", step}, {"sublayer", node.scope.sublayer}}}});
+    own += event.dump() + "\n";
   }
-  const std::vector<std::string> all = comm::all_gather(communicator_, own.dump());
-  if (rank != 0) return;
+  const std::string all = comm::concatenate_on_first(communicator_, std::move(own));
+  if (all.empty()) return;
   const std::filesystem::path path = dir / "trace.json";
   if (std::filesystem::exists(path) &&
       std::cmp_not_equal(std::filesystem::file_size(path), bytes_)) {
@@ -115,9 +117,9 @@ void Trace::add(const std::filesystem::path& dir, int64_t step,
   const File file(path, O_WRONLY | O_CREAT);
   if (file.size() == 0) tracks_.clear();
   std::string entries;
-  for (const std::string& text : all) {
-    for (const Json& event : Json::parse(text))
-      entries += name_track(event.at("pid"), event.at("tid")) + entry(event);
+  for (const std::string& line : split_text(all, '\n')) {
+    const Json event = Json::parse(line);
+    entries += name_track(event.at("pid"), event.at("tid")) + entry(event);
   }
   bytes_ = append_entries(file, file.size(), entries);
 }

@@ -17,9 +17,9 @@ class Trace {
   /// Keeps the file's events of the steps up to `resumed_step`.
   Trace(const std::filesystem::path& dir, int64_t resumed_step, comm::Communicator& communicator);
 
-  /// Appends a step to the file.
+  /// Appends a step to the file. A rank that is not traced gives no spans.
   void add(const std::filesystem::path& dir, int64_t step,
-           const std::vector<executor::NodeTiming>& spans);
+           std::span<const executor::NodeTiming> spans);
 
  private:
   double keep_up_to(const std::filesystem::path& file, int64_t step);

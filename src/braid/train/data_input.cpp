@@ -6,8 +6,8 @@
 namespace braid::train {
 
 DataInput::DataInput(const Config& config, const Config::Source& source, const std::string& field,
-                     data::Take take, const PackingCounts* packing)
-    : config_(&config), packing_(packing), source_name_(source.name), key_(source.key(field)) {
+                     data::Take take, const DataFacts* facts)
+    : config_(&config), facts_(facts), source_name_(source.name), key_(source.key(field)) {
   constexpr int64_t kSyntheticTrain = 16384;
   constexpr int64_t kSyntheticValid = 64;
   const std::vector<std::string>& entries = field == "train" ? source.train : source.valid;
@@ -59,10 +59,21 @@ uint64_t DataInput::join() try {
                                  synthetic_sequences_ * seq_len + 1, ids)
           : join_files(files, ids, config_->data.packing == data::Packing::Whole ? 1 : seq_len + 1,
                        std::max<size_t>(kMostOpenFiles / config_->data.sources().size(), 3));
-  return fingerprint_ = data::fingerprint(*corpus_);
+  const std::string known_by = facts_ == nullptr ? "" : files_key();
+  const bool is_known = facts_ != nullptr && facts_->fingerprints.contains(known_by);
+  return fingerprint_ = is_known ? facts_->fingerprints.at(known_by) : data::fingerprint(*corpus_);
 } catch (const std::runtime_error& error) {
   // A known fault is the cause of what follows from it.
   throw InputError("{}: {}", key_, faults.empty() ? error.what() : faults[0]);
+}
+
+std::string DataInput::files_key() const {
+  uint64_t key = hash(config_->data.seq_len, key_);
+  for (const data::TokenFile& file : files) {
+    const auto written_at = std::filesystem::last_write_time(file.path).time_since_epoch();
+    key = hash(hash(hash(key, file.path), file.layout.count), written_at.count());
+  }
+  return fmt::format("{:016x}", key);
 }
 
 std::string DataInput::packing_key(Range part) const {
@@ -77,11 +88,11 @@ std::string DataInput::packing_key(Range part) const {
 data::Dataset DataInput::dataset(const std::string& blamed_key, Range part,
                                  std::optional<uint64_t> shuffle_key, bool pads_tail) const {
   const Config::Data& data = config_->data;
-  const bool is_known = packing_ != nullptr && packing_->contains(packing_key(part));
+  const bool is_known = facts_ != nullptr && facts_->packing.contains(packing_key(part));
   return blaming(fmt::format("{} = {}", blamed_key, config_->spelling(blamed_key)), [&] {
     return data::Dataset(corpus_, part,
                          {data.seq_len, data.packing, data.document_mask, shuffle_key, pads_tail},
-                         is_known ? packing_->at(packing_key(part)) : data::PackingCount{});
+                         is_known ? facts_->packing.at(packing_key(part)) : data::PackingCount{});
   });
 }
 

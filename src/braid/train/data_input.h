@@ -10,13 +10,19 @@
 
 namespace braid::train {
 
+/// What takes long to find out about the data, and ranks therefore share.
+struct DataFacts {
+  std::map<std::string, uint64_t> fingerprints;  ///< By DataInput::files_key.
+  PackingCounts packing;
+};
+
 /// What one key, such as data.train or a source's `valid`, names. Synthetic data has no files.
 /// Every fault is an InputError that names the key.
 class DataInput : public data::FileSet {
  public:
-  /// `config` and any `packing` must outlive the input. `field` is "train" or "valid".
+  /// `config` and any `facts` must outlive the input. `field` is "train" or "valid".
   DataInput(const Config& config, const Config::Source& source, const std::string& field,
-            data::Take take, const PackingCounts* packing = nullptr);
+            data::Take take, const DataFacts* facts = nullptr);
 
   const std::string& key() const { return key_; }
   bool is_given() const { return is_given_; }
@@ -31,6 +37,8 @@ class DataInput : public data::FileSet {
   data::Corpus& corpus() const { return *corpus_; }
   const std::shared_ptr<data::Corpus>& shared_corpus() const { return corpus_; }
 
+  /// What the fingerprint is known by, on one host.
+  std::string files_key() const;
   /// What a count of `part` is known by.
   std::string packing_key(Range part) const;
 
@@ -49,7 +57,7 @@ class DataInput : public data::FileSet {
                         std::optional<uint64_t> shuffle_key, bool pads_tail) const;
 
   const Config* config_;
-  const PackingCounts* packing_;
+  const DataFacts* facts_;
   std::string source_name_;
   std::string key_;
   bool is_given_;

@@ -2,10 +2,12 @@
 
 #include <bit>
 #include <cmath>
+#include <sstream>
 
 #include "braid/base/random.h"
 #include "braid/base/text.h"
 #include "braid/checkpoint/folder.h"
+#include "braid/comm/collectives/host.h"
 #include "braid/data/packing.h"
 #include "braid/train/data_changes.h"
 #include "braid/train/data_checks.h"
@@ -77,13 +79,11 @@ int64_t end_of_training(const Config& config, const SourceInputs& inputs) {
 }
 
 /// Finds every source's files, keeps those for validation out of training, and compares them.
-std::vector<SourceInputs> find_inputs(const Config& config, Take take,
-                                      const PackingCounts& packing) {
+std::vector<SourceInputs> find_inputs(const Config& config, Take take, const DataFacts& facts) {
   std::vector<SourceInputs> all;
   for (const Config::Source& source : config.data.sources()) {
-    all.push_back({source,
-                   {config, source, "train", take, &packing},
-                   {config, source, "valid", take, &packing}});
+    all.push_back(
+        {source, {config, source, "train", take, &facts}, {config, source, "valid", take, &facts}});
   }
   for (SourceInputs& inputs : all) {
     for (const SourceInputs& other : all) {
@@ -100,14 +100,27 @@ std::vector<SourceInputs> find_inputs(const Config& config, Take take,
   return all;
 }
 
+/// A line for each input, with its key and fingerprint.
+std::string list_fingerprints(const Config& config) try {
+  const DataFacts none;
+  std::string lines;
+  for (SourceInputs& inputs : find_inputs(config, Take::Data, none)) {
+    for (DataInput* input : {&inputs.train, &inputs.valid}) {
+      if (input->is_given()) lines += fmt::format("{} {}\n", input->files_key(), input->join());
+    }
+  }
+  return lines;
+} catch (const std::runtime_error&) {
+  return "";  // Opening the datasets reports the fault.
+}
+
 /// Counts one rank's share of each part of the data that is not `known`.
-PackingCounts count_share(const Config& config, const PackingCounts& known, int rank,
-                          int ranks) try {
+PackingCounts count_share(const Config& config, const DataFacts& known, int rank, int ranks) try {
   PackingCounts shares;
   if (config.data.packing != data::Packing::Whole) return shares;
   const auto count = [&](const DataInput& input, Range part) {
     const std::string key = input.packing_key(part);
-    if (known.contains(key)) return;
+    if (known.packing.contains(key)) return;
     const data::DocumentPacker packer(input.shared_corpus(), part, config.data.seq_len);
     shares[key] = packer.count(split(packer.blocks(), ranks, rank));
   };
@@ -127,8 +140,8 @@ PackingCounts count_share(const Config& config, const PackingCounts& known, int 
 }
 
 Opened open_inputs(const Config& config, Take take, const NamedTokenizer& of_model,
-                   const PackingCounts& packing = {}) {
-  std::vector<SourceInputs> all = find_inputs(config, take, packing);
+                   const DataFacts& facts = {}) {
+  std::vector<SourceInputs> all = find_inputs(config, take, facts);
   std::vector<const DataInput*> every;
   for (const SourceInputs& inputs : all) every.insert(every.end(), {&inputs.train, &inputs.valid});
   const TokenizerChoice tokenizer = agree_on_tokenizer(config, every, of_model);
@@ -219,7 +232,7 @@ void warn_of_other_validation(const checkpoint::Header& header,
 /// The tails that data.valid_fraction holds out, and the other sources' own validation data.
 ValidationData open_held_out(const Config& config, const checkpoint::Header& header,
                              const NamedTokenizer& of_model) {
-  Opened opened = open_inputs(config, Take::Data, of_model, kept_packing(config.run.dir));
+  Opened opened = open_inputs(config, Take::Data, of_model, {{}, kept_packing(config.run.dir)});
   follow(config, header, opened);
   ValidationData tail{opened.datasets.valid, {}, opened.datasets.warnings};
   tail.warnings.insert(tail.warnings.end(), opened.faults.begin(), opened.faults.end());
@@ -235,14 +248,20 @@ ValidationData open_held_out(const Config& config, const checkpoint::Header& hea
 
 }  // namespace
 
-PackingCounts count_packing(const Config& config, comm::Communicator& world) {
-  return gather_packing(config.run.dir, world, [&](const PackingCounts& known) {
-    return count_share(config, known, world.rank(), world.size());
+DataFacts find_data_facts(const Config& config, comm::Communicator& world, int checker) {
+  std::string own;
+  comm::agree(world, [&] { own = world.rank() == checker ? list_fingerprints(config) : ""; });
+  DataFacts facts;
+  std::istringstream lines(comm::all_gather(world, own)[checker]);
+  for (std::string key; lines >> key;) lines >> facts.fingerprints[key];
+  facts.packing = gather_packing(config.run.dir, world, [&](const PackingCounts& known) {
+    return count_share(config, {facts.fingerprints, known}, world.rank(), world.size());
   });
+  return facts;
 }
 
-Datasets open_datasets(const Config& config, const PackingCounts& packing) {
-  Opened opened = open_inputs(config, Take::Data, tokenizer_of_start(config), packing);
+Datasets open_datasets(const Config& config, const DataFacts& facts) {
+  Opened opened = open_inputs(config, Take::Data, tokenizer_of_start(config), facts);
   const auto differs = [&] {
     return validates_otherwise(config, opened.datasets.valid, opened.trims_valid);
   };

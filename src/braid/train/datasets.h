@@ -6,7 +6,7 @@
 #include "braid/config/config.h"
 #include "braid/data/blend.h"
 #include "braid/data/content.h"
-#include "braid/train/packing_counts.h"
+#include "braid/train/data_input.h"
 
 namespace braid::train {
 
@@ -29,13 +29,14 @@ struct Datasets {
 /// Opens the data that the config names. Any fault in the data is an InputError. A run that
 /// resumes or branches gets the files that its checkpoint was trained on, also those that a new run
 /// would leave out.
-Datasets open_datasets(const Config& config, const PackingCounts& packing = {});
+Datasets open_datasets(const Config& config, const DataFacts& facts = {});
 
 /// The same, whatever the checkpoints say. With Take::All, it reads what version 0.1.0 did.
 Datasets open_datasets(const Config& config, data::Take take);
 
-/// All ranks count together what whole packing makes of the data, for `open_datasets`.
-PackingCounts count_packing(const Config& config, comm::Communicator& world);
+/// For `open_datasets`. The first rank of each node, `checker`, samples and checks the tokens for
+/// the others, and all ranks count together what whole packing makes of them.
+DataFacts find_data_facts(const Config& config, comm::Communicator& world, int checker);
 
 /// For config::Surroundings.
 inline int64_t count_epoch(const Config& config) { return open_datasets(config).train.count(); }

@@ -109,14 +109,13 @@ void Engine::initialize(bool only_mixing) {
 
 telemetry::StepResult Engine::train(const data::Blend& blend, int64_t step, int64_t first,
                                     const Steering& steering) {
-  auto [request, counted] = load([&] {
-    return read_ahead_of_ == std::pair(&blend, first) ? read_ahead_.get()
-                                                      : read(blend, first, plan_.assignment());
-  });
-  const int64_t next = first + config_.train.global_batch + steering.gap;
-  read_ahead_of_ = {&blend, next};
-  read_ahead_ = std::async(std::launch::async,
-                           [this, blend, next] { return read(blend, next, plan_.assignment()); });
+  auto [request, counted] = read_ahead_ && read_ahead_of_ == std::pair(&blend, first)
+                                ? std::move(*read_ahead_)
+                                : load([&] { return read(blend, first, plan_.assignment()); });
+  read_ahead_.reset();
+  read_ahead_of_ = {&blend, first + config_.train.global_batch + steering.gap};
+  std::future<data::Batch> next = std::async(
+      std::launch::async, [&] { return read(blend, read_ahead_of_.second, plan_.assignment()); });
   std::vector<Task> schedule = plan_.step_tasks(step_.rank);
 
   const auto targets = static_cast<double>(std::max<int64_t>(counted, 1));
@@ -135,7 +134,10 @@ telemetry::StepResult Engine::train(const data::Blend& blend, int64_t step, int6
   if (step_.expert_loads != graph::kAbsent) request.taps[step_.expert_loads] = Tap::AfterRun;
   const auto run_counted = [&](std::span<const Task> tasks, const executor::Request& asked) {
     const int64_t sent = executor_.sent_bytes();
+    const comm::Crossing crossed = executor_.crossing();
     executor::Outcome outcome = executor_.run(tasks, asked);
+    result.crossing += {executor_.crossing().bytes - crossed.bytes,
+                        executor_.crossing().messages - crossed.messages};
     result.sent_bytes += executor_.sent_bytes() - sent;
     result.spans.insert(result.spans.end(), outcome.spans.begin(), outcome.spans.end());
     result.comm_wait_seconds += outcome.waited_seconds;
@@ -149,42 +151,62 @@ telemetry::StepResult Engine::train(const data::Blend& blend, int64_t step, int6
   result.loss = totals[StepSums::kLoss] / targets;
   result.grad_norm = std::sqrt(totals[StepSums::kSquaredNorm]);
   if (config_.optimizer.z_loss > 0) result.z_loss = totals[StepSums::kZLoss] / targets;
-  if (config_.model.has_experts(config_.model.layers - 1)) {
-    result.expert_loads = expert_loads(readings);
-    const int64_t terms = config_.batch_tokens() * std::ssize(result.expert_loads.most);
-    if (config_.model.moe.balance_loss > 0)
-      result.balance_loss = totals[StepSums::kBalanceLoss] / static_cast<double>(terms);
+  std::vector<uint64_t> extremes = load_extremes(readings);
+  if (!extremes.empty() && config_.model.moe.balance_loss > 0) {
+    const int64_t terms = config_.batch_tokens() * std::ssize(extremes) / 2;
+    result.balance_loss = totals[StepSums::kBalanceLoss] / static_cast<double>(terms);
   }
   result.dumped = telemetry::dumped_arrays(step_.program, readings);
   result.is_skipped = may_skip && !(result.grad_norm <= steering.most_norm);
   if (may_skip && !result.is_skipped) run_counted({&schedule.back(), 1}, {.is_timed = true});
+  share_scalars(std::move(next), std::move(extremes), steering, result);
   return result;
 }
 
-/// Takes the reading of this stage's loads, and joins it with the other stages'.
-telemetry::ExpertLoads Engine::expert_loads(executor::Readings& readings) const {
+/// The most and least tokens of an expert in each layer. One rank of each stage speaks for it.
+std::vector<uint64_t> Engine::load_extremes(executor::Readings& readings) const {
   const model::MoeConfig& moe = config_.model.moe;
+  if (!config_.model.has_experts(config_.model.layers - 1)) return {};
   const int64_t layers = config_.model.layers - moe.dense_layers;
   std::vector<uint64_t> extremes(2 * layers);
-  if (step_.expert_loads != graph::kAbsent) {
-    const std::vector<float> loads =
-        readings.extract(step_.expert_loads).mapped().elements<float>();
-    for (int64_t layer = 0; layer < layers; ++layer) {
-      const auto [least, most] =
-          std::ranges::minmax(std::span(loads).subspan(layer * moe.experts, moe.experts));
-      extremes[2 * layer] = static_cast<uint64_t>(most);
-      extremes[2 * layer + 1] = static_cast<uint64_t>(least);
-    }
-  }
-  if (pipeline_ != nullptr) extremes = comm::all_reduce(*pipeline_, extremes);
-  const double mean =
-      static_cast<double>(config_.batch_tokens() * moe.top_k) / static_cast<double>(moe.experts);
-  telemetry::ExpertLoads result;
+  if (step_.expert_loads == graph::kAbsent) return extremes;
+  const std::vector<float> loads = readings.extract(step_.expert_loads).mapped().elements<float>();
+  if (step_.rank != plan_.mesh().rank_at({.stage = place_.stage})) return extremes;
   for (int64_t layer = 0; layer < layers; ++layer) {
-    result.most.push_back(static_cast<double>(extremes[2 * layer]) / mean);
-    result.least.push_back(static_cast<double>(extremes[2 * layer + 1]) / mean);
+    const auto [least, most] =
+        std::ranges::minmax(std::span(loads).subspan(layer * moe.experts, moe.experts));
+    extremes[2 * layer] = static_cast<uint64_t>(most);
+    extremes[2 * layer + 1] = static_cast<uint64_t>(least);
   }
-  return result;
+  return extremes;
+}
+
+/// One all-reduce adds up the experts' `extremes`, the caller's numbers, and the `next` batch's
+/// count.
+void Engine::share_scalars(std::future<data::Batch> next, std::vector<uint64_t> extremes,
+                           const Steering& steering, telemetry::StepResult& result) {
+  std::optional<data::Batch> batch;
+  try {
+    batch = next.get();
+  } catch (const std::exception&) {
+    batch.reset();  // A step that needs it reads it again, and reports the fault.
+  }
+  const auto loads = std::ssize(extremes);
+  std::vector<uint64_t> sums = std::move(extremes);
+  if (steering.shared) std::ranges::copy(steering.shared(result), std::back_inserter(sums));
+  sums.insert(sums.end(), {batch ? own_count(*batch) : 0, batch ? 0U : 1U});
+  sums = comm::all_reduce(communicator_, std::move(sums));
+
+  if (batch && sums.back() == 0)
+    read_ahead_ = Loaded{request_for(*batch), static_cast<int64_t>(sums.end()[-2])};
+  result.sums.assign(sums.begin() + loads, sums.end() - 2);
+  const model::MoeConfig& moe = config_.model.moe;
+  for (int64_t i = 0; i < loads; ++i) {
+    const double mean =
+        static_cast<double>(config_.batch_tokens() * moe.top_k) / static_cast<double>(moe.experts);
+    (i % 2 == 0 ? result.expert_loads.most : result.expert_loads.least)
+        .push_back(static_cast<double>(sums[i]) / mean);
+  }
 }
 
 std::optional<telemetry::Validation> Engine::evaluate(const data::Dataset& dataset,
@@ -193,7 +215,7 @@ std::optional<telemetry::Validation> Engine::evaluate(const data::Dataset& datas
   const data::Dataset validated = validated_sequences(config_, dataset);
   const int64_t count = validated.count();
   const bool mixes = config_.model.residual != model::ResidualForm::Plain;
-  telemetry::MixingProbe mixing(config_.model, step_.program);
+  telemetry::MixingProbe mixing(config_.model, step_.program, plan_.first_sublayers());
   run(Segment::Begin);
   int64_t targets = 0;
   for (int64_t first = 0; first < count; first += config_.train.global_batch) {
@@ -203,8 +225,8 @@ std::optional<telemetry::Validation> Engine::evaluate(const data::Dataset& datas
     auto [request, counted] = load([&] { return read(validated, first, assignment); });
     targets += counted;
     if (first == 0) request.taps = mixing.taps();
-    const parallel::PipelineSchedule schedule = parallel::forward_only(
-        place_.stage, plan_.mesh().stages(), assignment.count(), step_.program.slots);
+    const parallel::Actions schedule =
+        forward_only(plan_.schedule(place_.stage).actions, assignment.count());
     const executor::Outcome outcome =
         executor_.run(plan_.tasks(step_.rank, assignment, schedule), request);
     if (first == 0) mixing.add_readings(outcome.readings);
@@ -232,12 +254,17 @@ data::Batch Engine::read(const Series& series, int64_t first,
 Engine::Loaded Engine::load(const std::function<data::Batch()>& get) {
   data::Batch batch;
   comm::agree(communicator_, [&] { batch = get(); });
-  // The ranks of one data-parallel replica all read the same sequences.
-  const bool speaks_for_replica =
-      communicator_.rank() == plan_.mesh().rank_at({.data = place_.data});
-  const uint64_t own = speaks_for_replica ? batch.counted() : 0;
-  return {step_.inputs.request(batch, config_.data.seq_len, step_.program.part.sequence),
-          static_cast<int64_t>(comm::all_reduce(communicator_, {own})[0])};
+  return {request_for(batch),
+          static_cast<int64_t>(comm::all_reduce(communicator_, {own_count(batch)})[0])};
+}
+
+executor::Request Engine::request_for(const data::Batch& batch) const {
+  return step_.inputs.request(batch, config_.data.seq_len, step_.program.part.sequence);
+}
+
+/// The ranks of one data-parallel replica all read the same sequences, and the first counts them.
+uint64_t Engine::own_count(const data::Batch& batch) const {
+  return step_.rank == plan_.mesh().rank_at({.data = place_.data}) ? batch.counted() : 0;
 }
 
 executor::Outcome Engine::run(Segment segment, const executor::Request& request) {

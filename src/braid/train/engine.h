@@ -27,6 +27,8 @@ struct Steering {
   int64_t skipped_updates = 0;  ///< So far. AdamW's bias correction does not count them.
   int64_t schedule_origin = 0;  ///< The warm-up and the schedule take the steps after it.
   int64_t gap = 0;              ///< The sequences between this batch and the next.
+  /// Numbers to add up over the ranks as the step ends, in the host's one exchange of scalars.
+  std::function<std::vector<uint64_t>(const telemetry::StepResult&)> shared{};
 };
 
 /// One rank's model, optimizer state and executor. Constructing an engine involves no other rank;
@@ -74,7 +76,11 @@ class Engine {
   data::Batch read(const Series& series, int64_t first,
                    const parallel::MicroBatchAssignment& assignment) const;
   Loaded load(const std::function<data::Batch()>& get);
-  telemetry::ExpertLoads expert_loads(executor::Readings& readings) const;
+  executor::Request request_for(const data::Batch& batch) const;
+  uint64_t own_count(const data::Batch& batch) const;
+  std::vector<uint64_t> load_extremes(executor::Readings& readings) const;
+  void share_scalars(std::future<data::Batch> next, std::vector<uint64_t> extremes,
+                     const Steering& steering, telemetry::StepResult& result);
   executor::Outcome run(graph::Segment segment, const executor::Request& request = {});
 
   compiler::ParallelPlan plan_;
@@ -91,7 +97,7 @@ class Engine {
   Address snapshot_{};
   std::unique_ptr<Stream> snapshot_stream_;
   std::pair<const data::Blend*, int64_t> read_ahead_of_;
-  std::future<data::Batch> read_ahead_;
+  std::optional<Loaded> read_ahead_;
 };
 
 }  // namespace braid::train

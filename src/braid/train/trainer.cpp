@@ -13,6 +13,19 @@ namespace {
 
 constexpr double kSecondsBetweenStatuses = 5;
 
+/// What the ranks add up after a step. Their votes follow.
+enum StepScalar : uint8_t {
+  kSentBytes,
+  kCrossingBytes,
+  kCrossingMessages,
+  kPrimaryBytes,
+  kBackupBytes,
+  kFailovers,
+  kVotes
+};
+/// A vote for each reason to stop follows.
+enum Vote : uint8_t { kIsOverdue, kSaveHasEnded, kStops };
+
 /// Every rank has the same sums, so all throw together.
 void expect_finite(int64_t step, std::string_view what, double value) {
   if (std::isfinite(value)) return;
@@ -104,7 +117,8 @@ Steering Trainer::steering_of(int64_t step) const {
           .most_norm = spikes_->most_norm(),
           .skipped_updates = spikes_->history().skipped_updates,
           .schedule_origin = resumed_.history.schedule_origin,
-          .gap = cursor().sequences_of(step + 1).begin - cursor().sequences_of(step).end};
+          .gap = cursor().sequences_of(step + 1).begin - cursor().sequences_of(step).end,
+          .shared = std::bind_front(&Trainer::own_scalars, this)};
 }
 
 void Trainer::take_step() {
@@ -120,9 +134,13 @@ void Trainer::take_step() {
   metrics.source_tokens = cursor().source_tokens_after(step);
   metrics.initial_validation = std::exchange(initial_validation_, std::nullopt);
   metrics.flops = static_cast<double>(metrics.tokens) * engine_->plan().flops_per_token();
-  const uint64_t sent = communicator_.rank() == peak_rank_ ? metrics.result.sent_bytes : 0;
-  metrics.sent_bytes = static_cast<int64_t>(comm::all_reduce(communicator_, {sent})[0]);
-  metrics.traffic = network_->traffic();
+  const auto sum = [&](StepScalar which) {
+    return static_cast<int64_t>(metrics.result.sums[which]);
+  };
+  metrics.sent_bytes = sum(kSentBytes);
+  metrics.crossing = {sum(kCrossingBytes), sum(kCrossingMessages)};
+  metrics.traffic = {sum(kPrimaryBytes), sum(kBackupBytes), sum(kFailovers)};
+  count_votes(std::span(metrics.result.sums).subspan(kVotes));
   if (steering.dumps) {
     follow_folder();
     store_->dump(
@@ -141,7 +159,7 @@ void Trainer::take_step() {
   }
   record(metrics);
 
-  poll();
+  if (is_validated(step) || steering.dumps) poll();  // Those may have taken long.
   if (save_has_ended_) saver_->finish();
   saver_->prune();  // This step has shown that the checkpoint before it is healthy.
   if (saver_->is_due(step) || is_overdue_) save();
@@ -190,7 +208,12 @@ std::optional<telemetry::Validation> Trainer::validate() {
 }
 
 void Trainer::record(const telemetry::Metrics& metrics) {
-  if (config_.run.traces(metrics.step)) trace_->add(dir(), metrics.step, metrics.result.spans);
+  if (const Config::Run& run = config_.run; run.traces(metrics.step)) {
+    const bool is_traced =
+        run.trace_ranks.empty() || Config::Run::lists(run.trace_ranks, communicator_.rank());
+    trace_->add(dir(), metrics.step,
+                std::span(metrics.result.spans).first(is_traced ? metrics.result.spans.size() : 0));
+  }
   if (!is_first()) return;
   metrics_->append(metrics);
   progress_->show(metrics);
@@ -200,16 +223,37 @@ void Trainer::record(const telemetry::Metrics& metrics) {
   }
 }
 
-/// Shares every rank's stop request, save timer and save progress. Returns whether to stop.
+std::vector<uint64_t> Trainer::own_scalars(const telemetry::StepResult& result) const {
+  const int64_t speaks = communicator_.rank() == peak_rank_ ? 1 : 0;
+  const comm::tcp::Traffic traffic = network_->traffic();
+  const std::array<int64_t, kVotes> counts{
+      speaks * result.sent_bytes, speaks * result.crossing.bytes, speaks * result.crossing.messages,
+      traffic.primary_bytes,      traffic.backup_bytes,           traffic.failovers};
+  std::vector<uint64_t> all = votes();
+  all.insert(all.begin(), counts.begin(), counts.end());
+  return all;
+}
+
+/// This rank's save timer, save progress and stop request.
+std::vector<uint64_t> Trainer::votes() const {
+  std::vector<uint64_t> own(kStops + static_cast<size_t>(cluster::Stop::Terminated) + 1);
+  own[kIsOverdue] = saver_->is_overdue() ? 1 : 0;
+  own[kSaveHasEnded] = store_->is_save_done() ? 1 : 0;
+  own[kStops + static_cast<size_t>(cluster::stop_request(config_.train.max_minutes))] = 1;
+  return own;
+}
+
+void Trainer::count_votes(std::span<const uint64_t> sums) {
+  is_overdue_ = sums[kIsOverdue] > 0;
+  save_has_ended_ = sums[kSaveHasEnded] > 0;
+  for (size_t i = kStops; i < sums.size(); ++i) {
+    if (sums[i] > 0) stop_ = static_cast<cluster::Stop>(i - kStops);
+  }
+}
+
+/// Has the ranks vote outside a step. Returns whether to stop.
 bool Trainer::poll() {
-  const std::vector<uint64_t> votes =
-      comm::all_reduce(communicator_,
-                       {static_cast<uint64_t>(cluster::stop_request(config_.train.max_minutes)),
-                        saver_->is_overdue() ? 1U : 0U, store_->is_save_done() ? 1U : 0U},
-                       comm::Reduction::Max);
-  stop_ = static_cast<cluster::Stop>(votes[0]);
-  is_overdue_ = votes[1] > 0;
-  save_has_ended_ = votes[2] > 0;
+  count_votes(comm::all_reduce(communicator_, votes()));
   return stop_ != cluster::Stop::None;
 }
 

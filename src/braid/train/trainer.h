@@ -55,6 +55,9 @@ class Trainer {
   std::optional<telemetry::Validation> evaluate();
   std::optional<telemetry::Validation> validate();
   void record(const telemetry::Metrics& metrics);
+  std::vector<uint64_t> own_scalars(const telemetry::StepResult& result) const;
+  std::vector<uint64_t> votes() const;
+  void count_votes(std::span<const uint64_t> sums);
   bool poll();
   void follow_folder();
   void save();
@@ -75,7 +78,7 @@ class Trainer {
   std::unique_ptr<parallel::Communicators> communicators_;
   cluster::Route route_;
   std::unique_ptr<cluster::ProcessGroups> groups_;
-  PackingCounts packing_;
+  DataFacts facts_;
   std::unique_ptr<Datasets> data_;
   std::unique_ptr<Engine> engine_;
   std::unique_ptr<checkpoint::Store> store_;

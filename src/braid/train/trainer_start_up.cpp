@@ -65,13 +65,15 @@ void Trainer::configure(const fs::path& config_file, const std::vector<Setting>&
   const std::vector<cluster::Affinity> affinities = cluster::gather_affinities(communicator_);
   const int rank = communicator_.rank();
   const int ranks = communicator_.size();
+  const std::vector<int> nodes = cluster::nodes_of(affinities);
+  communicator_.place({nodes, rank});
   std::unique_ptr<compiler::ParallelPlan> plan;
   // All ranks must plan alike, so they plan for the rank with the most threads.
   const int own_threads = cluster::default_threads(affinities, rank);
   const std::vector<uint64_t> threads =
       comm::all_reduce(communicator_, {static_cast<uint64_t>(own_threads)}, comm::Reduction::Max);
   const auto open_data = [&](const Config& config) {
-    if (!data_) data_ = std::make_unique<Datasets>(open_datasets(config, packing_));
+    if (!data_) data_ = std::make_unique<Datasets>(open_datasets(config, facts_));
     return data_->train.count();
   };
   config::Surroundings surroundings{config_file, static_cast<int>(threads[0]), ranks,
@@ -81,10 +83,16 @@ void Trainer::configure(const fs::path& config_file, const std::vector<Setting>&
     settings = config::read_settings(config_file);
     config_ = config::resolve(settings, flags, surroundings);
   });
-  packing_ = count_packing(config_, communicator_);
+  facts_ = find_data_facts(config_, communicator_, nodes[rank]);
   comm::agree(communicator_, [&] {
     surroundings.count_epoch = open_data;
     if (config_.train.epochs > 0) config_ = config::resolve(settings, flags, surroundings);
+    config_.ranks_per_node = cluster::ranks_per_node(nodes);
+    for (const Range traced : config_.run.trace_ranks) {
+      if (traced.begin < ranks) continue;
+      warnings_.push_back(fmt::format("run.trace_ranks lists rank {}, but the ranks are 0 to {}",
+                                      traced.begin, ranks - 1));
+    }
     plan = std::make_unique<compiler::ParallelPlan>(config_, ranks);
   });
   config_text_ = comm::broadcast(communicator_, config::to_ini(config_));
@@ -95,7 +103,8 @@ void Trainer::configure(const fs::path& config_file, const std::vector<Setting>&
   network_ = std::make_unique<cluster::Network>(config_.comm, session_, communicator_);
   communicators_ = std::make_unique<parallel::Communicators>(
       plan->mesh(), communicator_,
-      [&](const std::vector<int>& members) { return network_->connect(members); });
+      [&](const std::vector<int>& peers) { return network_->connect(peers); }, nodes,
+      config_.train.reproducible);
   route_ = cluster::choose_route(config_.comm.backend, !network_->summary().empty(), *backend_,
                                  communicator_);
   groups_ = std::make_unique<cluster::ProcessGroups>(*communicators_, *backend_, route_.kind,
@@ -204,7 +213,7 @@ void Trainer::open_folder() {
     if (const auto aside = run::write_config(dir, config_text_, checkpoint_config))
       warnings_.push_back("the folder's config.ini is now " + aside->string());
     if (config_.checkpoint.saves()) keep_tokenizer();
-    if (config_.checkpoint.saves()) keep_packing(dir, packing_);
+    if (config_.checkpoint.saves()) keep_packing(dir, facts_.packing);
     metrics_ =
         std::make_unique<telemetry::MetricsLog>(current_dir, status_.step, config_.run.tensorboard);
   });
