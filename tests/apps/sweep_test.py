@@ -139,6 +139,8 @@ def mixing(tmp):
             expected["stream_similarity"].append(cosines[:, ~np.eye(n, dtype=bool)].mean())
     assert len(expected) == 6 and len(names) > 2
     runs = [alone, Run(BRAID, tmp / "a", *flags).train(6, "--parallel.pipeline=3")]
+    interleaved = "--parallel.pipeline=2", "--parallel.schedule=interleaved"
+    runs.append(Run(BRAID, tmp / "c", *flags).train(2, *interleaved))
     layout = ["--parallel.pipeline=2", "--parallel.tensor=2", "--parallel.context=2"]
     runs.append(Run(BRAID, tmp / "b", *flags).train(8, *layout, "--memory.recompute=full"))
     for run in runs:

@@ -22,6 +22,16 @@ po::options_description plan_options() {
   return options;
 }
 
+/// A preset gives the device and the memory limit, unless the user does.
+void add_preset_flags(const plan::GpuNode& node, const std::vector<Setting>& settings,
+                      std::vector<Setting>& flags) {
+  for (const auto& [key, value] : {std::pair<std::string, std::string>{"train.device", "cuda"},
+                                   {"memory.limit", fmt::format("{}GiB", node.memory_limit_gib)}}) {
+    if (!config::has_key(settings, key) && !config::has_key(flags, key))
+      flags.push_back({key, value, "--machine", {}});
+  }
+}
+
 }  // namespace
 
 int plan_command(Arguments arguments) {
@@ -30,13 +40,16 @@ int plan_command(Arguments arguments) {
   if (!values) return 0;
   const auto ranks = static_cast<int>(within(*values, "ranks", 1, 1 << 20));
   const plan::MachineFacts facts = machine_facts(*values, ranks);
-  const ConfigArguments given = parse_config_arguments(arguments);
+  ConfigArguments given = parse_config_arguments(arguments);
+  const std::vector<Setting> settings = config::read_settings(given.file);
+  if (facts.preset != nullptr) add_preset_flags(*facts.preset, settings, given.flags);
   const int threads = cluster::threads_when_shared(std::min<int64_t>(facts.ranks_per_node, ranks));
-  const Config config = config::resolve(config::read_settings(given.file), given.flags,
-                                        {.config_file = given.file,
-                                         .threads = threads,
-                                         .ranks = ranks,
-                                         .count_epoch = train::count_epoch});
+  Config config = config::resolve(settings, given.flags,
+                                  {.config_file = given.file,
+                                   .threads = threads,
+                                   .ranks = ranks,
+                                   .count_epoch = train::count_epoch});
+  config.ranks_per_node = facts.ranks_per_node;
 
   const compiler::ParallelPlan plan(config, ranks);
   if (values->count("kernels") > 0) {
@@ -60,7 +73,7 @@ int plan_command(Arguments arguments) {
   if (values->count("buffers") > 0)
     replace_file(text_of(*values, "buffers"), plan::arena_csv(step.program));
   (values->count("json") > 0 ? print_plan_json : print_plan_table)(
-      {plan, step, plan::describe(plan, step), machine, forecast, layouts});
+      {plan, step, plan::describe(plan, step), machine, forecast, layouts, given});
   return 0;
 }
 

@@ -1,5 +1,6 @@
 #include "commands/plan_output.h"
 
+#include <boost/algorithm/string/replace.hpp>
 #include <iostream>
 #include <nlohmann/json.hpp>
 #include <set>
@@ -20,7 +21,10 @@ Json to_json(const parallel::Options& layout, int ranks) {
           {"tensor", layout.tensor},
           {"expert", layout.expert},
           {"zero", layout.zero},
-          {"replicate", layout.replicate}};
+          {"replicate", layout.replicate},
+          {"schedule", name_of(layout.schedule)},
+          {"chunks", layout.stage_chunks()},
+          {"slack", layout.slack}};
 }
 
 std::string format_seconds(double seconds) {
@@ -74,6 +78,58 @@ void print_memory(const plan::DryRun& run, int rank) {
     fmt::print("{:>12}  {}\n", format_bytes(bytes), name);
 }
 
+double run_seconds(const PlanOutput& output) {
+  return output.forecast.step_seconds * static_cast<double>(output.plan.config().train.steps);
+}
+
+double tokens_per_s(const PlanOutput& output) {
+  return static_cast<double>(output.plan.config().batch_tokens()) / output.forecast.step_seconds;
+}
+
+double mfu(const PlanOutput& output) {
+  return output.run.flops_per_step / output.forecast.step_seconds / output.plan.mesh().ranks() /
+         output.machine.peak_flops_per_s;
+}
+
+std::string shell_word(const std::string& text) {
+  const auto is_plain = [](unsigned char c) {
+    return std::isalnum(c) != 0 ||
+           std::string_view("-_./=:,+@").find(static_cast<char>(c)) != std::string_view::npos;
+  };
+  if (std::ranges::all_of(text, is_plain)) return text;
+  return "'" + boost::replace_all_copy(text, "'", R"('\'')") + "'";
+}
+
+/// It asks for half as much time again, and for a day at most: the job requeues itself.
+std::string sbatch_line(const PlanOutput& output) {
+  const Config& config = output.plan.config();
+  const int64_t ranks = output.plan.mesh().ranks();
+  const int64_t per_node = std::min(ranks, output.machine.ranks_per_node);
+  const auto minutes =
+      static_cast<int64_t>(std::min(10 + 1.5 * run_seconds(output) / 60, 24.0 * 60));
+  std::string line = fmt::format(
+      "sbatch --nodes={} --ntasks={} --ntasks-per-node={} {} --time={}:{:02}:00 "
+      "scripts/slurm/train.sbatch {}",
+      ceil_div(ranks, per_node), ranks, per_node,
+      config.uses_gpus() ? "--gpus-per-task=1"
+                         : fmt::format("--cpus-per-task={}", config.train.threads),
+      minutes / 60, minutes % 60, shell_word(output.given.file.string()));
+  for (const Setting& flag : output.given.flags)
+    line += " " + shell_word("--" + flag.key + "=" + flag.value);
+  return line;
+}
+
+void print_run(const PlanOutput& output) {
+  const double hours = run_seconds(output) / 3600;
+  fmt::print(
+      "The run's {} would take {}, at {} tokens/s and an MFU of {:.0f}% of {:.4g} GFLOP/s.\n",
+      counted(output.plan.config().train.steps, "step"),
+      hours > 48 ? fmt::format("{:.1f} days", hours / 24) : format_duration(run_seconds(output)),
+      format_count(tokens_per_s(output)), 100 * mfu(output), output.machine.peak_flops_per_s / 1e9);
+  fmt::print("A checkpoint takes {}. To submit it:\n\n    {}\n",
+             format_bytes(output.run.checkpoint_bytes), sbatch_line(output));
+}
+
 void print_time(const PlanOutput& output) {
   const plan::Forecast& time = output.forecast;
   const plan::Machine& machine = output.machine;
@@ -86,7 +142,10 @@ void print_time(const PlanOutput& output) {
         "In it, the peak rank sends {}",
         100 * computing, 100 * std::abs(time.pipeline_bubble),
         100 * std::abs(1 - computing - time.pipeline_bubble),
-        format_bytes(output.run.sent_bytes_per_step));
+        format_bytes(output.run.traffic.sent_bytes));
+    if (const comm::Crossing crossing = output.run.traffic.crossing; crossing.messages > 0)
+      fmt::print(", {} of it to other nodes in {}", format_bytes(crossing.bytes),
+                 counted(crossing.messages, "message"));
     if (output.plan.config().parallel.expert > 1)
       fmt::print(". That and the time are estimates, for an even load of the experts");
   }
@@ -129,12 +188,20 @@ void print_plan_json(const PlanOutput& output) {
             {"flops_per_s", output.machine.flops_per_s},
             {"bandwidth", output.machine.between_nodes.bytes_per_s},
             {"latency", output.machine.between_nodes.latency},
+            {"node_bandwidth", output.machine.within_node.bytes_per_s},
+            {"run_seconds", run_seconds(output)},
+            {"tokens_per_s", tokens_per_s(output)},
+            {"mfu", mfu(output)},
+            {"checkpoint_bytes", run.checkpoint_bytes},
+            {"sbatch", sbatch_line(output)},
             {"fullest_rank", output.peak_rank.rank},
             {"peak_bytes", run.peak_bytes},
             {"arena_bytes", run.arena_bytes},
             {"arena_lower_bound_bytes", run.arena_lower_bound_bytes},
             {"arena_buffers", output.peak_rank.program.live_ranges.size()},
-            {"sent_bytes_per_step", run.sent_bytes_per_step},
+            {"sent_bytes_per_step", run.traffic.sent_bytes},
+            {"crossing_bytes_per_step", run.traffic.crossing.bytes},
+            {"crossing_messages_per_step", run.traffic.crossing.messages},
             {"sent_bytes_are_estimated", config.parallel.expert > 1},
             {"warnings", output.plan.warnings()},
             {"best_layouts", Json::array()}};
@@ -187,6 +254,7 @@ void print_plan_table(const PlanOutput& output) {
   fmt::print("\n");
   print_memory(run, output.peak_rank.rank);
   print_time(output);
+  print_run(output);
   if (output.layouts.empty()) return;
   fmt::print("\nThe fastest layouts{}, predicted:\n", config.memory.limit > 0 ? " that fit" : "");
   for (const plan::Proposal& proposal : output.layouts) {

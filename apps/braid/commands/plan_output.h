@@ -2,6 +2,7 @@
 
 #include "braid/tools/plan/dry_run.h"
 #include "braid/tools/plan/layout_search.h"
+#include "config_arguments.h"
 
 namespace braid::app {
 
@@ -13,6 +14,7 @@ struct PlanOutput {
   plan::Machine machine;
   plan::Forecast forecast;
   std::vector<plan::Proposal> layouts;
+  const ConfigArguments& given;
 };
 
 void print_plan_json(const PlanOutput& output);

@@ -26,7 +26,9 @@ double forecast_step_seconds(const SweepRun& run, plan::MachineFacts facts,
   });
   key["ranks"] = fmt::format("{} by {}", run.row.ranks, facts.ranks_per_node);
   if (!known.contains(key)) {
-    const compiler::ParallelPlan plan(run.config, run.row.ranks);
+    Config config = run.config;
+    config.ranks_per_node = facts.ranks_per_node;
+    const compiler::ParallelPlan plan(config, run.row.ranks);
     known[key] = forecast(plan, run.recompute, describe_machine(facts, plan)).step_seconds;
   }
   return known[key];

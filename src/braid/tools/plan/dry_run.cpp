@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <map>
-#include <tuple>
 
 #include "braid/device/pool.h"
 
@@ -14,15 +13,21 @@ using executor::Program;
 using graph::Segment;
 using graph::Storage;
 
-bool in_slot(const Program& program, const LiveRange& range) {
-  return range.bytes.begin >= program.shared_bytes;
+/// Each instruction's segment, in the order of the live ranges' time.
+std::vector<Segment> segments_over_time(const Program& program) {
+  std::vector<Segment> all;
+  for (const std::vector<executor::Instruction>& segment : program.segments) {
+    for (const executor::Instruction& instruction : segment)
+      all.push_back(instruction.node.segment);
+  }
+  return all;
 }
 
-/// The instruction during which the most bytes are live: in a slot, or else in the shared bytes.
-int64_t peak_moment(const Program& program, bool of_slot) {
+/// The instruction during which the most bytes are live in a ring, or else in the shared bytes.
+int64_t peak_moment(const Program& program, graph::Ring ring) {
   std::map<int64_t, int64_t> changes;
   for (const LiveRange& range : program.live_ranges) {
-    if (in_slot(program, range) != of_slot) continue;
+    if (program.ring_at(range.bytes.begin) != ring) continue;
     changes[range.lifetime.begin] += range.bytes.size();
     changes[range.lifetime.end] -= range.bytes.size();
   }
@@ -38,47 +43,33 @@ int64_t peak_moment(const Program& program, bool of_slot) {
   return moment;
 }
 
-int64_t sent_in_task(const Program& program, const executor::Task& task) {
-  int64_t bytes = 0;
-  for (const executor::Instruction& instruction : program.segment(task.segment)) {
-    const graph::Node& node = instruction.node;
-    if (!node.op->communicates() || !instruction.runs_in(task)) continue;
-    bytes += node.op->sent_bytes(program.extents(node.inputs, task.arguments),
-                                 program.extents(node.outputs, task.arguments));
-  }
-  return bytes;
-}
-
-int64_t sent_in_step(const compiler::ParallelPlan& plan, const compiler::StepProgram& step) {
-  std::map<std::tuple<Segment, int64_t, bool>, int64_t> known;
-  int64_t bytes = 0;
-  for (const executor::Task& task : plan.step_tasks(step.rank)) {
-    const auto [entry, is_new] = known.try_emplace(
-        std::tuple(task.segment, task.arguments.sequence_tokens, task.arguments.is_last));
-    if (is_new) entry->second = sent_in_task(step.program, task);
-    bytes += entry->second;
-  }
-  return bytes;
+int64_t checkpoint_bytes(const compiler::StepProgram& step) {
+  int64_t elements = 0;
+  for (const compiler::OwnedParameter& parameter : step.parameters)
+    elements += size_of(parameter.shape) * std::ssize(parameter.values);
+  return elements * size_of(DType::F32);
 }
 
 NamedBytes purposes_of(const Program& program) {
   std::map<Storage, int64_t> blocks;
   for (const executor::Allocation& block : program.allocations)
     blocks[block.storage] += pool_bytes(block.bytes, program.target.alignment);
-  const std::array moments{peak_moment(program, false), peak_moment(program, true)};
-  int64_t backward = 0;
-  for (const Segment before : {Segment::Begin, Segment::Receive, Segment::Forward, Segment::Send}) {
-    backward += std::ssize(program.segment(before));
-  }
+  const std::array moments{peak_moment(program, graph::kSlot), peak_moment(program, graph::kInbox),
+                           peak_moment(program, graph::kOutbox),
+                           peak_moment(program, graph::kRings)};
+  const std::vector<Segment> segments = segments_over_time(program);
   int64_t saved = 0;
   int64_t transient = 0;
   int64_t workspace = 0;
   for (const LiveRange& range : program.live_ranges) {
-    if (!range.lifetime.contains(moments.at(in_slot(program, range)))) continue;
-    const bool is_saved = range.lifetime.begin < backward && range.lifetime.end > backward;
+    const graph::Ring ring = program.ring_at(range.bytes.begin);
+    if (!range.lifetime.contains(moments.at(ring))) continue;
+    const bool is_saved = segments[range.lifetime.begin] <= Segment::Send &&
+                          segments[range.lifetime.end - 1] > Segment::Send;
     (range.is_workspace ? workspace
      : is_saved         ? saved
-                : transient) += range.bytes.size() * (in_slot(program, range) ? program.slots : 1);
+                        : transient) +=
+        range.bytes.size() * (ring == graph::kRings ? 1 : program.rings[ring].count);
   }
   return {{"weights", blocks[Storage::Parameter]},
           {"gradients", blocks[Storage::Accumulator]},
@@ -128,10 +119,11 @@ NamedBytes largest_of(const compiler::StepProgram& step) {
 
 std::vector<ArenaUsage> arena_over_step(const Program& program) {
   std::vector<ArenaUsage> moments;
-  for (Segment segment = Segment::Begin; segment <= Segment::Update;
-       segment = static_cast<Segment>(static_cast<int>(segment) + 1)) {
-    moments.resize(moments.size() + program.segment(segment).size(),
-                   {segment, (program.slots - 1) * program.slot_bytes});
+  int64_t in_other_places = 0;
+  for (const Program::RingLayout& ring : program.rings)
+    in_other_places += (ring.count - 1) * ring.first.size();
+  for (const Segment segment : segments_over_time(program)) {
+    if (segment <= Segment::Update) moments.push_back({segment, in_other_places});
   }
   for (const LiveRange& range : program.live_ranges) {
     const Range life = intersect(range.lifetime, {0, std::ssize(moments)});
@@ -149,12 +141,15 @@ DryRun describe(const compiler::ParallelPlan& plan, const compiler::StepProgram&
       .peak_bytes = program.peak_bytes(),
       .arena_bytes = program.allocations[Program::kArena].bytes,
       .arena_lower_bound_bytes = program.arena_lower_bound,
-      .sent_bytes_per_step = sent_in_step(plan, step),
+      .traffic = traffic_in_step(plan, step),
+      .checkpoint_bytes = checkpoint_bytes(step),
       .by_purpose = purposes_of(program),
       .largest = largest_of(step),
       .outside_peak = outside_peak(plan, step)};
-  run.replayed_flops_per_step = run.flops_per_step / 3 * program.flops(Segment::Backward) /
-                                std::max(program.flops(Segment::Forward), 1.0);
+  run.replayed_flops_per_step =
+      run.flops_per_step / 3 *
+      (program.flops(Segment::Backward) + program.flops(Segment::WeightGradient)) /
+      std::max(program.flops(Segment::Forward), 1.0);
   return run;
 }
 

@@ -4,8 +4,8 @@
 #include <utility>
 #include <vector>
 
-#include "braid/compiler/step_program.h"
 #include "braid/config/parameter_counts.h"
+#include "braid/tools/plan/traffic.h"
 
 namespace braid::plan {
 
@@ -19,14 +19,15 @@ struct DryRun {
   int64_t peak_bytes = 0;
   int64_t arena_bytes = 0;
   int64_t arena_lower_bound_bytes = 0;
-  int64_t sent_bytes_per_step = 0;  ///< With expert ranks, an estimate at even load.
+  StepTraffic traffic;
+  int64_t checkpoint_bytes = 0;  ///< Its tensors, without the metadata.
   NamedBytes by_purpose;  ///< The parts of `peak_bytes`. The arena is divided as at its peak.
   NamedBytes largest;     ///< The few largest tensors.
   /// A GPU rank's further memory: `collective_scratch` on the GPU, `pinned_snapshot` on the host.
   NamedBytes outside_peak;
 };
 
-/// What the arena holds during one instruction, in all its slots.
+/// What the arena holds during one instruction, in all its places.
 struct ArenaUsage {
   graph::Segment segment{};
   int64_t activation_bytes = 0;

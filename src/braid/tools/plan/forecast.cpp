@@ -13,9 +13,8 @@ namespace {
 using executor::Task;
 using graph::Segment;
 
-/// The seconds to queue and start an instruction, and to post a message to one more peer.
+/// The seconds to queue and start an instruction.
 constexpr double kLaunch = 3e-6;
-constexpr double kPost = 1e-6;
 
 struct TaskSeconds {
   double all = 0;
@@ -37,8 +36,8 @@ class StageTimer {
       : program_(std::move(program)), mesh_(mesh), machine_(machine) {}
 
   TaskSeconds of(const Task& task) {
-    const auto [entry, is_new] = known_.try_emplace(
-        std::tuple(task.segment, task.arguments.sequence_tokens, task.arguments.is_last));
+    const auto [entry, is_new] = known_.try_emplace(std::tuple(
+        task.segment, task.chunk, task.arguments.sequence_tokens, task.arguments.is_last));
     if (is_new) entry->second = simulate(task);
     return entry->second;
   }
@@ -54,8 +53,12 @@ class StageTimer {
                                               program_.extents(node.outputs, arguments));
     const int peers = graph::is_transfer(node.segment) ? 1 : node.op->process_group()->size - 1;
     const size_t rounds = (1 + std::bit_width<unsigned>(peers)) * node.inputs.size();
-    return static_cast<double>(rounds) * link_of(node).latency + peers * kPost +
-           static_cast<double>(bytes) / link_of(node).bytes_per_s;
+    const auto kind = static_cast<parallel::GroupKind>(node.op->process_group()->id);
+    const auto pattern = graph::is_transfer(node.segment)    ? Machine::Pattern::Neighbour
+                         : node.op->name() == "all_to_all_v" ? Machine::Pattern::AllToAll
+                                                             : Machine::Pattern::Tree;
+    return static_cast<double>(rounds) * link_of(node).latency +
+           machine_.sending(mesh_, kind, pattern, static_cast<double>(bytes));
   }
 
   // At even load, the experts' further rounds touch none of their operands.
@@ -68,8 +71,8 @@ class StageTimer {
     TaskSeconds duration;
     TimedStreams streams;
     graph::StreamOrder order(streams);
-    order.begin_task(task.segment, task.slot);
-    for (const executor::Instruction& instruction : program_.segment(task.segment)) {
+    order.begin_task(task.segment);
+    for (const executor::Instruction& instruction : program_.segment(task)) {
       const graph::Node& node = instruction.node;
       const bool communicates = node.op->communicates();
       const size_t stream = communicates && link_of(node).uses_compute_core
@@ -89,7 +92,7 @@ class StageTimer {
   executor::Program program_;
   const parallel::DeviceMesh& mesh_;
   const Machine& machine_;
-  std::map<std::tuple<Segment, int64_t, bool>, TaskSeconds> known_;
+  std::map<std::tuple<Segment, int, int64_t, bool>, TaskSeconds> known_;
 };
 
 }  // namespace
@@ -113,14 +116,14 @@ Forecast forecast(const compiler::ParallelPlan& plan, passes::Recompute recomput
   double most_in_passes = 0;
   double most_in_update = 0;
   std::map<int, StageTimer> timers;
-  std::vector<parallel::PipelineSchedule> schedules;
+  std::vector<parallel::Actions> schedules;
   std::vector<std::vector<double>> seconds(mesh.stages());  // By stage and action.
   for (int stage = 0; stage < mesh.stages(); ++stage) {
     const int rank = mesh.rank_at({busiest_data, stage});
     if (plan.first_stage_like(stage) == stage)
       timers.try_emplace(stage, sketch_step_program(plan, rank, recompute).program, mesh, machine);
     StageTimer& timer = timers.at(plan.first_stage_like(stage));
-    schedules.push_back(parallel::schedule_1f1b(stage, mesh.stages(), assignment.count()));
+    schedules.push_back(plan.schedule(stage).actions);
     const TaskSeconds totals = timer.of({Segment::Totals}), rest = timer.of({Segment::Update});
     const TaskSeconds update{totals.all + rest.all, totals.computing + rest.computing};
     TaskSeconds passes;

@@ -12,13 +12,13 @@ struct Forecast {
   double pipeline_bubble = 0;
 };
 
-/// The micro-batches of all stages together. More than compiler::kMostMicroBatches are too many.
+/// The micro-batches of all chunks together. More than compiler::kMostMicroBatches are too many.
 inline int64_t simulated_micro_batches(const compiler::ParallelPlan& plan) {
-  return plan.assignment().count() * plan.mesh().stages();
+  return plan.assignment().count() * std::ssize(plan.first_sublayers());
 }
 
-/// Simulates each stage's instructions, and the 1F1B schedule, at the machine's speeds. Experts
-/// are taken to have equal loads.
+/// Simulates each stage's instructions, and the pipeline's schedule, at the machine's speeds.
+/// Experts are taken to have equal loads.
 Forecast forecast(const compiler::ParallelPlan& plan, passes::Recompute recompute,
                   const Machine& machine);
 

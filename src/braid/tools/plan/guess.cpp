@@ -35,8 +35,11 @@ class Guess {
 
   double step(double flops_per_token) const {
     const double computing = matmuls(flops_per_token);
-    const double passes = computing + tensor_traffic() + context_traffic() + expert_traffic();
-    const double bubble = passes * real(layout_.pipeline - 1) / micro_batches_;
+    const double passes = std::max(
+        computing + tensor_traffic() + context_traffic() + expert_traffic(), zero_traffic());
+    const double shrinks =
+        layout_.schedule == parallel::Schedule::ZeroBubble ? 2 : layout_.stage_chunks();
+    const double bubble = passes * real(layout_.pipeline - 1) / micro_batches_ / shrinks;
     // Gradients are reduced beside the last backward pass, which the stage before waits for.
     // The weights are gathered after the update.
     const double last_backward = 2 * passes / micro_batches_ / 3;
@@ -49,7 +52,9 @@ class Guess {
 
  private:
   double sending(GroupKind kind, double bytes) const {
-    return bytes / machine_.link(mesh_, kind).bytes_per_s;
+    return machine_.sending(
+        mesh_, kind,
+        kind == GroupKind::Expert ? Machine::Pattern::AllToAll : Machine::Pattern::Tree, bytes);
   }
   double of_stage(int64_t layers) const { return real(layers) / real(layout_.pipeline); }
 
@@ -91,12 +96,22 @@ class Guess {
                                           tokens_ * visits * real(model_.hidden) * element_);
   }
 
+  /// Beside each micro-batch, ZeRO-2 reduces the gradients, and ZeRO-3 also gathers the weights
+  /// twice.
+  double zero_traffic() const {
+    if (layout_.zero < 2) return 0;
+    return micro_batches_ *
+           synchronising(real(size_of(DType::F32)) + (layout_.zero == 3 ? 2 * element_ : 0));
+  }
+
   /// One collective over the ranks that hold the same weights, of so many `bytes` for each weight.
   double synchronising(double bytes) const {
-    const double holders = real(mesh_.data() * layout_.context);
-    return sending(GroupKind::World,
-                   bytes * (common_weights_ * leaving(holders) +
-                            expert_weights_ * leaving(holders / real(layout_.expert))));
+    const auto among = [&](GroupKind kind, double weights) {
+      return sending(kind, bytes * weights * leaving(mesh_.process_group(kind, 0).size));
+    };
+    const bool shards = mesh_.uses(GroupKind::Shard);
+    return among(shards ? GroupKind::Shard : GroupKind::Replica, common_weights_) +
+           among(shards ? GroupKind::ExpertShard : GroupKind::ExpertReplica, expert_weights_);
   }
 
   const Config& config_;

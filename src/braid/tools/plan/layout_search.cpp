@@ -18,7 +18,7 @@ struct Candidate {
   parallel::Options layout;
   int64_t micro_batch;
   Recompute recompute;
-  double guess;
+  double guess = 0;
   std::optional<Forecast> forecast;  ///< Set once the candidate may fit.
 };
 
@@ -59,8 +59,7 @@ class LayoutSearch {
       for (int64_t expert = 1; expert <= std::min(shard_group, most_expert_ranks); ++expert) {
         if (shard_group % expert != 0) continue;
         config.parallel.expert = expert;
-        add(config.parallel, config.train.micro_batch,
-            guess_step_seconds(config, ranks, alone.flops_per_token(), parameters_, machine));
+        add(config, alone.flops_per_token());
       }
     }
   }
@@ -72,7 +71,9 @@ class LayoutSearch {
       Candidate& candidate = entry.mapped();
       if (has_found(candidate.layout)) continue;
       if (candidate.forecast) {
-        if (accept(candidate) || !halve(candidate)) continue;
+        const std::optional<Proposal> proposal = fitted(candidate, *candidate.forecast);
+        if (proposal) found_.push_back(*proposal);
+        if (proposal || !halve(candidate)) continue;
       } else if (work_ > kMostWork) {
         continue;
       } else if (const double later = corrected(candidate); later > entry.key()) {
@@ -84,9 +85,13 @@ class LayoutSearch {
       entry.key() = candidate.forecast->step_seconds;
       queue_.insert(std::move(entry));
     }
-    std::stable_sort(found_.begin(), found_.end(), [](const Proposal& a, const Proposal& b) {
-      return a.forecast.step_seconds < b.forecast.step_seconds;
-    });
+    const auto seconds = [](const Proposal& proposal) { return proposal.forecast.step_seconds; };
+    std::ranges::stable_sort(found_, {}, seconds);
+    work_ = 0;
+    for (Proposal& proposal : found_) {
+      if (work_ < kMostWork / 2) try_schedules(proposal);
+    }
+    std::ranges::stable_sort(found_, {}, seconds);
     return found_;
   }
 
@@ -97,21 +102,28 @@ class LayoutSearch {
   static constexpr int64_t kSketchesInAPlan = 4;
   static constexpr int64_t kExpertsInALayer = 64;  ///< So many count as one more layer.
 
-  /// Without memory.limit, there is no reason to recompute, or to raise the ZeRO stage.
-  void add(parallel::Options layout, int64_t micro_batch, double seconds) {
+  /// Without memory.limit, there is no reason to recompute, or to change the ZeRO stage.
+  void add(Config config, double flops_per_token) {
     const Config::Memory& memory = given_.memory;
+    parallel::Options& layout = config.parallel;
+    const int64_t micro_batch = config.train.micro_batch;
+    const auto guess_seconds = [&] {
+      return guess_step_seconds(config, ranks_, flops_per_token, parameters_, machine_);
+    };
     // The config's own mesh goes first, so that the search cannot miss it.
     const auto enqueue = [&](Recompute mode, double guess) {
       queue_.emplace(mesh_of(layout) == mesh_of(given_.parallel) ? 1e-9 * guess : guess,
                      Candidate{layout, micro_batch, mode, guess});
     };
-    if (memory.limit == 0) return enqueue(memory.recompute.value_or(Recompute::None), seconds);
+    if (memory.limit == 0)
+      return enqueue(memory.recompute.value_or(Recompute::None), guess_seconds());
     const int64_t held =
         (parameters_.total - parameters_.routed + parameters_.routed / layout.expert) /
         (layout.tensor * layout.pipeline);
-    for (; layout.zero <= 3; ++layout.zero, seconds *= 1.002) {
+    for (layout.zero = std::min<int64_t>(layout.zero, 1); layout.zero <= 3; ++layout.zero) {
       const int64_t whole_copies = std::array{4, 2, 1, 0}.at(layout.zero);
       if (held * whole_copies * size_of(DType::F32) > memory.limit) continue;
+      const double seconds = guess_seconds() * (1 + 0.002 * static_cast<double>(layout.zero));
       for (const auto& [mode, cost] :
            {std::pair{Recompute::None, 1.0}, {Recompute::Mhc, 1.015}, {Recompute::Full, 1.05}}) {
         if (memory.recompute.value_or(mode) == mode) enqueue(mode, seconds * cost);
@@ -125,10 +137,14 @@ class LayoutSearch {
     });
   }
 
-  /// The guess, scaled by how wrong it was for the first forecast on the same mesh; or else 0.
+  /// The guess, scaled by how wrong it was for the first forecast on the same mesh, at the nearest
+  /// ZeRO stage that is no higher; or else 0.
   double corrected(const Candidate& candidate) const {
-    const auto found = corrections_.find(mesh_of(candidate.layout));
-    return found == corrections_.end() ? 0 : candidate.guess * found->second;
+    for (int64_t zero = candidate.layout.zero; zero >= 0; --zero) {
+      const auto found = corrections_.find({mesh_of(candidate.layout), zero});
+      if (found != corrections_.end()) return candidate.guess * found->second;
+    }
+    return 0;
   }
 
   static bool halve(Candidate& candidate) {
@@ -168,7 +184,7 @@ class LayoutSearch {
         continue;
       candidate.forecast = forecast(plan, candidate.recompute, machine_);
       if (is_new && candidate.micro_batch == guessed_for) {
-        corrections_.try_emplace(mesh_of(candidate.layout),
+        corrections_.try_emplace({mesh_of(candidate.layout), candidate.layout.zero},
                                  candidate.forecast->step_seconds / candidate.guess);
       }
       return true;
@@ -176,14 +192,35 @@ class LayoutSearch {
     return false;
   }
 
-  bool accept(const Candidate& candidate) {
+  /// The candidate as a proposal, if it fits.
+  std::optional<Proposal> fitted(const Candidate& candidate, const Forecast& time) {
     const compiler::ParallelPlan plan = plan_of(candidate);
     work_ += kSketchesInAPlan * sketch_work();
     const int64_t peak = peak_rank_program(plan, candidate.recompute).program.peak_bytes();
-    if (given_.memory.limit > 0 && peak > given_.memory.limit) return false;
-    found_.push_back({candidate.layout, plan.assignment().largest(), candidate.recompute, peak,
-                      *candidate.forecast});
-    return true;
+    if (given_.memory.limit > 0 && peak > given_.memory.limit) return std::nullopt;
+    return Proposal{candidate.layout, plan.assignment().largest(), candidate.recompute, peak, time};
+  }
+
+  /// Gives a pipeline the fastest schedule that fits, unless the config has chosen one.
+  void try_schedules(Proposal& proposal) {
+    using parallel::Schedule;
+    const parallel::Options base = proposal.layout;
+    if (base.pipeline == 1 || base.schedule != Schedule::OneFOneB || base.slack > 0) return;
+    for (const auto& [schedule, slack] : {std::pair{Schedule::ZeroBubble, 0},
+                                          {Schedule::Interleaved, 0},
+                                          {Schedule::OneFOneB, 1},
+                                          {Schedule::ZeroBubble, 1}}) {
+      Candidate other{base, proposal.micro_batch, proposal.recompute};
+      other.layout.schedule = schedule;
+      other.layout.slack = slack;
+      if (base.pipeline * other.layout.stage_chunks() > given_.model.layers) continue;
+      const compiler::ParallelPlan plan = plan_of(other);
+      work_ += work_of(plan);
+      if (simulated_micro_batches(plan) > compiler::kMostMicroBatches) continue;
+      const Forecast time = forecast(plan, other.recompute, machine_);
+      if (time.step_seconds > 0.99 * proposal.forecast.step_seconds) continue;
+      proposal = fitted(other, time).value_or(proposal);
+    }
   }
 
   const Config& given_;
@@ -192,7 +229,7 @@ class LayoutSearch {
   int ranks_;
   const Machine& machine_;
   std::multimap<double, Candidate> queue_;  // Ordered by the seconds of a step.
-  std::map<MeshSizes, double> corrections_;
+  std::map<std::pair<MeshSizes, int64_t>, double> corrections_;
   std::vector<Proposal> found_;
   int64_t work_ = 0;
 };

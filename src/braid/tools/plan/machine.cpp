@@ -20,7 +20,13 @@ constexpr Machine::Interconnect kUsualNetwork{12.5e9, 1e-5};
 // Round numbers for a recent GPU and for NVLink, which no measurement backs.
 constexpr double kUsualGpuBytesPerS = 2e12;
 constexpr Machine::Interconnect kUsualGpuLink{2e11, 1e-5};
-constexpr double kUsualHandOff = 2e-5;
+// One core copies twice, between the ranks of a node.
+constexpr Machine::Interconnect kUsualSharedMemory{5e9, 2e-5, true};
+// The shares of their peaks that a preset's matmuls and links are taken to reach.
+constexpr double kMatmulShare = 0.65;
+constexpr double kLinkShare = 0.8;
+/// The seconds to post a message to one more peer.
+constexpr double kPost = 1e-6;
 constexpr double kMeasuringSeconds = 0.6;
 
 /// One rank's forward, dgrad and wgrad matmuls with an MLP's weight, cut down to be quick to time.
@@ -59,15 +65,20 @@ class MatmulSample {
       tensors_.kernels().matmul({x_}, transposed(w_), y_, Write::Overwrite, workspace_);
       tensors_.kernels().matmul(transposed(y_), {x_}, dw_, Write::Accumulate, workspace_);
       tensors_.kernels().matmul({y_}, {w_}, dx_, Write::Overwrite, workspace_);
-      least_seconds = std::min(least_seconds, now_seconds() - start);
+      seconds_.push_back(now_seconds() - start);
     }
   }
 
   Stream& stream() const { return tensors_.stream(); }
 
-  double least_seconds = INFINITY;
+  /// A run sees the machine's usual speed, and neither its best moment nor a brief disturbance.
+  double median_seconds() {
+    std::ranges::sort(seconds_);
+    return seconds_[seconds_.size() / 2];
+  }
 
  private:
+  std::vector<double> seconds_;
   cpu::Backend cpu_;
   bench::RandomTensors tensors_;
   View x_, dx_, y_, w_, dw_;
@@ -82,13 +93,12 @@ double measure_flops(const compiler::ParallelPlan& plan, int64_t ranks_per_node)
   std::list<MatmulSample> samples;
   while (std::ssize(samples) < std::min(ranks_per_node, cpus / threads))
     samples.emplace_back(plan, static_cast<int>(threads));
-  // Each sample counts with its own best time: a moment's disturbance says nothing of a whole run.
   const double end = now_seconds() + kMeasuringSeconds;
   for (MatmulSample& sample : samples) sample.stream().launch([&] { sample.repeat_until(end); });
   double seconds = 0;
   for (MatmulSample& sample : samples) {
     sample.stream().synchronize();
-    seconds += sample.least_seconds / static_cast<double>(samples.size());
+    seconds += sample.median_seconds() / static_cast<double>(samples.size());
   }
   return samples.front().work() / seconds * static_cast<double>(wanted) /
          static_cast<double>(threads);
@@ -108,32 +118,58 @@ Machine::Interconnect measure_link() {
 
 }  // namespace
 
+// Along a tree, a part goes to each other node once. More than 16 nodes form clusters.
+double Machine::sending(const parallel::DeviceMesh& mesh, parallel::GroupKind kind, Pattern pattern,
+                        double bytes) const {
+  const double ranks = mesh.process_group(kind, 0).size;
+  if (pattern == Pattern::Neighbour || ranks == 1) return bytes / link(mesh, kind).bytes_per_s;
+  double nodes = 1;
+  if (!mesh.stays_in_node(kind, ranks_per_node))
+    nodes = std::max(2.0, ranks / mesh.members_in_node(kind, ranks_per_node));
+  const double far = (pattern == Pattern::Tree ? nodes - 1 : ranks - ranks / nodes) / (ranks - 1);
+  const double peers = pattern == Pattern::AllToAll
+                           ? ranks
+                           : ranks / nodes + (nodes > 16 ? 2 * std::sqrt(nodes) : nodes - 1);
+  return (peers - 1) * kPost +
+         bytes * (far / between_nodes.bytes_per_s + (1 - far) / within_node.bytes_per_s);
+}
+
 Machine describe_machine(const MachineFacts& facts, const compiler::ParallelPlan& plan) {
   const int ranks = plan.mesh().ranks();
   const bool has_one_node = ranks <= facts.ranks_per_node;
   Machine machine{.ranks_per_node = facts.ranks_per_node};
   const Config& config = plan.config();
-  if (config.uses_gpus()) {
+  Machine::Interconnect network = kUsualNetwork;
+  if (const GpuNode* node = facts.preset) {
+    if (!config.uses_gpus())
+      throw InputError("--machine {} has GPUs, so it needs train.device = cuda", node->name);
+    machine.peak_flops_per_s =
+        config.model.dtype == DType::BF16 ? node->bf16_flops_per_s : node->f32_flops_per_s;
+    machine.flops_per_s = facts.flops_per_s.value_or(kMatmulShare * machine.peak_flops_per_s);
+    machine.within_node = {kLinkShare * node->nvlink_bytes_per_s, kUsualGpuLink.latency};
+    network.bytes_per_s = kLinkShare * node->nic_bytes_per_s;
+  } else if (config.uses_gpus()) {
     machine.flops_per_s =
         facts.flops_per_s.value_or(kUsualGpuBytesPerS * config.target().flops_per_byte);
     machine.within_node = kUsualGpuLink;
   } else if (facts.flops_per_s) {
     machine.flops_per_s = *facts.flops_per_s;
-    const double of_core = machine.flops_per_s / static_cast<double>(config.train.threads);
-    machine.within_node = {of_core / config.target().flops_per_byte / 2, kUsualHandOff, true};
+    machine.within_node = kUsualSharedMemory;
   } else {
     machine.flops_per_s = measure_flops(plan, std::min<int64_t>(ranks, facts.ranks_per_node));
     machine.within_node = measure_link();
   }
-  const Machine::Interconnect otherwise = has_one_node ? machine.within_node : kUsualNetwork;
+  const Machine::Interconnect otherwise = has_one_node ? machine.within_node : network;
   machine.between_nodes = {facts.bytes_per_s.value_or(otherwise.bytes_per_s),
                            facts.latency.value_or(otherwise.latency),
                            otherwise.uses_compute_core && !facts.bytes_per_s};
   // Ranks of one node could use the network too.
   if (has_one_node || machine.between_nodes.bytes_per_s > machine.within_node.bytes_per_s)
     machine.within_node = machine.between_nodes;
+  if (facts.node_bytes_per_s) machine.within_node.bytes_per_s = *facts.node_bytes_per_s;
+  machine.peak_flops_per_s = std::max(machine.peak_flops_per_s, machine.flops_per_s);
   machine.is_measured = !config.uses_gpus() && has_one_node && !facts.flops_per_s &&
-                        !facts.bytes_per_s && !facts.latency &&
+                        !facts.bytes_per_s && !facts.latency && !facts.node_bytes_per_s &&
                         ranks * config.train.threads <= cluster::threads_when_shared(1);
   return machine;
 }
