@@ -101,7 +101,12 @@ foreach(kind IN ITEMS tree deb)
 endforeach()
 add_script_test(Data.ComesAsItsMakersWriteIt ${python} data/formats_test.py $<TARGET_FILE:braid>)
 add_script_test(Slurm.RequeuesAndFinishes ${python} apps/slurm_test.py $<TARGET_FILE:braid>)
-add_script_test(TwoHosts.SurviveACutLink ${BRAID_PYTHON} apps/two_hosts_test.py $<TARGET_FILE:braid>)
+add_script_test(TwoHosts.SurviveACutLink
+                ${python} apps/network/two_hosts_test.py $<TARGET_FILE:braid>)
+foreach(name IN ITEMS bytes eight_hosts)
+  add_script_test(Hosts.${name}
+                  ${python} apps/network/many_hosts_test.py $<TARGET_FILE:braid> ${name})
+endforeach()
 add_script_test(Hccl.ExamplesRunAgainstTheInstalledTree
                 bindings/hccl/installed_test.sh ${PROJECT_BINARY_DIR} ${BRAID_PYTHON} ${mpirun})
 add_script_test(Hccl.DeadProcessesAreNamed

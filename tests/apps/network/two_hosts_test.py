@@ -5,76 +5,28 @@ python two_hosts_test.py BRAID [RANDOM_CUTS]
 With a number, it makes that many cuts at random times instead, and prints the pauses.
 """
 
-import json
-import os
 import random
 import shutil
-import signal
 import statistics
-import subprocess
 import sys
-import tempfile
 import time
-from pathlib import Path
 
-import h5py
+import hosts
+from hosts import MPI_ON_MGMT, ROOT, rig
 
-ROOT = Path(__file__).resolve().parents[2]
 STEPS, FAILOVER_TIMEOUT = 60, 1
 FLAGS = [
     *("--data.train=synthetic", "--data.valid_fraction=0", "--model.layers=2", "--data.seq_len=16"),
-    *("--train.global_batch=4", f"--train.steps={STEPS}", "--train.threads=1"),
+    *("--train.global_batch=4", f"--train.steps={STEPS}"),
     *("--checkpoint.every=5", "--checkpoint.keep=0", f"--comm.failover_timeout={FAILOVER_TIMEOUT}"),
     *("--comm.interface=primary", "--comm.backup_interface=backup"),
 ]
-RIG = ROOT / "tests/rigs/two-hosts.sh"
-MPI_ON_MGMT = ("--mca", "btl_tcp_if_include", "mgmt")
 
 
-def rig(*words):
-    return subprocess.check_output([RIG, *words], text=True)
-
-
-class Run:
-    def __init__(self, *flags, mpi=MPI_ON_MGMT, ranks=2):
-        self.dir = Path(tempfile.mkdtemp(dir=SCRATCH))
-        self.before = {nic: int(rig("bytes", nic)) for nic in ("primary", "backup")}
-        train = [BRAID, "train", ROOT / "configs/quickstart.ini", *FLAGS, f"--run.dir={self.dir}"]
-        with open(self.dir / "log", "w") as log:
-            command = [RIG, "mpirun", *mpi, "--oversubscribe", "-np", str(ranks), *train, *flags]
-            self.job = subprocess.Popen(command, stdout=log, stderr=log, stdin=subprocess.DEVNULL)
-
-    def log(self):
-        return (self.dir / "log").read_text()
-
-    def metrics(self):
-        path = self.dir / "metrics.jsonl"
-        lines = path.read_text().split("\n")[:-1] if path.exists() else []
-        return [json.loads(line) for line in lines]
-
-    def reach(self, step):
-        while len(self.metrics()) < step:
-            assert self.job.poll() is None, self.log()
-            time.sleep(0.005)
-        return self
-
-    def finish(self, status=0):
-        assert self.job.wait(120) == status, self.log()
-        self.carried = {nic: int(rig("bytes", nic)) - old for nic, old in self.before.items()}
-        for nic in self.before:
-            rig("mend", nic)
-        return self
-
-    def result(self):
-        bits = {"losses": [(line["loss"], line["grad_norm"]) for line in self.metrics()]}
-
-        def keep(name, item):
-            if isinstance(item, h5py.Dataset):
-                bits[name] = item[()].tobytes()
-
-        with h5py.File(self.dir / f"checkpoints/step-{STEPS:08}.h5") as checkpoint:
-            checkpoint.visititems(keep)
-        return bits
+class Run(hosts.Run):
+    def __init__(self, *flags, mpi=MPI_ON_MGMT, per_host=1):
+        config = ROOT / "configs/quickstart.ini"
+        super().__init__(config, *FLAGS, *flags, mpi=mpi, per_host=per_host)
 
     def check(self, uncut, failovers):
         assert self.result() == uncut.result()
@@ -117,10 +69,27 @@ def test(uncut):
     rig("cut", "backup", "down")
     assert "has not heard from rank" in run.finish(status=1).log()
 
-    run = Run("--comm.use_backup=0-1", "--train.steps=2", mpi=(), ranks=4).finish()
+    run = Run("--comm.use_backup=0-1", "--train.steps=2", mpi=(), per_host=2).finish()
     assert "4 of 6 links protected" in run.log() and "the rest use MPI" in run.log(), run.log()
     assert "MPI itself may use the primary NIC, primary" in run.log()
     assert run.metrics()[-1]["primary_bytes"] == 0 < run.metrics()[-1]["backup_bytes"]
+
+
+def test_every_axis():
+    """Each kind of process group spans the hosts in one of these layouts."""
+    for layout in (
+        ("--parallel.zero=3",),
+        ("--parallel.tensor=4",),
+        ("--parallel.context=4", "--optim.name=muon"),
+        ("--parallel.pipeline=4", "--parallel.schedule=zero-bubble", "--model.tie_embeddings=true"),
+        ("--parallel.expert=4", "--moe.experts=4", "--moe.top_k=2", "--moe.ffn=16"),
+    ):
+        flags = *layout, "--train.steps=30", "--checkpoint.every=30"
+        uncut = Run(*flags, per_host=2).finish()
+        run = Run(*flags, per_host=2).reach(2)
+        rig("cut", "primary")
+        assert run.finish().result() == uncut.result(), layout
+        assert run.metrics()[-1]["failovers"] > 0, layout
 
 
 def cut_at_random(uncut, cuts):
@@ -144,18 +113,9 @@ def cut_at_random(uncut, cuts):
 
 
 if __name__ == "__main__":
-    if os.geteuid() != 0 or not shutil.which("nft") or not shutil.which("ip"):
-        print("SKIPPED: this test needs root, and Debian's iproute2 and nftables")
-        sys.exit(1 if os.environ.get("CI") == "true" else 77)
-    BRAID = Path(sys.argv[1]).resolve()
-    os.environ["TWO_HOSTS_NAME"] = f"braid{os.getpid()}"
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
-    with tempfile.TemporaryDirectory() as SCRATCH:
-        try:
-            rig("up")
-            if len(sys.argv) > 2:
-                cut_at_random(Run().finish(), int(sys.argv[2]))
-            else:
-                test(Run().finish())
-        finally:
-            rig("down")
+    with hosts.hosts(2):
+        if len(sys.argv) > 2:
+            cut_at_random(Run().finish(), int(sys.argv[2]))
+        else:
+            test(Run().finish())
+            test_every_axis()
