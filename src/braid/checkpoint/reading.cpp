@@ -158,13 +158,16 @@ std::vector<float> read_finite(hid_t dataset, const std::string& name, const Box
 
 std::vector<StoredTensor> locate_tensors(hid_t file, std::span<const Shard> shards) {
   check_tensors(file, shards);
+  hsize_t file_bytes = 0;
+  hdf5::check(H5Fget_filesize(file, &file_bytes), "find the file's size");
   std::vector<StoredTensor> stored;
   for (const Shard& shard : shards) {
     const hdf5::Handle dataset = hdf5::open_dataset(file, shard.path);
     const hdf5::Handle type(H5Dget_type(dataset), "read a tensor's type");
     const haddr_t offset = H5Dget_offset(dataset);
     stored.push_back({{}, stored_checksum(dataset)});
-    if (file_name_of(dataset) == file_name_of(file) && offset != HADDR_UNDEF &&
+    // HDF5 reads a tensor whose address is undefined or damaged, and says what is wrong with it.
+    if (file_name_of(dataset) == file_name_of(file) && offset < file_bytes &&
         H5Tequal(type, H5T_NATIVE_FLOAT) > 0)
       stored.back().offset = static_cast<int64_t>(offset);
   }
