@@ -54,12 +54,12 @@ void Aggregation::append_own(const Piece& block, std::vector<std::byte>& bytes) 
 }
 
 std::optional<Piece> Aggregation::assemble(int64_t round) {
-  const int64_t ranks = communicator_.size();
-  std::vector<std::vector<std::byte>> to(ranks);
-  for (int64_t i = round * ranks; i < std::min((round + 1) * ranks, std::ssize(blocks_)); ++i)
-    append_own(blocks_[i], to[i % ranks]);
+  // A round's blocks lie far apart, so that no rank holds much of them.
+  std::vector<std::vector<std::byte>> to(communicator_.size());
+  for (int64_t i = round; i < std::ssize(blocks_); i += rounds())
+    append_own(blocks_[i], to[i / rounds()]);
   const std::vector<std::byte> received = comm::all_to_all(communicator_, std::move(to));
-  const int64_t own = round * ranks + communicator_.rank();
+  const int64_t own = communicator_.rank() * rounds() + round;
   if (own >= std::ssize(blocks_)) return std::nullopt;
 
   Piece block = blocks_[own];
