@@ -123,14 +123,15 @@ StepProgram sketch_step_program(const ParallelPlan& plan, int rank, passes::Reco
     bias_steps = balance.add_bias_steps(mesh, rank);
     loads = balance.loads();
   };
-  passes::run_passes(graph,
-                     {.parallelize = parallelize,
-                      .differentiate = differentiate,
-                      .recompute = recompute,
-                      .backward_follows_at_once = is_last_stage,
-                      .fuses_loss = target.is_host,
-                      .defers_weight_gradients = defers_weight_gradients(config.parallel, stage),
-                      .regathering_groups = regathering_groups(plan, recompute)});
+  passes::run_passes(
+      graph,
+      {.parallelize = parallelize,
+       .differentiate = differentiate,
+       .recompute = recompute,
+       .backward_follows_at_once = is_last_stage && plan.schedule(stage).counts[graph::kSlot] == 1,
+       .fuses_loss = target.is_host,
+       .defers_weight_gradients = defers_weight_gradients(config.parallel, stage),
+       .regathering_groups = regathering_groups(plan, recompute)});
   parallel::isolate_transfers(graph);
   parallel::reduce_gradients(graph, buckets, *sums);
   verify(graph, "reduce_gradients");
