@@ -68,7 +68,8 @@ std::vector<std::string> check_resumable(const Config& config, const std::string
     const std::string& now = config.spellings.at(option.key);
     const bool is_free = option.on_resume == OnResume::Free ||
                          option.on_resume == OnResume::Ahead ||
-                         (option.on_resume == OnResume::Rounds && !config.train.reproducible);
+                         (option.on_resume == OnResume::Rounds &&
+                          (!config.train.reproducible || ignores(config, option.key)));
     const bool was_derived = option.derive && !before.contains(option.key);
     if (mean_the_same(config, option.key, was, now) || is_free || was_derived) continue;
     const auto file_name = [](const std::string& path) {
