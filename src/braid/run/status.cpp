@@ -46,6 +46,7 @@ Status read_status(const std::filesystem::path& dir) {
                 .step = json.value("step", int64_t{0}),
                 .peak_bytes = json.at("peak_bytes"),
                 .ranks = json.at("layout").at("ranks"),
+                .ranks_per_node = json.value("ranks_per_node", int64_t{0}),
                 .data_fingerprint = json.at("data_fingerprint"),
                 .run_dir = json.value("run_dir", ""),
                 .slurm_job = json.value("slurm_job", "")};
@@ -86,6 +87,7 @@ void write_status(const std::filesystem::path& dir, const Status& status, int ra
               {"threads", status.threads}}},
             {"data_fingerprint", status.data_fingerprint},
             {"run_dir", status.run_dir}};
+  if (status.ranks_per_node > 0) json["ranks_per_node"] = status.ranks_per_node;
   if (const std::string job = environment("SLURM_JOB_ID"); !job.empty()) json["slurm_job"] = job;
   if (!status.error.empty())
     json.update({{"error", status.error}, {"diverged", status.has_diverged}});

@@ -27,6 +27,7 @@ struct Status {
   std::string device;     ///< The value of train.device.
   std::string processor;  ///< The model of the CPU or GPU.
   int ranks = 0;
+  int64_t ranks_per_node = 0;  ///< As in the config.
   parallel::Options layout;
   int64_t threads = 0;
   int64_t parameters = 0;

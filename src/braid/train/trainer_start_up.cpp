@@ -229,6 +229,7 @@ void Trainer::open_folder() {
                   resumed_.history.spikes);
   saver_ = std::make_unique<Saver>(config_, *store_, *engine_, *spikes_,
                                    resumed_.is_resumed ? resumed_.step : 0, callbacks);
+  status_.ranks_per_node = config_.ranks_per_node;
   status_.state = run::RunState::Running;
   if (!is_first()) return;
   run::write_status(dir, status_);

@@ -68,6 +68,7 @@ void read_metrics(const fs::path& file, RunRecord& record) {
 void read_config(const fs::path& file, RunRecord& record) {
   const std::string text = config::read_config_text(file);
   record.config = config::resolve_saved(text, file);
+  record.config->ranks_per_node = record.status.ranks_per_node;
   record.settings = record.config->spellings;
   for (const Setting& setting : config::parse_ini(text, file))
     record.settings[setting.key] = setting.value;

@@ -229,6 +229,7 @@ int64_t Study::peak_bytes(const RunRecord& record) const {
 
 const Study::PlannedRun& Study::plan(const RunRecord& record) const {
   const std::string key = settings_without(record, is_outside_plan) +
+                          std::to_string(record.config->ranks_per_node) +
                           (record.config->checkpoint.saves() ? "saves" : "");
   if (!plans_.contains(key)) {
     const compiler::ParallelPlan parallel(*record.config, record.row.ranks);

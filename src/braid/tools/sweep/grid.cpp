@@ -153,7 +153,7 @@ class Examiner {
   explicit Examiner(fs::path dir) : dir_(std::move(dir)) {}
 
   const RunFacts& facts_of(const SweepRun& run) {
-    std::string settings = std::to_string(run.row.ranks);
+    std::string settings = fmt::format("{} by {}", run.row.ranks, run.config.ranks_per_node);
     for (const auto& [key, value] : run.config.spellings) {
       if (!leaves_plan_alone(key)) settings.append("\n").append(key).append(value);
     }
@@ -187,6 +187,12 @@ void resolve_run(Combination& choice, const SweepFile& sweep, const std::vector<
   flags.push_back({"train.global_batch",
                    std::to_string(run.config.train.global_batch * run.row.ranks), "weak scaling"});
   run.config = config::resolve(base, flags, around);
+}
+
+int64_t ranks_per_slurm_node(const SweepRun& run) {
+  const auto tasks = run.slurm.find("ntasks-per-node");
+  const int64_t count = tasks == run.slurm.end() ? 0 : parse_integer(tasks->second).value_or(0);
+  return count < run.row.ranks ? count : 0;
 }
 
 /// The rank counts of all the rows that the sweep's results will have.
@@ -241,6 +247,7 @@ Grid make_grid(const SweepFile& sweep, const fs::path& dir, Where where, bool is
     try {
       resolve_run(choices[i], sweep, base,
                   where == Where::Here ? threads_here : threads_under_slurm(run));
+      run.config.ranks_per_node = ranks_per_slurm_node(run);
       fill_cells(run.row, run.config, grid.columns);
       static_cast<RunFacts&>(run) = examiner.facts_of(run);
       run.identity.inputs = digest_inputs(run.config, grid.digests);
