@@ -244,12 +244,15 @@ ncclResult_t ncclAllReduce(const void* from, void* to, size_t count, ncclDataTyp
   return add_call(handle, stream, ncclUint8, 0, [&](const Sockets& sockets) {
     const auto bytes = static_cast<int64_t>(count * sizeof(uint64_t));
     const auto terms = std::make_shared<std::vector<uint64_t>>(count * sockets.size());
+    const auto contents = [&](const void* buffer, bool is_written) {
+      return use(open_group.work, {buffer, bytes, is_written}, open_group.communicator->gpu);
+    };
+    auto* sums = static_cast<uint64_t*>(contents(to, true));
+    void* own = from == to ? sums : contents(from, false);  // NCCL allows a sum in place.
     for (int peer = 0; peer < sockets.size(); ++peer) {
-      add_transfer(peer, true, true, from, bytes);
+      open_group.transfers.push_back({peer, true, true, own, bytes});
       open_group.transfers.push_back({peer, false, true, terms->data() + peer * count, bytes});
     }
-    auto* sums = static_cast<uint64_t*>(
-        use(open_group.work, {to, bytes, true}, open_group.communicator->gpu));
     open_group.afterwards = [=] {
       for (size_t i = 0; i < terms->size(); ++i)
         sums[i % count] = (i < count ? 0 : sums[i % count]) + (*terms)[i];
