@@ -61,7 +61,7 @@ TEST(Config, EachMistakeIsNamedWithItsPlace) {
       {"[train]\nsteps = 1.000", "expected a whole number"},
       {"[train]\nsteps = 99999999999999999999", "expected a whole number"},
       {"[model]\nstreams = 9", "from 2 to 8"},
-      {"[model]\nresidual = dense", "expected one of mhc, mhc-shifted, mhc-lite, hc, plain"},
+      {"[model]\nresidual = dense", "expected one of mhc, mhc-shifted, mhc-lite, hc, dhc, plain"},
       {"[model]\nhidden = 100",
        "model.hidden = 100 (/project/small.ini:2) must be a multiple of twice model.heads = 4 (the "
        "default)"},

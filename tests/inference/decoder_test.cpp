@@ -62,7 +62,7 @@ void expect_uncached_logits(const Config& config, int64_t prompt_tokens, int64_t
 }
 
 TEST(Decoder, GivesTheLogitsOfAForwardPassUpToSeqLenAndPastIt) {
-  for (const char* residual : {"plain", "mhc", "mhc-shifted", "mhc-lite", "hc"}) {
+  for (const char* residual : {"plain", "mhc", "mhc-shifted", "mhc-lite", "hc", "dhc"}) {
     SCOPED_TRACE(residual);
     expect_uncached_logits(decoder_config(residual, 10), 3, 12);
   }

@@ -87,7 +87,7 @@ def train(braid, config, run, *flags, ranks=0):
     return [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
 
 
-@pytest.mark.parametrize("residual", ["plain", "mhc", "mhc-shifted", "mhc-lite", "hc"])
+@pytest.mark.parametrize("residual", ["plain", "mhc", "mhc-shifted", "mhc-lite", "hc", "dhc"])
 def test_a_llama_comes_in_learns_and_goes_back(braid, chosen, tmp_path, residual):
     llama, config = chosen
     expected = loss_in_transformers(llama, config)
@@ -116,14 +116,24 @@ def test_a_llama_comes_in_learns_and_goes_back(braid, chosen, tmp_path, residual
 
 
 @pytest.mark.parametrize(
-    ("residual", "activation"),
-    [("mhc", "swiglu"), ("mhc-shifted", "swiglu"), ("mhc-lite", "geglu"), ("hc", "reglu")],
+    ("residual", "activation", "ablations"),
+    [
+        ("mhc", "swiglu", ""),
+        ("mhc-shifted", "swiglu", ""),
+        ("mhc-lite", "geglu", ""),
+        ("hc", "reglu", ""),
+        ("dhc", "swiglu", ""),
+        ("dhc", "swiglu", "pre=fixed post=static"),
+        ("hc", "swiglu", "post=fixed res=static"),
+        ("mhc-shifted", "swiglu", "pre=fixed res=fixed"),
+    ],
 )
-def test_an_export_mixes_as_braid_does(braid, tiny, tmp_path, residual, activation):
+def test_an_export_mixes_as_braid_does(braid, tiny, tmp_path, residual, activation, ablations):
     """Unlike a widened model's, these streams differ, and their mixing depends on the token."""
     flags = ["--train.init=", "--model.vocab=301", "--model.hidden=32", "--model.streams=3"]
     flags += ["--mhc.init_scale=3", "--mhc.init_bias=0.5", "--mhc.clamp=-1,0.7", "--optim.lr=0.02"]
     flags += [f"--model.residual={residual}", f"--model.activation={activation}"]
+    flags += [f"--mhc.{ablation}" for ablation in ablations.split()]
     lines = train(braid, tiny[1], tmp_path / "run", *flags)
     for dtype, bound in (("f32", 1e-5), ("f16", 3e-3), ("bf16", 3e-2)):
         braid("export", tmp_path / "run", "--output", tmp_path / dtype, "--dtype", dtype)

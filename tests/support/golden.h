@@ -6,8 +6,8 @@
 
 namespace braid::test {
 
-inline const std::vector<std::string> kGoldenRuns{"mhc",      "mhc-shifted", "hc",   "plain",
-                                                  "mhc-lite", "geglu",       "reglu"};
+inline const std::vector<std::string> kGoldenRuns{
+    "mhc", "mhc-shifted", "hc", "plain", "mhc-lite", "geglu", "reglu", "dhc", "ablated"};
 
 inline fs::path golden_config(const std::string& residual) {
   return golden_dir() / residual / "run.ini";

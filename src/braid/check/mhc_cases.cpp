@@ -161,6 +161,8 @@ void add_mhc_forms(KernelCases& cases, DType dtype, int64_t channels) {
   add("post", kMix);
   add("pre", kMappings | kCollapse);
   add("mappings", kMappings);
+  add("collapse", kGivenPre | kCollapse);
+  add("collapse and norm", kGivenPre | kCollapse | kNorm);
   add("spread and mappings", kSpread | kMappings);
   add("spread, pre and norm", kSpread | kMappings | kCollapse | kNorm);
   add("shifted without phi", kShifted & ~kMappings);

@@ -8,6 +8,7 @@
 #include "braid/graph/autodiff.h"
 #include "braid/model/sublayer.h"
 #include "braid/model/transformer.h"
+#include "braid/model/weight_list.h"
 #include "braid/ops/sums.h"
 #include "braid/parallel/pipeline_parallel.h"
 
@@ -62,7 +63,7 @@ ModelProfile profile_of(const Config& config, int64_t tokens) {
   ModelProfile profile{
       .work = std::vector<double>(sublayers),
       .fingerprints = std::vector<uint64_t>(sublayers),
-      .flops_per_token = 3 * program.flops(Segment::Forward) / static_cast<double>(tokens)};
+      .flops_per_token = model::flops_per_token(config.model, config.data.seq_len)};
   for (const Segment segment : {Segment::Forward, Segment::Backward}) {
     for (const executor::Instruction& instruction : program.segment(segment)) {
       const graph::Node& node = instruction.node;

@@ -154,6 +154,19 @@ void check_update(const Config& c, const Shown& shown) {
   }
 }
 
+/// The streams start as copies, and some ablations leave nothing that could set them apart.
+std::string why_streams_stay_equal(const model::ModelConfig& model) {
+  using enum model::ResidualForm;
+  constexpr model::Coefficients kFixed = model::Coefficients::Fixed;
+  const bool is_constrained = model.residual != Hc && model.residual != Dhc;
+  if (model.residual == Plain) return "";
+  if (model.mhc.post == kFixed && (is_constrained || model.mhc.res == kFixed))
+    return "mhc.post = fixed, with a mixing whose columns add up to 1,";
+  if (model.mhc.pre == kFixed && model.is_widened && model.residual != Dhc)
+    return "mhc.pre = fixed, in a widened model,";
+  return "";
+}
+
 }  // namespace
 
 void check_together(const Config& c, const Settings& given) {
@@ -170,6 +183,12 @@ void check_together(const Config& c, const Settings& given) {
   if (c.model.residual == model::ResidualForm::MhcLite && c.model.streams > 5) {
     throw InputError("{} weighs every permutation of the streams, so {} must be at most 5",
                      shown("model.residual"), shown("model.streams"));
+  }
+  const auto is_fixed = [](model::Coefficients kind) { return kind == model::Coefficients::Fixed; };
+  if (!ignores(c, "mhc.pre") && is_fixed(c.model.mhc.pre) && is_fixed(c.model.mhc.post) &&
+      is_fixed(c.model.mhc.res)) {
+    throw InputError("{}, {} and {} keep all streams equal; that is model.residual = plain",
+                     shown("mhc.pre"), shown("mhc.post"), shown("mhc.res"));
   }
   if (c.run.tensorboard && !BRAID_HAS_PROTOZERO) {
     throw InputError("{}: this Braid was built without protozero; install it and build again",
@@ -194,10 +213,12 @@ void check_together(const Config& c, const Settings& given) {
     throw InputError("{} and {} both give the run's length; keep one", shown("train.steps"),
                      shown("train.tokens"));
   }
-  if (c.train.tokens > 0 && c.train.epochs > 0) {
-    throw InputError("{} and {} both give the run's length; keep one", shown("train.tokens"),
-                     shown("train.epochs"));
+  std::vector<std::string> lengths;
+  for (const char* key : {"train.tokens", "train.epochs", "train.flops"}) {
+    if (c.spellings.at(key) != "0") lengths.push_back(shown(key));
   }
+  if (lengths.size() > 1)
+    throw InputError("{} and {} both give the run's length; keep one", lengths[0], lengths[1]);
   check_update(c, shown);
   // Far beyond any machine, and low enough that no count of bytes overflows.
   const int64_t micro_tokens = std::min(c.train.micro_batch, c.train.global_batch) * c.data.seq_len;
@@ -248,6 +269,9 @@ std::vector<std::string> warnings_about(const Config& config) {
         "mhc-lite starts most logits at {}, below mhc.clamp, where they get no gradient",
         model::permutation_bias(1)));
   }
+  if (const std::string cause = why_streams_stay_equal(config.model); !cause.empty())
+    warnings.push_back(cause +
+                       " keeps all streams equal, so the model computes as a plain one does");
   const model::MoeConfig& moe = config.model.moe;
   if (moe.experts > 0 && moe.dense_layers >= config.model.layers)
     warnings.emplace_back("moe.dense_layers covers every layer, so the model has no experts");
@@ -279,7 +303,8 @@ void check_same_job(const Config& config, int rank, const std::string& first_ran
 bool ignores(const Config& config, std::string_view key) {
   const model::ResidualForm form = config.model.residual;
   if (key == "model.streams" || key.starts_with("mhc.")) {
-    return form == model::ResidualForm::Plain ||
+    const bool is_of_mhc = key == "mhc.eps" || key == "mhc.clamp" || key == "mhc.init_bias";
+    return form == model::ResidualForm::Plain || (form == model::ResidualForm::Dhc && is_of_mhc) ||
            (key == "mhc.sinkhorn_iters" && !model::runs_sinkhorn(form));
   }
   const model::ModelConfig& m = config.model;

@@ -15,6 +15,7 @@
 #include "braid/config/options.h"
 #include "braid/config/saved_config.h"
 #include "braid/config/tokenizers.h"
+#include "braid/model/weight_list.h"
 
 namespace braid::config {
 namespace {
@@ -137,19 +138,22 @@ void refuse_branch_of_average(const Settings& given) {
                    given.at("train.branch").quoted());
 }
 
-/// Gives train.steps the value that train.epochs means. A run's config.ini has both.
-void count_epochs(Settings& given, const Config& config, const Surroundings& surroundings,
-                  bool is_saved, std::vector<std::string>& warnings) {
+/// Gives train.steps the value that train.epochs or train.flops means. A run's config.ini has both.
+void count_steps(Settings& given, const Config& config, const Surroundings& surroundings,
+                 bool is_saved, std::vector<std::string>& warnings) {
+  const std::string key = config.train.epochs > 0 ? "train.epochs" : "train.flops";
   const double sequences =
-      config.train.epochs * static_cast<double>(surroundings.count_epoch(config));
+      config.train.epochs > 0
+          ? config.train.epochs * static_cast<double>(surroundings.count_epoch(config))
+          : config.train.flops / model::flops_per_token(config.model, config.data.seq_len) /
+                static_cast<double>(config.data.seq_len);
   // 1.1 epochs of 100 sequences are 110, and not a hair more.
   const double steps =
       std::ceil(sequences / static_cast<double>(config.train.global_batch) * (1 - 1e-15));
-  const Setting counted{"train.steps", fmt::format("{:.0f}", steps),
-                        given.at("train.epochs").origin};
+  const Setting counted{"train.steps", fmt::format("{:.0f}", steps), given.at(key).origin};
   if (given.contains(counted.key) && counted.value != config.spellings.at(counted.key)) {
-    const std::string clash = fmt::format("{}, but train.epochs gives the run's length as {}",
-                                          given.at(counted.key).quoted(), counted.value);
+    const std::string clash = fmt::format("{}, but {} gives the run's length as {}",
+                                          given.at(counted.key).quoted(), key, counted.value);
     if (!is_saved) throw InputError("{}; keep one", clash);
     warnings.push_back(clash);
   }
@@ -233,8 +237,8 @@ Config resolve(const std::vector<Setting>& file, const std::vector<Setting>& fla
   Adoption adoption = adopt_initial_model(given, flags, resumed, surroundings.trains);
   adopt_tokenizer_size(given, run_dir_of(given, surroundings), adoption.warnings);
   Config config = read_checked(given, surroundings);
-  if (config.train.epochs > 0 && surroundings.count_epoch) {
-    count_epochs(given, config, surroundings, is_written_by_run(in_file), adoption.warnings);
+  if (config.train.counts_steps() && surroundings.count_epoch) {
+    count_steps(given, config, surroundings, is_written_by_run(in_file), adoption.warnings);
     config = read_checked(given, surroundings);
   }
   config.train.threads_are_given = given.contains("train.threads");

@@ -61,6 +61,7 @@ struct Config {
     int64_t micro_batch = 0;
     int64_t tokens = 0;
     double epochs = 0;
+    double flops = 0;
     int64_t steps = 0;
     int64_t seed = 0;
     std::filesystem::path init, branch;
@@ -72,6 +73,9 @@ struct Config {
     double max_minutes = 0;
     bool reproducible = false;
     std::vector<std::string> freeze;
+
+    /// Whether `steps` has to be counted from the data or the model.
+    bool counts_steps() const { return epochs > 0 || flops > 0; }
   } train;
   optim::LrSchedule schedule;
   kernels::AdamWOptions adamw;
@@ -160,7 +164,8 @@ struct Surroundings {
   int threads = 1;
   int ranks = 1;
   bool trains = false;  ///< The job will resume from run.dir, or else needs train.init.
-  /// Opens the data, and counts the sequences of an epoch. Without it, train.steps stays as given.
+  /// Opens the data, and counts the sequences of an epoch. Without it, train.steps stays as given,
+  /// also beside train.flops.
   std::function<int64_t(const Config&)> count_epoch = nullptr;
 };
 

@@ -25,11 +25,13 @@ constexpr Interval kTimeout{Interval::Closed, 0, comm::kNever, Interval::Closed}
 constexpr Interval kFailover{Interval::Closed, comm::tcp::Timeouts::kLeastFailover, 3600,
                              Interval::Closed};
 
-const Choices<model::ResidualForm> kResiduals{{"mhc", model::ResidualForm::Mhc},
-                                              {"mhc-shifted", model::ResidualForm::MhcShifted},
-                                              {"mhc-lite", model::ResidualForm::MhcLite},
-                                              {"hc", model::ResidualForm::Hc},
-                                              {"plain", model::ResidualForm::Plain}};
+const Choices<model::ResidualForm> kResiduals{
+    {"mhc", model::ResidualForm::Mhc},          {"mhc-shifted", model::ResidualForm::MhcShifted},
+    {"mhc-lite", model::ResidualForm::MhcLite}, {"hc", model::ResidualForm::Hc},
+    {"dhc", model::ResidualForm::Dhc},          {"plain", model::ResidualForm::Plain}};
+const Choices<model::Coefficients> kCoefficients{{"dynamic", model::Coefficients::Dynamic},
+                                                 {"static", model::Coefficients::Static},
+                                                 {"fixed", model::Coefficients::Fixed}};
 const Choices<std::optional<passes::Recompute>> kRecomputes{{"none", passes::Recompute::None},
                                                             {"mhc", passes::Recompute::Mhc},
                                                             {"full", passes::Recompute::Full},
@@ -98,7 +100,7 @@ std::vector<Option> make_options() {
   using enum OnResume;
   return {
       {"model.residual", "mhc", Fixed,
-       "The residual path: mhc, mhc-shifted, mhc-lite, hc or plain.",
+       "The residual path: mhc, mhc-shifted, mhc-lite, hc, dhc or plain.",
        READ(choice, kResiduals, c.model.residual)},
       {"model.vocab", "256", Fixed,
        "The vocabulary size. Text needs 256. With a tokenizer, the default is its size.",
@@ -240,6 +242,13 @@ std::vector<Option> make_options() {
        READ(real, kNotNegative, c.model.mhc.init_scale)},
       {"mhc.init_bias", "3", Fixed, "How firmly the streams are kept apart at initialisation.",
        READ(real, kNotNegative, c.model.mhc.init_bias)},
+      {"mhc.pre", "dynamic", Fixed,
+       "How a sublayer reads the streams: dynamic; static, the same for every token; or fixed.",
+       READ(choice, kCoefficients, c.model.mhc.pre)},
+      {"mhc.post", "dynamic", Fixed, "Likewise, how it writes to them.",
+       READ(choice, kCoefficients, c.model.mhc.post)},
+      {"mhc.res", "dynamic", Fixed, "Likewise, how it mixes them.",
+       READ(choice, kCoefficients, c.model.mhc.res)},
 
       // Resuming compares the data's fingerprint instead of its path and format, so data may move.
       {"data.train", "", Free,
@@ -329,7 +338,9 @@ std::vector<Option> make_options() {
        READ(integer, 0, kMostCount, c.train.tokens)},
       {"train.epochs", "0", Notice, "The run's length in passes over the data, instead of steps.",
        READ(real, kEpochs, c.train.epochs)},
-      {"train.steps", "1,000, or enough for tokens or epochs", Notice, "The run's length.",
+      {"train.flops", "0", Notice, "The run's length as a budget of model FLOPs, instead of steps.",
+       READ(real, kNotNegative, c.train.flops)},
+      {"train.steps", "1,000, or enough for tokens, epochs or flops", Notice, "The run's length.",
        READ(integer, 1, kMostCount, c.train.steps),
        DERIVE(c.train.tokens > 0 ? steps_for_tokens(c) : 1000)},
       {"train.seed", "1", Fixed,

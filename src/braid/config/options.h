@@ -37,7 +37,8 @@ std::string source_in(std::string_view key);
 
 /// Whether the key is one of the ways to give the run's length.
 inline bool gives_length(std::string_view key) {
-  return key == "train.steps" || key == "train.tokens" || key == "train.epochs";
+  return key == "train.steps" || key == "train.tokens" || key == "train.epochs" ||
+         key == "train.flops";
 }
 
 using Settings = std::map<std::string, Setting>;  ///< By key.

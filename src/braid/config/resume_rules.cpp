@@ -81,7 +81,8 @@ std::vector<std::string> check_resumable(const Config& config, const std::string
       notices.push_back(change +
                         ", so in spite of train.reproducible the bits change from here on");
     } else if (option.on_resume == OnResume::Notice) {
-      if (option.key == "train.epochs") continue;  // train.steps has changed with it.
+      // train.steps has changed with these.
+      if (option.key == "train.epochs" || option.key == "train.flops") continue;
       notices.push_back(fmt::format("{}; the learning rate follows the new {} from here on", change,
                                     option.key == "optim.milestones" ? "milestones" : "length"));
       if (!jump.empty()) notices.back() += ", so " + std::exchange(jump, "");

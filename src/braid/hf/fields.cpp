@@ -217,6 +217,9 @@ constexpr auto kModelFields = std::to_array<Field>({
     {"hc_sinkhorn_iters", "mhc.sinkhorn_iters", kSize},
     {"hc_eps", "mhc.eps", kReal},
     {"hc_clamp", "mhc.clamp", kBounds},
+    {"hc_pre", "mhc.pre", kWord},
+    {"hc_post", "mhc.post", kWord},
+    {"hc_res", "mhc.res", kWord},
 });
 
 constexpr auto kRopeFields = std::to_array<Field>({

@@ -132,7 +132,7 @@ ModelType braid_type() {
             "n_shared_experts": 0, "first_k_dense_replace": 0, "scoring_func": null,
             "n_group": 1, "topk_group": 1, "norm_topk_prob": true, "routed_scaling_factor": 1,
             "residual": null, "hc_streams": null, "hc_sinkhorn_iters": null, "hc_eps": null,
-            "hc_clamp": [0, 0]})"),
+            "hc_clamp": [0, 0], "hc_pre": "dynamic", "hc_post": "dynamic", "hc_res": "dynamic"})"),
           .neutral = R"({"attention_bias": false, "mlp_bias": false})"_json,
           .has_router_bias = true};
 }

@@ -22,7 +22,7 @@ from transformers.models.qwen3.modeling_qwen3 import (
 
 class BraidConfig(Qwen3Config):
     """Adds attention_type, qk_norm and qkv_bias; DeepSeek-V3's fields for latent attention and
-    experts; and residual, hc_streams, hc_sinkhorn_iters, hc_eps and hc_clamp."""
+    experts; and residual, with the fields that start with hc_."""
 
     model_type = "braid"
 
@@ -104,10 +104,53 @@ def collapse(streams: Tensor, pre: Tensor) -> Tensor:
     return (pre[..., None] * streams).sum(-2).to(streams.dtype)
 
 
+def fixed(
+    config: BraidConfig, maps: tuple[Tensor, Tensor, Tensor], reading: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Replaces the coefficients that an ablation fixes."""
+    pre, post, res = maps
+    return (
+        reading.to(pre).expand_as(pre) if config.hc_pre == "fixed" else pre,
+        torch.ones_like(post) if config.hc_post == "fixed" else post,
+        torch.eye(config.hc_streams).to(res).expand_as(res) if config.hc_res == "fixed" else res,
+    )
+
+
+def are_dynamic(config: BraidConfig) -> list[bool]:
+    return [kind == "dynamic" for kind in (config.hc_pre, config.hc_post, config.hc_res)]
+
+
+class DynamicMixing(nn.Module):
+    """Gives the same as Mixing, by the rule of dynamic Hyper-Connections."""
+
+    def __init__(self, config: BraidConfig, sublayer: int) -> None:
+        super().__init__()
+        self.config, self.sublayer, n = config, sublayer, config.hc_streams
+        self.norm = nn.Parameter(torch.ones(config.hidden_size))
+        self.fn = nn.Parameter(torch.zeros(n + 2, config.hidden_size))
+        self.scale = nn.Parameter(torch.zeros(2))
+        self.base = nn.Parameter(torch.zeros(n * (n + 2)))
+
+    def forward(self, streams: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        config, n = self.config, self.config.hc_streams
+        z = project(streams[..., None, :], self.fn * self.norm, config).tanh()
+        pre, post, res = (
+            is_dynamic * scale * part.flatten(-2) + base
+            for is_dynamic, scale, part, base in zip(
+                are_dynamic(config),
+                self.scale[[0, 1, 0]],
+                z.tensor_split((1, 2), -1),
+                self.base.tensor_split((n, 2 * n)),
+            )
+        )
+        reading = torch.eye(n)[self.sublayer % n]
+        return fixed(config, (pre, post, res.unflatten(-1, (n, n))), reading)
+
+
 class Mixing(nn.Module):
     """Gives the weights with which a sublayer reads, writes and mixes the streams."""
 
-    def __init__(self, config: BraidConfig) -> None:
+    def __init__(self, config: BraidConfig, _sublayer: int) -> None:
         super().__init__()
         self.config, n = config, config.hc_streams
         rows = 2 * n + (math.factorial(n) if config.residual == "mhc-lite" else n * n)
@@ -119,10 +162,12 @@ class Mixing(nn.Module):
         config, n = self.config, self.config.hc_streams
         z = project(streams, self.fn, config).tensor_split((n, 2 * n), -1)
         base = self.base.float().tensor_split((n, 2 * n))
-        pre, post, res = (self.scale[i].float() * z[i] + base[i] for i in range(3))
+        on = are_dynamic(config)
+        pre, post, res = (on[i] * self.scale[i].float() * z[i] + base[i] for i in range(3))
         if config.hc_clamp[0] < config.hc_clamp[1]:
             res = res.clamp(*config.hc_clamp)
-        return pre.sigmoid() + config.hc_eps, 2 * post.sigmoid(), self.matrix(res)
+        maps = pre.sigmoid() + config.hc_eps, 2 * post.sigmoid(), self.matrix(res)
+        return fixed(config, maps, torch.tensor(1 / n))
 
     def matrix(self, logits: Tensor) -> Tensor:
         config, n = self.config, self.config.hc_streams
@@ -139,13 +184,17 @@ class Mixing(nn.Module):
         return m
 
 
+def has_head_weights(config: BraidConfig) -> bool:
+    return config.residual not in ("mhc-shifted", "dhc")
+
+
 class Head(nn.Module):
     """Joins the streams before the last norm."""
 
     def __init__(self, config: BraidConfig) -> None:
         super().__init__()
         self.config, n = config, config.hc_streams
-        if config.residual != "mhc-shifted":
+        if has_head_weights(config):
             self.hc_fn = nn.Parameter(torch.zeros(n, n * config.hidden_size))
             self.hc_scale = nn.Parameter(torch.zeros(1))
             self.hc_base = nn.Parameter(torch.zeros(n))
@@ -153,6 +202,8 @@ class Head(nn.Module):
     def forward(self, streams: Tensor) -> Tensor:
         if self.config.residual == "mhc-shifted":
             return streams[..., -1, :]
+        if self.config.residual == "dhc":
+            return streams.mean(-2)
         z = self.hc_scale * project(streams, self.hc_fn, self.config) + self.hc_base
         return collapse(streams, z.sigmoid() + self.config.hc_eps)
 
@@ -175,7 +226,8 @@ class BraidLayer(PlainLayer):
     def __init__(self, config: BraidConfig, index: int) -> None:
         super().__init__(config, index)
         self.streams, self.is_shifted = config.hc_streams, config.residual == "mhc-shifted"
-        self.attn_hc, self.ffn_hc = Mixing(config), Mixing(config)
+        mixing = DynamicMixing if config.residual == "dhc" else Mixing
+        self.attn_hc, self.ffn_hc = mixing(config, 2 * index), mixing(config, 2 * index + 1)
 
     def forward(self, hidden_states: Tensor, **arguments: Any) -> Tensor:
         x = hidden_states
@@ -188,7 +240,7 @@ class BraidLayer(PlainLayer):
         x = self.around(attend, self.attn_hc, x)
         return self.around(lambda h: self.mlp(self.post_attention_layernorm(h)), self.ffn_hc, x)
 
-    def around(self, block: Any, mixing: Mixing, carried: Tensor) -> Tensor:
+    def around(self, block: Any, mixing: nn.Module, carried: Tensor) -> Tensor:
         x = carried[..., : self.streams, :]
         pre, post, res = mixing(x)
         out = block(carried[..., -1, :] if self.is_shifted else collapse(x, pre))
@@ -208,7 +260,7 @@ class BraidForCausalLM(Qwen3ForCausalLM):
         if config.residual != "plain":
             self.model.hc_head = Head(config)
             self.model.norm.register_forward_pre_hook(self.model.hc_head.before_norm)
-            in_f32 += ["attn_hc", "ffn_hc"] + ["hc_head"] * (config.residual != "mhc-shifted")
+            in_f32 += ["attn_hc", "ffn_hc"] + ["hc_head"] * has_head_weights(config)
         # Set only now, because transformers 4 checks that each of these has weights.
         self._keep_in_fp32_modules_strict = in_f32
         self.post_init()

@@ -7,7 +7,10 @@
 
 namespace braid::model {
 
-enum class ResidualForm : uint8_t { Mhc, MhcShifted, MhcLite, Hc, Plain };
+enum class ResidualForm : uint8_t { Mhc, MhcShifted, MhcLite, Hc, Dhc, Plain };
+/// Whether coefficients of the streams depend on the token, are learnt but do not, or are
+/// constants.
+enum class Coefficients : uint8_t { Dynamic, Static, Fixed };
 enum class Activation : uint8_t { Swiglu, Geglu, Reglu };
 enum class AttentionKind : uint8_t { Gqa, Mla };
 enum class Scoring : uint8_t { Softmax, Sigmoid };
@@ -24,6 +27,7 @@ struct MhcConfig {
   double clamp_max = 0;
   double init_scale = 0;
   double init_bias = 0;
+  Coefficients pre{}, post{}, res{};
 };
 
 /// The [mla] section: multi-head latent attention.

@@ -2,8 +2,9 @@
 
 #include <cmath>
 
+#include "braid/model/coefficients.h"
+#include "braid/model/dhc.h"
 #include "braid/model/permutations.h"
-#include "braid/ops/mhc.h"
 #include "braid/ops/rms_norm.h"
 #include "braid/ops/sums.h"
 
@@ -28,27 +29,11 @@ class Plain final : public Residual {
   Tensor x_;
 };
 
-/// Names the streams that a sublayer reads from, and its coefficients.
-void name(const Sublayer& sublayer, Tensor streams, const ops::MhcOutputs& maps) {
-  streams.named(sublayer.hc_name + ".streams");
-  maps.pre.named(sublayer.hc_name + ".pre");
-  maps.post.named(sublayer.hc_name + ".post");
-  maps.res.named(sublayer.hc_name + ".res");
-}
-
-/// Declares and initialises the mixing weights of every residual form that has several streams.
+/// Declares and initialises the mixing weights of the forms that use mHC's projection.
 class MixingBuilder {
  public:
   MixingBuilder(const ModelConfig& config, Parameters& parameters)
-      : options{static_cast<int>(config.streams),
-                static_cast<int>(config.mhc.sinkhorn_iters),
-                static_cast<float>(config.mhc.eps),
-                static_cast<float>(config.norm_eps),
-                static_cast<float>(config.mhc.clamp_min),
-                static_cast<float>(config.mhc.clamp_max),
-                runs_sinkhorn(config.residual)},
-        config_(config),
-        parameters_(parameters) {}
+      : options(mhc_options(config)), config_(config), parameters_(parameters) {}
 
   /// Sublayer k starts by reading mostly stream k mod N, writing to all, and mixing them little.
   ops::MhcWeights weights(const Sublayer& sublayer) const {
@@ -67,15 +52,27 @@ class MixingBuilder {
       return diagonal ? bias : -bias;
     };
     const Dim maps{2 * n + (is_lite() ? permutation_count(n) : n * n)};
-    return marked({projection(sublayer.hc_name + ".fn", maps),
-                   parameters_.constant(sublayer.hc_name + ".scale", {{3}}, config_.mhc.init_scale),
-                   parameters_.add(sublayer.hc_name + ".base", {maps}, base)});
+    ops::MhcWeights three =
+        marked({projection(sublayer.hc_name + ".fn", maps),
+                parameters_.constant(sublayer.hc_name + ".scale", {{3}}, config_.mhc.init_scale),
+                parameters_.add(sublayer.hc_name + ".base", {maps}, base)});
+    std::vector<float> are_dynamic;
+    for (const Coefficients kind : {config_.mhc.pre, config_.mhc.post, config_.mhc.res})
+      are_dynamic.push_back(kind == Coefficients::Dynamic ? 1 : 0);
+    if (std::ranges::count(are_dynamic, 0) > 0)
+      three.alpha =
+          ops::operator*(three.alpha, ops::constant(three.alpha.graph(), {{3}}, are_dynamic));
+    return three;
   }
 
-  /// The residual matrix, from the kernel's `res` output.
-  Tensor matrix(Tensor res) const {
-    return is_lite() ? mix_permutations(res, config_.streams) : res;
+  /// Makes the kernel's outputs the sublayer's coefficients.
+  void complete(const Sublayer& sublayer, Tensor streams, ops::MhcOutputs& maps) const {
+    if (is_lite()) maps.res = mix_permutations(maps.res, config_.streams);
+    fix_coefficients(config_.mhc, streams, equal_shares(config_.streams), maps);
+    name_mixing(sublayer, streams, maps);
   }
+
+  bool fixes_reading() const { return config_.mhc.pre == Coefficients::Fixed; }
 
   ops::MhcWeights head_weights() const {
     const int64_t n = config_.streams;
@@ -119,24 +116,21 @@ class Mhc final : public Residual {
       : mixing_(mixing), x_(ops::mhc_spread(embedded, mixing.options)) {}
 
   Tensor read(const Sublayer& sublayer, Tensor norm_weight) override {
-    const Tensor x = collapse(mixing_.weights(sublayer), norm_weight);
-    maps_.res = mixing_.matrix(maps_.res);
-    name(sublayer, x_, maps_);
-    return x;
+    const auto map = mixing_.fixes_reading() ? ops::mhc_mappings : ops::mhc_pre;
+    maps_ = map(x_, mixing_.weights(sublayer), mixing_.options);
+    mixing_.complete(sublayer, x_, maps_);
+    if (!maps_.block_in) maps_.block_in = ops::mhc_collapse(x_, maps_.pre, mixing_.options);
+    return ops::rms_norm(maps_.block_in, norm_weight, mixing_.options.norm_eps);
   }
   void write(Tensor out) override {
     x_ = ops::mhc_post(x_, maps_.res, out, maps_.post, mixing_.options);
   }
   Tensor finish(Tensor norm_weight) override {
-    return collapse(mixing_.head_weights(), norm_weight);
+    const Tensor x = ops::mhc_pre(x_, mixing_.head_weights(), mixing_.options).block_in;
+    return ops::rms_norm(x, norm_weight, mixing_.options.norm_eps);
   }
 
  private:
-  Tensor collapse(const ops::MhcWeights& weights, Tensor norm_weight) {
-    maps_ = ops::mhc_pre(x_, weights, mixing_.options);
-    return ops::rms_norm(maps_.block_in, norm_weight, mixing_.options.norm_eps);
-  }
-
   MixingBuilder mixing_;
   Tensor x_;
   ops::MhcOutputs maps_;
@@ -155,7 +149,7 @@ class MhcShifted final : public Residual {
     const Tensor x = sublayer.scope.sublayer == 0
                          ? ops::rms_norm(out_, norm_weight, mixing_.options.norm_eps)
                          : cross(weights, norm_weight);
-    name(sublayer, x_, maps_);
+    mixing_.complete(sublayer, x_, maps_);
     return x;
   }
   void write(Tensor out) override { out_ = out; }
@@ -179,6 +173,7 @@ class MhcShifted final : public Residual {
 std::unique_ptr<Residual> start_residual(const ModelConfig& config, Parameters& parameters,
                                          Tensor embedded) {
   if (config.residual == ResidualForm::Plain) return std::make_unique<Plain>(config, embedded);
+  if (config.residual == ResidualForm::Dhc) return start_dhc(config, parameters, embedded);
   const MixingBuilder mixing(config, parameters);
   if (config.residual == ResidualForm::MhcShifted) {
     return std::make_unique<MhcShifted>(mixing, embedded);

@@ -19,4 +19,7 @@ struct WeightInfo {
 /// The weights that the model has, in the order of their first use.
 std::vector<WeightInfo> list_weights(const ModelConfig& config);
 
+/// The model FLOPs of training on one token: three times those of the forward pass's matmuls.
+double flops_per_token(const ModelConfig& config, int64_t seq_len);
+
 }  // namespace braid::model

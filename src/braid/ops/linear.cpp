@@ -1,5 +1,7 @@
 #include "braid/ops/linear.h"
 
+#include <array>
+
 namespace braid::ops {
 namespace {
 
@@ -7,24 +9,40 @@ namespace {
 struct Matmul : Op {
   std::string_view label;
   bool transpose_a, transpose_b;
+  int64_t streams;  ///< How many of the matmul's rows a token's row holds.
 
-  Matmul(std::string_view name, bool a, bool b) : label(name), transpose_a(a), transpose_b(b) {}
+  Matmul(std::string_view name, bool a, bool b, int64_t count)
+      : label(name), transpose_a(a), transpose_b(b), streams(count) {}
   std::string_view name() const override { return label; }
   OpKind kind() const override { return OpKind::Matmul; }
   bool can_accumulate(size_t /*output*/) const override { return true; }
-  int64_t work(Views in, Views out) const override { return 2 * in[0].size() * out[0].columns; }
+  int64_t work(Views in, Views out) const override {
+    const auto [a, b, c] = matrices(in, out);
+    return 2 * a.size() * c.columns;
+  }
   int64_t workspace_bytes(Views in, Views out, const Target& target) const override {
-    return target.workspaces->matmul_workspace(in[0], in[1], out[0]);
+    const auto [a, b, c] = matrices(in, out);
+    return target.workspaces->matmul_workspace(a, b, c);
   }
   void run(const Launch& launch) const override {
-    launch.kernels.matmul({launch.in[0], transpose_a}, {launch.in[1], transpose_b}, launch.out[0],
-                          launch.write(0), launch.workspace);
+    const auto [a, b, c] = matrices(launch.in, launch.out);
+    launch.kernels.matmul({a, transpose_a}, {b, transpose_b}, c, launch.write(0), launch.workspace);
+  }
+
+  /// Only a weight's gradient transposes its first operand.
+  std::array<kernels::View, 3> matrices(Views in, Views out) const {
+    std::array all{in[0], in[1], out[0]};
+    for (const int of_tokens : {0, transpose_a ? 1 : 2}) {
+      all.at(of_tokens).rows *= streams;
+      all.at(of_tokens).columns /= streams;
+    }
+    return all;
   }
 };
 
 struct Linear final : Matmul {
-  Linear() : Matmul("linear", false, true) {}
-  int64_t flops(Views in) const override { return 2 * in[0].rows * in[1].size(); }
+  explicit Linear(int64_t count) : Matmul("linear", false, true, count) {}
+  int64_t flops(Views in) const override { return 2 * streams * in[0].rows * in[1].size(); }
   bool rounds_weight(size_t input) const override { return input == 1; }
 
   Tensors gradient(const VjpContext& node) const override {
@@ -32,8 +50,9 @@ struct Linear final : Matmul {
     const Tensor weight = node.in[1];
     const Tensor dy = node.d_out[0];
     const Tensor d_weight =
-        apply(Matmul("linear_dw", true, false), {dy, x}, {weight.like_in_f32()})[0];
-    return {apply(Matmul("linear_dx", false, false), {dy, weight}, {x.like()})[0], d_weight};
+        apply(Matmul("linear_dw", true, false, streams), {dy, x}, {weight.like_in_f32()})[0];
+    return {apply(Matmul("linear_dx", false, false, streams), {dy, weight}, {x.like()})[0],
+            d_weight};
   }
 };
 
@@ -95,8 +114,11 @@ Tensor take_rows(Tensor weight, Range rows, Axis axis) {
 }
 
 Tensor linear(Tensor x, Tensor weight) {
-  expect_shape("linear", "the weight", weight, {weight.dim(0).size, x.dim(1).size});
-  return apply(Linear{}, {x, weight}, {x.graph().add(x.dtype(), {x.dim(0), weight.dim(0)})})[0];
+  Shape shape = x.shape();
+  const int64_t streams = shape[1].axis == Axis::Stream ? shape[1].size : 1;
+  expect_shape("linear", "the weight", weight, {weight.dim(0).size, columns_of(shape) / streams});
+  shape.back() = weight.dim(0);
+  return apply(Linear(streams), {x, weight}, {x.graph().add(x.dtype(), shape)})[0];
 }
 
 Tensor embedding(Tensor tokens, Tensor table, DType dtype) {

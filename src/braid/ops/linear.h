@@ -4,7 +4,8 @@
 
 namespace braid::ops {
 
-/// x [tokens, in] times the transpose of weight [out, in].
+/// x [tokens, in] times the transpose of weight [out, in]. Streams [tokens, N, in] give
+/// [tokens, N, out].
 Tensor linear(Tensor x, Tensor weight);
 
 /// The rows of table [vocab, D] at the token ids in tokens [T], as `dtype`.

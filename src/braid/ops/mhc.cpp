@@ -117,6 +117,10 @@ MhcOutputs mhc_pre(Tensor x, const MhcWeights& weights, const MhcOptions& option
                   Collapse::Yes, options);
 }
 
+Tensor mhc_collapse(Tensor x, Tensor pre, const MhcOptions& options) {
+  return boundary({.x = x, .pre = pre}, Collapse::Yes, options).block_in;
+}
+
 Tensor mhc_post(Tensor x, Tensor res, Tensor out, Tensor post, const MhcOptions& options) {
   return boundary({x, out, post, res}, Collapse::No, options).y;
 }

@@ -23,6 +23,9 @@ Tensor mhc_spread(Tensor x, const MhcOptions& options);
 /// Without Sinkhorn, phi may have any number of rows after the first 2N; `res` is their logits.
 MhcOutputs mhc_pre(Tensor x, const MhcWeights& weights, const MhcOptions& options);
 
+/// The sum of the streams, weighted by `pre`.
+Tensor mhc_collapse(Tensor x, Tensor pre, const MhcOptions& options);
+
 /// The streams after a block whose output is `out`.
 Tensor mhc_post(Tensor x, Tensor res, Tensor out, Tensor post, const MhcOptions& options);
 

@@ -39,7 +39,7 @@ Tensors RmsNorm::gradient(const VjpContext& node) const {
 }
 
 Tensor rms_norm(Tensor x, Tensor norm_weight, float eps) {
-  const Dim channels = x.dim(1);
+  const Dim channels = x.dim(x.dim(1).axis == Axis::Stream ? 2 : 1);
   expect_shape("rms_norm", "the norm weight", norm_weight,
                {counts_heads(channels.axis) ? channels.unit : channels.size});
   return apply(RmsNorm(eps), {x, norm_weight}, {x.like()})[0];

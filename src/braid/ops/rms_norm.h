@@ -6,6 +6,7 @@ namespace braid::ops {
 
 /// RMSNorm: each row of x [tokens, D] over its root mean square, times norm_weight [D]. If
 /// the columns are heads, each head is normalised by itself, and the weight is as wide as a head.
+/// So is each stream of x [tokens, N, D].
 Tensor rms_norm(Tensor x, Tensor norm_weight, float eps);
 
 struct RmsNorm final : Op {

@@ -163,12 +163,12 @@ class Restorer {
     comm::agree(world_, [&] {
       resumed.position = position_of(header);
       resumed.history = inherited_history(header);
-      if (config_.train.tokens > 0 &&
+      if ((config_.train.tokens > 0 || config_.train.flops > 0) &&
           resumed.position.tokens != header.step * config_.batch_tokens()) {
         throw InputError(
-            "train.tokens cannot count steps of two sizes; give this branch train.steps, which "
+            "{} cannot count steps of two sizes; give this branch train.steps, which "
             "includes the {} of train.branch",
-            header.step);
+            config_.train.tokens > 0 ? "train.tokens" : "train.flops", header.step);
       }
       if (config_.train.epochs > 0 &&
           (header.data_fingerprint != fingerprint_ ||

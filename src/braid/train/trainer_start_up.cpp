@@ -86,7 +86,7 @@ void Trainer::configure(const fs::path& config_file, const std::vector<Setting>&
   facts_ = find_data_facts(config_, communicator_, nodes[rank]);
   comm::agree(communicator_, [&] {
     surroundings.count_epoch = open_data;
-    if (config_.train.epochs > 0) config_ = config::resolve(settings, flags, surroundings);
+    if (config_.train.counts_steps()) config_ = config::resolve(settings, flags, surroundings);
     config_.ranks_per_node = cluster::ranks_per_node(nodes);
     for (const Range traced : config_.run.trace_ranks) {
       if (traced.begin < ranks) continue;

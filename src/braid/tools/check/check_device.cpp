@@ -33,7 +33,7 @@ class DeviceCheck {
   }
 
   void check_steps() {
-    for (const char* residual : {"mhc", "mhc-shifted", "mhc-lite", "hc", "plain"}) {
+    for (const char* residual : {"mhc", "mhc-shifted", "mhc-lite", "hc", "dhc", "plain"}) {
       for (const char* dtype : {"f32", "bf16"}) {
         Config config = config::resolve(
             {{"data.train", "synthetic"}, {"model.residual", residual}, {"model.dtype", dtype}}, {},
