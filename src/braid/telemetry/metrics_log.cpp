@@ -16,6 +16,9 @@ Json fields_of(const Validation& validation) {
     const std::vector<double>& means = validation.mixing.means.at(i);
     if (!means.empty()) json["mhc"][MixingMetrics::kNames.at(i)] = means;
   }
+  for (const auto& [sublayer, matrix, product] : validation.mixing.matrices)
+    json["mhc_matrices"].push_back(
+        {{"sublayer", sublayer}, {"matrix", matrix}, {"product", product}});
   return json;
 }
 

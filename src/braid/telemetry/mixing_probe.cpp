@@ -55,6 +55,13 @@ double identity_distances(const Matrices& all, int64_t n) {
   return total;
 }
 
+std::vector<int64_t> spread_over(int64_t sublayers) {
+  const int64_t count = std::min<int64_t>(sublayers, 6);
+  std::vector<int64_t> some(count);
+  for (int64_t i = 1; i < count; ++i) some[i] = i * (sublayers - 1) / (count - 1);
+  return some;
+}
+
 }  // namespace
 
 MixingProbe::MixingProbe(const model::ModelConfig& model, const executor::Program& program,
@@ -62,7 +69,8 @@ MixingProbe::MixingProbe(const model::ModelConfig& model, const executor::Progra
     : n_(model.streams),
       first_sublayers_(std::move(first_sublayers)),
       sublayers_(std::ssize(model::sublayers_of(model))),
-      sums_(MixingMetrics::kMeasures * sublayers_) {
+      shown_(spread_over(sublayers_)),
+      sums_(MixingMetrics::kMeasures * sublayers_ + 2 * shown_.size() * n_ * n_) {
   std::map<std::string, graph::ValueId> written;
   for (const graph::Node* node : program.nodes(graph::Segment::Forward)) {
     for (const graph::ValueId id : node->outputs) {
@@ -116,11 +124,29 @@ Range MixingProbe::sublayers_in(int piece) const {
   return {first_sublayers_[piece], is_last ? sublayers_ : first_sublayers_[piece + 1]};
 }
 
+void MixingProbe::add_matrices(int64_t sublayer, const Matrices& res, const Matrices& product) {
+  const auto place = std::ranges::find(shown_, sublayer);
+  if (place == shown_.end()) return;
+  const int64_t size = n_ * n_;
+  double* sums =
+      &sums_[MixingMetrics::kMeasures * sublayers_ + 2 * size * (place - shown_.begin())];
+  for (int64_t i = 0; i < std::ssize(res); ++i) {
+    const int64_t transposed = i % n_ * n_ + i % size / n_;
+    sums[transposed] += res[i];
+    sums[size + transposed] += product[i];
+  }
+}
+
 MixingMetrics MixingProbe::finish(int64_t batch_tokens, comm::Communicator& world,
                                   comm::Communicator* stages) {
   const size_t tokens = res_.empty() ? 0 : res_.begin()->second.size() / (n_ * n_);
-  Matrices before = identities(tokens, n_);
-  for (int piece = 0; piece < std::ssize(first_sublayers_); ++piece) {
+  const int pieces = static_cast<int>(first_sublayers_.size());
+  std::vector<Matrices> of_pieces(pieces, identities(tokens, n_));
+  for (int piece = 0; stages != nullptr && piece < pieces; ++piece)
+    of_pieces[piece] = product_of(piece, tokens, *stages);
+
+  Matrices before = identities(tokens, n_), after = before;
+  for (int piece = 0; piece < pieces; ++piece) {
     Matrices product = before;
     for (const auto& [sublayer, res] : res_) {
       if (!sublayers_in(piece).contains(sublayer)) continue;
@@ -130,13 +156,31 @@ MixingMetrics MixingProbe::finish(int64_t batch_tokens, comm::Communicator& worl
       sum(MixingMetrics::kProductRowSum, sublayer) = gains(product, n_, n_);
       sum(MixingMetrics::kProductColumnSum, sublayer) = gains(product, n_, 1);
       sum(MixingMetrics::kIdentityDistance, sublayer) = identity_distances(res, n_);
+      add_matrices(sublayer, res, product);
     }
-    if (stages != nullptr) before = batched_matmul(before, product_of(piece, tokens, *stages), n_);
+    before = batched_matmul(before, of_pieces[piece], n_);
   }
-  const std::vector<double> totals = comm::sum_reals(world, sums_);
+  for (int piece = pieces - 1; piece >= 0; --piece) {
+    Matrices product = after;
+    for (auto entry = res_.rbegin(); entry != res_.rend(); ++entry) {
+      if (!sublayers_in(piece).contains(entry->first)) continue;
+      sum(MixingMetrics::kBackwardGain, entry->first) = gains(product, n_, 1);
+      product = batched_matmul(entry->second, product, n_);
+    }
+    after = batched_matmul(of_pieces[piece], after, n_);
+  }
+
+  std::vector<double> means = comm::sum_reals(world, sums_);
+  for (double& mean : means) mean /= static_cast<double>(batch_tokens);
+  auto next = means.begin();
+  const auto take = [&](int64_t count) {
+    next += count;
+    return std::vector<double>(next - count, next);
+  };
   MixingMetrics mixing;
-  for (int64_t i = 0; i < std::ssize(totals); ++i)
-    mixing.means[i / sublayers_].push_back(totals[i] / static_cast<double>(batch_tokens));
+  for (std::vector<double>& measure : mixing.means) measure = take(sublayers_);
+  for (const int64_t sublayer : shown_)
+    mixing.matrices.push_back({sublayer, take(n_ * n_), take(n_ * n_)});
   return mixing;
 }
 

@@ -18,14 +18,23 @@ struct MixingMetrics {
     kProductColumnSum,
     kIdentityDistance,  ///< The Frobenius norm of H - I.
     kStreamSimilarity,  ///< The mean cosine between two of the streams that the sublayer reads.
+    kBackwardGain,      ///< kColumnSum of the product of all later sublayers' matrices.
     kMeasures
   };
   static constexpr std::array<const char*, kMeasures> kNames{
-      "row_sum",           "column_sum",       "product_row_sum", "product_column_sum",
-      "identity_distance", "stream_similarity"};
+      "row_sum",           "column_sum",        "product_row_sum", "product_column_sum",
+      "identity_distance", "stream_similarity", "backward_gain"};
 
   /// The means over tokens, by measure and sublayer. They are empty for a plain residual.
   std::array<std::vector<double>, kMeasures> means;
+
+  /// Means over tokens too, row by row.
+  struct Matrices {
+    int64_t sublayer = 0;
+    std::vector<double> matrix, product;  ///< H, and its product with all earlier ones.
+  };
+  /// Of a few sublayers, from the first to the last.
+  std::vector<Matrices> matrices;
 };
 
 /// Measures the mixing in one rank's forward passes over one batch.
@@ -45,6 +54,8 @@ class MixingProbe {
     return sums_[measure * sublayers_ + sublayer];
   }
   Range sublayers_in(int piece) const;
+  void add_matrices(int64_t sublayer, const std::vector<double>& res,
+                    const std::vector<double>& product);
   std::vector<double> product_of(int piece, size_t tokens, comm::Communicator& stages) const;
 
   int64_t n_;
@@ -52,7 +63,8 @@ class MixingProbe {
   int64_t sublayers_;
   std::map<graph::ValueId, int64_t> res_ids_, stream_ids_;  // Each value's sublayer.
   std::map<int64_t, std::vector<double>> res_;              // Each sublayer's [tokens, N, N].
-  std::vector<double> sums_;
+  std::vector<int64_t> shown_;  // The sublayers whose matrices are kept.
+  std::vector<double> sums_;    // Of each measure, and then of each of those matrices.
 };
 
 }  // namespace braid::telemetry
