@@ -87,7 +87,7 @@ foreach(name IN ITEMS damage disk flips freeze kills large lock neighbours signa
                       suspension_over_mpi suspension_over_tcp validation)
   add_script_test(Crashes.${name} ${python} apps/crashes_test.py $<TARGET_FILE:braid> ${name})
 endforeach()
-foreach(name IN ITEMS inference kills mixing pairs rows)
+foreach(name IN ITEMS inference kills mixing pairs rows side_by_side)
   add_script_test(Experiments.${name} ${python} apps/sweep_test.py $<TARGET_FILE:braid> ${name})
 endforeach()
 # Each of these scripts runs all its tests, or those named after the program.

@@ -5,6 +5,7 @@ import fcntl
 import json
 import math
 import os
+import shutil
 import signal
 import statistics
 import subprocess
@@ -53,7 +54,7 @@ def rows(tmp):
 
     assert "cannot run no-such-launcher" in braid(*sweep, "--mpirun=no-such-launcher", status=1)
     assert [row["state"] for row in rows_in(out)] == ["failed"] * 3 + ["impossible"]
-    assert "2 finished, 1 failed, 1 impossible" in braid(*sweep)
+    assert "2 finished, 1 diverged, 1 impossible" in braid(*sweep)
     one, two, hot, odd = rows_in(out)
     assert one["point"] == "'=1+1" and "diverged" in hot["error"] and "tensor" in odd["error"]
     for row, plan in zip((one, two), planned):
@@ -86,7 +87,7 @@ def pairs(tmp):
     fields = json.loads(status.read_text())
     for change, shown in (
         ({"state": "failed", "error": "training diverged at step 3"}, "hc DIVERGED in 1"),
-        ({"data_fingerprint": "other"}, "One seed cannot tell"),
+        ({"data_fingerprint": "other"}, "One seed is too few"),
         ({"state": "running"}, "no job holds its folder"),
     ):
         status.write_text(json.dumps(fields | change))
@@ -126,9 +127,14 @@ def mixing(tmp):
     with h5py.File(next(alone.dir.glob("dump/*.h5"))) as dump:
         names = sorted(name[:-4] for name in dump if name.endswith(".res"))
         product = np.eye(dump[names[0] + ".res"].shape[1])
-        for name in names:
-            h = dump[name + ".res"][()].astype(float).transpose(0, 2, 1)
+        matrices = [dump[name + ".res"][()].astype(float).transpose(0, 2, 1) for name in names]
+        after, means = np.broadcast_to(product, matrices[0].shape), []
+        for h in reversed(matrices):
+            expected["backward_gain"].insert(0, abs(after.sum(1)).max(1).mean())
+            after = after @ h
+        for name, h in zip(names, matrices):
             product, n = h @ product, h.shape[1]
+            means.append([h.mean(0).ravel(), product.mean(0).ravel()])
             for prefix, matrix in (("", h), ("product_", product)):
                 expected[prefix + "row_sum"].append(abs(matrix.sum(2)).max(1).mean())
                 expected[prefix + "column_sum"].append(abs(matrix.sum(1)).max(1).mean())
@@ -137,15 +143,62 @@ def mixing(tmp):
             units /= np.linalg.norm(units, axis=2, keepdims=True)
             cosines = units @ units.transpose(0, 2, 1)
             expected["stream_similarity"].append(cosines[:, ~np.eye(n, dtype=bool)].mean())
-    assert len(expected) == 6 and len(names) > 2
+    assert len(expected) == 7 and len(names) > 2
     runs = [alone, Run(BRAID, tmp / "a", *flags).train(6, "--parallel.pipeline=3")]
     interleaved = "--parallel.pipeline=2", "--parallel.schedule=interleaved"
     runs.append(Run(BRAID, tmp / "c", *flags).train(2, *interleaved))
     layout = ["--parallel.pipeline=2", "--parallel.tensor=2", "--parallel.context=2"]
     runs.append(Run(BRAID, tmp / "b", *flags).train(8, *layout, "--memory.recompute=full"))
     for run in runs:
-        for name, means in run.metrics()[0]["mhc"].items():
-            np.testing.assert_allclose(means, expected[name], 1e-4, err_msg=name)
+        for name, measured in run.metrics()[0]["mhc"].items():
+            np.testing.assert_allclose(measured, expected[name], 1e-4, err_msg=name)
+        logged = [[one["matrix"], one["product"]] for one in run.metrics()[0]["mhc_matrices"]]
+        np.testing.assert_allclose(logged, means, 1e-3, 1e-4)
+
+
+def side_by_side(tmp):
+    """A stand-in for mpirun notes what runs beside it, and on which GPUs."""
+    for name, script in {
+        "nvidia-smi": "printf 'A\\nB\\nC\\nD\\n'",
+        "mpirun": f"""touch {tmp}/alive/$$
+for _ in $(seq 3000); do  # The first runs wait for one another.
+  [ $(ls {tmp}/alive | wc -l) -ge $TOGETHER ] && touch {tmp}/met
+  [ -e {tmp}/met ] && break
+  sleep 0.02
+done
+sleep 0.2
+echo $(ls {tmp}/alive | wc -l) $CUDA_VISIBLE_DEVICES >>{tmp}/seen
+rm {tmp}/alive/$$""",
+    }.items():
+        (tmp / name).write_text(f"#!/bin/sh\n{script}\n")
+        (tmp / name).chmod(0o755)
+    (tmp / "alive").mkdir()
+    os.environ["PATH"] = f"{tmp}:{os.environ['PATH']}"
+    os.environ.pop("CUDA_VISIBLE_DEVICES", None)
+    os.environ["OMP_NUM_THREADS"] = "2"
+    cpus = min(2, len(os.sched_getaffinity(0)))
+
+    def gpus_of_runs(together, *flags):
+        os.environ["TOGETHER"] = str(together)
+        braid(*sweep_of(tmp, "train.seed = 1, 2, 3, 4"), *flags)
+        lines = [line.split() for line in (tmp / "seen").read_text().splitlines()]
+        assert max(int(line[0]) for line in lines) == together, (flags, lines)
+        threads = f"threads = {cpus if together == 1 else 1}\n"
+        assert any(threads in file.read_text() for file in tmp.glob("out/runs/*/launch.ini"))
+        for name in ("seen", "met"):
+            (tmp / name).unlink()
+        shutil.rmtree(tmp / "out")
+        return sorted(gpus for line in lines for gpus in line[1:])
+
+    assert gpus_of_runs(cpus) == []
+    gpus_of_runs(3, "--jobs=3")
+    for flag in ("--jobs=1", "--mpirun=mpirun", "--model.hidden=4096", "--train.threads=1,2"):
+        gpus_of_runs(1, flag)
+    on_gpus = "--train.device=cuda", "--jobs=9"
+    assert gpus_of_runs(4, *on_gpus) == ["A", "B", "C", "D"]
+    assert gpus_of_runs(2, *on_gpus, "--ranks=2") == ["A,B", "A,B", "C,D", "C,D"]
+    os.environ["CUDA_VISIBLE_DEVICES"] = "5,7"
+    assert set(gpus_of_runs(2, *on_gpus)) == {"5", "7"}
 
 
 def inference(tmp):

@@ -1,6 +1,5 @@
 #include "commands/plan_output.h"
 
-#include <boost/algorithm/string/replace.hpp>
 #include <iostream>
 #include <nlohmann/json.hpp>
 #include <set>
@@ -89,15 +88,6 @@ double tokens_per_s(const PlanOutput& output) {
 double mfu(const PlanOutput& output) {
   return output.run.flops_per_step / output.forecast.step_seconds / output.plan.mesh().ranks() /
          output.machine.peak_flops_per_s;
-}
-
-std::string shell_word(const std::string& text) {
-  const auto is_plain = [](unsigned char c) {
-    return std::isalnum(c) != 0 ||
-           std::string_view("-_./=:,+@").find(static_cast<char>(c)) != std::string_view::npos;
-  };
-  if (std::ranges::all_of(text, is_plain)) return text;
-  return "'" + boost::replace_all_copy(text, "'", R"('\'')") + "'";
 }
 
 /// It asks for half as much time again, and for a day at most: the job requeues itself.

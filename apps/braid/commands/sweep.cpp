@@ -33,6 +33,9 @@ po::options_description sweep_options() {
   add("mpirun", text(),
       "The launcher and its options, with spaces between. By default, mpirun --bind-to none "
       "--oversubscribe.");
+  add("jobs", number(0),
+      "How many runs go at a time. 0 is as many as the CPUs or GPUs take; but one with "
+      "--mpirun, or if the runs differ in ranks or threads.");
   add("dry-run",
       "Print each run's memory and time, and start nothing. The next flags are for this.");
   add_machine_options(options);
@@ -82,9 +85,11 @@ void warn_about(const Grid& grid, Where where) {
 }
 
 /// Writes all that the runs and the report will need. The folder must be locked.
-void prepare_folder(const Grid& grid) {
+void prepare_folder(const Grid& grid, const std::string& command) {
   const std::optional<run::Manifest> earlier = run::find_manifest(grid.dir);
-  const run::Manifest manifest = with_earlier_rows(grid, earlier.value_or(run::Manifest{}));
+  run::Manifest manifest = with_earlier_rows(grid, earlier.value_or(run::Manifest{}));
+  manifest.command = command;
+  manifest.shared_threads = grid.shared_threads;
   if (const int64_t kept = std::ssize(manifest.rows) - std::ssize(grid.runs); kept > 0)
     log_info(fmt::format("the results keep {} of earlier sweeps", counted(kept, "row")));
   report::keep_user_file(grid.dir / run::Manifest::kFile,
@@ -97,6 +102,8 @@ void prepare_folder(const Grid& grid) {
 }  // namespace
 
 int sweep_command(Arguments arguments) {
+  std::string command = "braid sweep";
+  for (const std::string& word : arguments) command += " " + shell_word(word);
   const auto values = take_options(
       arguments, "sweep SWEEP.ini --dir DIR [OPTIONS] [--section.key=values ...]", sweep_options());
   if (!values) return 0;
@@ -106,13 +113,21 @@ int sweep_command(Arguments arguments) {
   const bool is_dry = values->count("dry-run") > 0;
   if (values->count("json") > 0 && !is_dry) throw InputError("--json is only for --dry-run");
   const Where where = values->count("slurm") > 0 ? Where::Slurm : Where::Here;
+  const auto jobs = static_cast<int>(within(*values, "jobs", 0, 4096));
+  if (jobs > 0 && where == Where::Slurm)
+    throw InputError("--jobs is not for --slurm, which decides by itself");
+  const bool is_local = values->count("mpirun") == 0 && where == Where::Here;
   std::filesystem::path dir = text_of(*values, "dir");
   if (dir.empty()) dir = "runs" / given.file.stem();
   if (values->count("json") > 0) log_to_stderr();
   Grid grid =
       make_grid(sweep::parse_sweep(config::read_config_text(given.file), given.file, given.flags),
-                dir, where, is_dry);
-  if (is_dry) print_grid(grid, machine_facts(*values, 0), values->count("json") > 0);
+                dir, where, is_dry,
+                jobs > 0   ? jobs
+                : is_local ? INT32_MAX
+                           : 1);
+  const sweep::Room room(grid, jobs, is_local);
+  if (is_dry) print_grid(grid, room, machine_facts(*values, 0), values->count("json") > 0);
   if (std::none_of(grid.runs.begin(), grid.runs.end(), std::mem_fn(&SweepRun::runs)))
     throw InputError("no run of the sweep is possible; of the first, {}", grid.runs[0].row.error);
   if (is_dry) return 0;
@@ -122,12 +137,15 @@ int sweep_command(Arguments arguments) {
   if (error) throw InputError("--dir: cannot create {}: {}", dir.string(), error.message());
   run::RunLock lock(dir, "--dir");
   warn_about(grid, where);
-  prepare_folder(grid);
+  if (jobs > 1 && !is_local &&
+      std::ranges::any_of(grid.runs, [](const SweepRun& run) { return run.config.uses_gpus(); }))
+    log_warning("with --mpirun, the launcher must give each of the --jobs its own GPUs");
+  prepare_folder(grid, command);
   if (where == Where::Slurm) {
     submit_to_slurm(grid);
     return 0;
   }
-  const bool is_done = run_here(grid, launcher(*values), lock);
+  const bool is_done = run_here(grid, launcher(*values), room, lock);
   for (const std::string& input : grid.digests.changed()) {
     log_warning(fmt::format(
         "{} has changed while the sweep ran, so its runs may not compare; run it again", input));

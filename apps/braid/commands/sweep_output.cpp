@@ -36,7 +36,8 @@ double forecast_step_seconds(const SweepRun& run, plan::MachineFacts facts,
 
 }  // namespace
 
-void print_grid(const sweep::Grid& grid, const plan::MachineFacts& facts, bool as_json) {
+void print_grid(const sweep::Grid& grid, const sweep::Room& room, const plan::MachineFacts& facts,
+                bool as_json) {
   size_t width = 3;
   for (const SweepRun& run : grid.runs) width = std::max(width, run.row.name().size());
   const auto print_row = [&](const auto&... cells) {
@@ -46,6 +47,7 @@ void print_grid(const sweep::Grid& grid, const plan::MachineFacts& facts, bool a
   print_row("run", "ranks", "parameters", "tokens", "memory/rank", "time", "state");
   std::map<run::Values, double> forecasts;
   double total = 0;
+  int64_t at_a_time = 0;
   for (const SweepRun& run : grid.runs) {
     nlohmann::ordered_json json{{"point", run.row.point}, {"ranks", run.row.ranks}};
     for (const auto& [key, value] : run.row.cells) json[key] = value;
@@ -55,6 +57,7 @@ void print_grid(const sweep::Grid& grid, const plan::MachineFacts& facts, bool a
       const double seconds = forecast_step_seconds(run, facts, forecasts) *
                              static_cast<double>(run.config.train.steps);
       if (run.runs() && state != run::RunState::Finished) total += seconds;
+      if (at_a_time == 0) at_a_time = room.capacity(run);
       json.update({{"state", name_of(state)},
                    {"parameters", run.parameters.total},
                    {"active_parameters", run.parameters.active},
@@ -73,9 +76,10 @@ void print_grid(const sweep::Grid& grid, const plan::MachineFacts& facts, bool a
       fmt::print("{}\n", json.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace));
   }
   if (as_json) return;
-  fmt::print(
-      "\n{}; one after another, those that are not finished take about {}, without validation\n",
-      counted(std::ssize(grid.runs), "run"), format_duration(total));
+  fmt::print("\n{}; {}, those that are not finished take about {}, without validation\n",
+             counted(std::ssize(grid.runs), "run"),
+             at_a_time > 1 ? fmt::format("{} at a time", at_a_time) : "one after another",
+             format_duration(total / static_cast<double>(std::max<int64_t>(at_a_time, 1))));
 }
 
 }  // namespace braid::app

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <boost/algorithm/string/replace.hpp>
 #include <boost/locale/utf.hpp>
 #include <cctype>
 #include <charconv>
@@ -57,6 +58,15 @@ std::optional<int64_t> first_line_not_utf8(std::string_view text) {
 std::string environment(const char* name) {
   const char* value = std::getenv(name);
   return std::string(trim(value == nullptr ? "" : value));
+}
+
+std::string shell_word(const std::string& text) {
+  const auto is_plain = [](unsigned char c) {
+    return std::isalnum(c) != 0 ||
+           std::string_view("-_./=:,+@").find(static_cast<char>(c)) != std::string_view::npos;
+  };
+  if (!text.empty() && std::ranges::all_of(text, is_plain)) return text;
+  return "'" + boost::replace_all_copy(text, "'", R"('\'')") + "'";
 }
 
 std::string counted(int64_t count, std::string_view noun) {

@@ -24,6 +24,9 @@ std::optional<int64_t> first_line_not_utf8(std::string_view text);
 /// An environment variable's trimmed value; empty if it is not set.
 std::string environment(const char* name);
 
+/// The text as one word of a shell's command, in quotes if it needs them.
+std::string shell_word(const std::string& text);
+
 /// A count with its noun, such as "1 rank" or "2 ranks".
 std::string counted(int64_t count, std::string_view noun);
 

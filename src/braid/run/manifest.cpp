@@ -11,7 +11,7 @@
 namespace braid::run {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Row, point, ranks, cells, listed, folder, error)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Manifest, title, columns, rows)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Manifest, title, columns, rows, command, shared_threads)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Identity, tag, inputs)
 
 constexpr const char* kIdentityFile = "identity.json";
@@ -59,7 +59,9 @@ std::optional<Manifest> find_manifest(const std::filesystem::path& dir) {
     return false;
   };
   try {
-    Manifest manifest = json::parse(text, take_row);
+    json fields{{"command", ""}, {"shared_threads", 0}};
+    fields.update(json::parse(text, take_row));
+    Manifest manifest = fields;
     manifest.rows = std::move(rows);
     return manifest;
   } catch (const json::exception&) {

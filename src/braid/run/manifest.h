@@ -37,6 +37,9 @@ struct Manifest {
   std::string title;
   std::vector<std::string> columns;  ///< The swept keys, in the file's order.
   std::vector<Row> rows;
+  /// The first release recorded neither of these.
+  std::string command;     ///< The latest that ran the sweep.
+  int shared_threads = 0;  ///< If not 0, a rank's default threads, chosen for runs side by side.
 };
 
 void write_manifest(const std::filesystem::path& dir, const Manifest& manifest);

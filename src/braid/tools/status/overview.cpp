@@ -19,7 +19,8 @@ run::Values workload_of(const run::Row& row) {
   return workload;
 }
 
-/// A sweep's own process trains one run after another, and Slurm trains them side by side.
+/// A sweep's own process goes on training as many runs at a time as it does now, and Slurm trains
+/// all side by side.
 void estimate_end(Overview& overview, const std::vector<run::Row>& rows) {
   std::map<run::Values, double> durations;
   for (size_t i = 0; i < rows.size(); ++i) {
@@ -27,21 +28,25 @@ void estimate_end(Overview& overview, const std::vector<run::Row>& rows) {
     if (run.last_step && run.last.step_seconds)
       durations[workload_of(rows[i])] = run.seconds_for(*run.last_step).value_or(0);
   }
-  const bool is_serial = overview.sweep && overview.sweep->life == Life::Alive;
+  const bool is_local = overview.sweep && overview.sweep->life == Life::Alive;
   const std::set<State> waiting{State::Starting, State::Pending, State::Stopped, State::Killed};
   std::set<std::string> counted;  // Rows that are the same run have one folder.
+  double work = 0, at_a_time = 0;
   for (size_t i = 0; i < rows.size(); ++i) {
     const Standing& run = overview.runs[i];
-    const bool is_next = is_serial && waiting.contains(run.state);
+    const bool is_next = is_local && waiting.contains(run.state);
     if ((!is_next && !run.may_go_on) || !counted.insert(rows[i].folder).second) continue;
     std::optional<double> seconds = is_next ? run.seconds_of_work() : run.seconds_left();
     if (const auto alike = durations.find(workload_of(rows[i]));
         !seconds && is_next && alike != durations.end())
       seconds = alike->second;
     if (!seconds) ++overview.without_estimate;
-    overview.seconds_left = is_serial ? overview.seconds_left + seconds.value_or(0)
-                                      : std::max(overview.seconds_left, seconds.value_or(0));
+    overview.seconds_left = std::max(overview.seconds_left, seconds.value_or(0));
+    work += seconds.value_or(0);
+    at_a_time += run.is_alive ? 1 : 0;
   }
+  if (is_local)
+    overview.seconds_left = std::max(overview.seconds_left, work / std::max(at_a_time, 1.0));
 }
 
 Overview overview_of_sweep(const fs::path& dir, SlurmQueue& queue) {

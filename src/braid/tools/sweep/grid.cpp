@@ -208,6 +208,21 @@ std::set<int> rank_counts(const std::vector<Combination>& choices, const run::Ma
   return counts;
 }
 
+/// Whether every run's step is so short that a second thread would gain far less than a second run.
+bool are_small(const std::vector<Combination>& choices, const SweepFile& sweep,
+               const std::vector<Setting>& base) {
+  constexpr double kMostFlopsInAStep = 2e10;
+  return std::ranges::all_of(choices, [&](const Combination& choice) {
+    try {
+      const Config config = config::resolve(base, choice.settings, {sweep.base});
+      const auto parameters = static_cast<double>(config::count_parameters(config.model).active);
+      return 6 * parameters * static_cast<double>(config.batch_tokens()) < kMostFlopsInAStep;
+    } catch (const Error&) {
+      return true;  // The run is impossible.
+    }
+  });
+}
+
 int threads_under_slurm(const SweepRun& run) {
   const auto cpus = run.slurm.find("cpus-per-task");
   return cpus == run.slurm.end() ? 1 : static_cast<int>(parse_integer(cpus->second).value_or(1));
@@ -221,7 +236,8 @@ run::Manifest Grid::manifest() const {
   return manifest;
 }
 
-Grid make_grid(const SweepFile& sweep, const fs::path& dir, Where where, bool is_dry) {
+Grid make_grid(const SweepFile& sweep, const fs::path& dir, Where where, bool is_dry,
+               int64_t at_a_time) {
   const std::vector<Setting> base = config::read_settings(sweep.base);
   for (const Setting& setting : base) spelling_of(setting);
   std::vector<Combination> choices = multiply_out(sweep, base);
@@ -234,7 +250,16 @@ Grid make_grid(const SweepFile& sweep, const fs::path& dir, Where where, bool is
   const run::Manifest earlier = run::find_manifest(grid.dir).value_or(run::Manifest{});
   // A rank has the same threads in every run, or more ranks would not mean more hardware.
   const std::set<int> ranks = rank_counts(choices, earlier, grid.dir);
-  const int threads_here = cluster::threads_when_shared(*ranks.rbegin());
+  // The folder's first sweep decides, since a report sets only runs with equal threads side by
+  // side.
+  grid.has_several_rank_counts = ranks.size() > 1;
+  at_a_time = std::min(at_a_time, std::ssize(choices));
+  if (ranks.size() == 1) grid.shared_threads = earlier.shared_threads;
+  if (ranks.size() == 1 && earlier.rows.empty() && where == Where::Here && at_a_time > 1 &&
+      are_small(choices, sweep, base))
+    grid.shared_threads = cluster::threads_when_shared(*ranks.begin() * at_a_time);
+  int threads_here = cluster::threads_when_shared(*ranks.rbegin());
+  if (grid.shared_threads > 0) threads_here = std::min(threads_here, grid.shared_threads);
 
   Examiner examiner(grid.dir);
   std::vector<Traits> traits(choices.size());

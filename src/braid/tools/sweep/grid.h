@@ -35,6 +35,8 @@ struct Grid {
   std::vector<std::string> columns;
   std::vector<SweepRun> runs;
   bool is_weak = false;
+  int shared_threads = 0;                ///< As in the manifest.
+  bool has_several_rank_counts = false;  ///< With the rows of earlier sweeps.
   run::InputDigests digests;
   /// Folders of the first release whose runs would now compute something else.
   std::set<std::string> outdated;
@@ -50,8 +52,9 @@ enum class Where : bool { Here, Slurm };
 /// Resolves and plans every run, and opens its data; it writes nothing. A run's folder follows from
 /// what the run computes, so the run keeps its folder when the sweep grows, and gets another if its
 /// settings or its files change. A dry run does not read large files unless it has to.
+/// Small runs get few threads, unless at most one run is to go `at_a_time`.
 Grid make_grid(const SweepFile& sweep, const std::filesystem::path& dir, Where where,
-               bool is_dry = false);
+               bool is_dry = false, int64_t at_a_time = INT32_MAX);
 
 /// Gives the row the config's value for each of the columns that the run does not ignore.
 void fill_cells(run::Row& row, const Config& config, const std::vector<std::string>& columns);

@@ -1,9 +1,11 @@
 #include "braid/tools/sweep/launch.h"
 
 #include <fcntl.h>
+#include <fmt/ranges.h>
 #include <sys/file.h>
 
 #include <csignal>
+#include <list>
 #include <thread>
 
 #include "braid/base/log.h"
@@ -34,35 +36,72 @@ bool await_earlier_job(const fs::path& dir, const File& log) {
   return true;
 }
 
-void train_to_its_end(const SweepRun& run, Command command, const File& log) {
-  const fs::path& dir = run.config.run.dir;
-  command.insert(command.end(),
-                 {"-np", std::to_string(run.row.ranks), own_program(), "train",
-                  dir / run::Manifest::kLaunched, "--events", dir / run::Manifest::kEvents});
-  note_attempt(run, log);
-  Process process(command, log, log);
-  double warned_at = -INFINITY;
-  std::optional<int> status;
-  while (!(status = process.poll())) {
-    // The signal is repeated, since ranks that have not started yet miss it.
-    if (!is_told_to_stop() || now_seconds() - warned_at < 5) continue;
-    process.signal(SIGUSR1);
-    warned_at = now_seconds();
-  }
-  if (*status == Process::kCannotRun) return note_failure(run, log, "cannot run " + command[0]);
-  if (*status != 0 && !is_told_to_stop() && run::read_status(dir).state != run::RunState::Failed)
-    note_failure(run, log, fmt::format("{} ended with status {}", command[0], *status));
-}
-
 std::string outcome_of(const SweepRun& run) {
   const report::RunRecord record = report::read_record(run.config.run.dir, run.row);
-  if (!record.status.error.empty()) return "failed: " + record.status.error;
+  if (!record.status.error.empty()) return record.state() + ": " + record.status.error;
   std::string text(name_of(record.status.state));
   for (const char* metric : {"loss", "valid_loss"}) {
     if (const auto value = record.last(metric)) text += fmt::format(", {} {:.4f}", metric, *value);
   }
   return text;
 }
+
+/// A run that this process has started.
+class Attempt {
+ public:
+  Attempt(const SweepRun& run, std::string name, const File& log, const Command& mpirun,
+          Room::Seat seat)
+      : run_(run),
+        name_(std::move(name)),
+        launcher_(mpirun.at(0)),
+        log_(log.descriptor(), run.config.run.dir / run::Manifest::kLog),
+        seat_(std::move(seat)),
+        process_(prepare(mpirun), log_, log_) {}
+
+  /// Passes a request to stop on, and says how the run has ended once it has.
+  bool has_ended(run::RunLock& lock) {
+    const std::optional<int> status = process_.poll();
+    // The signal is repeated, since ranks that have not started yet miss it.
+    if (!status && is_told_to_stop() && now_seconds() - warned_at_ >= 5) {
+      process_.signal(SIGUSR1);
+      warned_at_ = now_seconds();
+    }
+    if (!status) return false;
+    if (*status == Process::kCannotRun) {
+      note_failure(run_, log_, "cannot run " + launcher_);
+    } else if (*status != 0 && !is_told_to_stop() &&
+               run::read_status(run_.config.run.dir).state != run::RunState::Failed) {
+      note_failure(run_, log_, fmt::format("{} ended with status {}", launcher_, *status));
+    }
+    lock.expect_in_place();
+    log_info(fmt::format("{}: after {}, {}", name_, format_duration(now_seconds() - start_),
+                         outcome_of(run_)));
+    return true;
+  }
+
+  const Room::Seat& seat() const { return seat_; }
+
+ private:
+  Command prepare(Command command) const {
+    const fs::path& dir = run_.config.run.dir;
+    note_attempt(run_, log_);
+    if (!seat_.gpus.empty()) {
+      command.insert(command.begin(),
+                     {"env", fmt::format("CUDA_VISIBLE_DEVICES={}", fmt::join(seat_.gpus, ","))});
+    }
+    command.insert(command.end(),
+                   {"-np", std::to_string(run_.row.ranks), own_program(), "train",
+                    dir / run::Manifest::kLaunched, "--events", dir / run::Manifest::kEvents});
+    return command;
+  }
+
+  const SweepRun& run_;
+  std::string name_, launcher_;
+  File log_;
+  Room::Seat seat_;
+  Process process_;
+  double start_ = now_seconds(), warned_at_ = -INFINITY;
+};
 
 }  // namespace
 
@@ -83,11 +122,23 @@ void note_failure(const SweepRun& run, const File& log, const std::string& error
   log.write(fmt::format("\nbraid: {}\n", error));
 }
 
-bool run_here(const Grid& grid, const Command& mpirun, run::RunLock& lock) {
+bool run_here(const Grid& grid, const Command& mpirun, Room room, run::RunLock& lock) {
   cluster::listen_for_stop_requests();
-  for (size_t i = 0; i < grid.runs.size() && !is_told_to_stop(); ++i) {
+  std::list<Attempt> attempts;
+  const auto watch = [&] {
+    std::this_thread::sleep_for(Process::kPollEvery);
+    attempts.remove_if([&](Attempt& attempt) {
+      if (!attempt.has_ended(lock)) return false;
+      room.give_back(attempt.seat());
+      return true;
+    });
+  };
+  for (size_t i = 0; i < grid.runs.size(); ++i) {
     const SweepRun& run = grid.runs[i];
     if (!run.runs()) continue;
+    std::optional<Room::Seat> seat;
+    while (!(seat = room.take(run))) watch();
+    if (is_told_to_stop()) break;
     const std::string name = fmt::format("[{}/{}] {}", i + 1, grid.runs.size(), grid.name_of(run));
     const fs::path& dir = run.config.run.dir;
     lock.expect_in_place();
@@ -96,15 +147,13 @@ bool run_here(const Grid& grid, const Command& mpirun, run::RunLock& lock) {
     if (!await_earlier_job(dir, log)) break;
     if (is_settled(run)) {
       log_info(fmt::format("{}: had already {}", name, outcome_of(run)));
+      room.give_back(*seat);
       continue;
     }
     log_info(fmt::format("{}: training in {}", name, run.row.folder));
-    const double start = now_seconds();
-    train_to_its_end(run, mpirun, log);
-    lock.expect_in_place();
-    log_info(fmt::format("{}: after {}, {}", name, format_duration(now_seconds() - start),
-                         outcome_of(run)));
+    attempts.emplace_back(run, name, log, mpirun, *seat);
   }
+  while (!attempts.empty()) watch();
   return !is_told_to_stop();
 }
 

@@ -3,6 +3,7 @@
 #include "braid/run/run_lock.h"
 #include "braid/tools/sweep/grid.h"
 #include "braid/tools/sweep/process.h"
+#include "braid/tools/sweep/room.h"
 
 // Both ways to run a grid skip the runs that have finished or diverged, and resume the rest. The
 // grid's folder must exist, and be locked.
@@ -12,9 +13,9 @@ namespace braid::sweep {
 /// In the folder of a run whose latest attempt went to Slurm. It holds JOB, or JOB;CLUSTER.
 constexpr const char* kSlurmJobFile = "slurm-job";
 
-/// Trains one run after another, each by `mpirun` with -np and the command appended. Returns false
-/// if a signal has stopped the sweep.
-bool run_here(const Grid& grid, const Command& mpirun, run::RunLock& lock);
+/// Starts the runs in their order, as the `room` allows, each by `mpirun` with -np and the command
+/// appended. Returns false if a signal has stopped the sweep.
+bool run_here(const Grid& grid, const Command& mpirun, Room room, run::RunLock& lock);
 
 /// Submits a job for each run that has none, and a last job that writes the results. Throws if the
 /// site's limit on submitted jobs leaves some out.

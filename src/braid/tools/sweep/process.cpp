@@ -34,7 +34,6 @@ Process::Process(const Command& command, const File& output, const File& errors)
 }
 
 std::optional<int> Process::poll() {
-  std::this_thread::sleep_for(std::chrono::milliseconds(20));
   int status = 0;
   const pid_t ended = ::waitpid(id_, &status, WNOHANG);
   if (ended == 0) return std::nullopt;
@@ -49,7 +48,7 @@ std::string output_of(const Command& command) {
   const File errors(std::filesystem::temp_directory_path(), O_TMPFILE | O_RDWR);
   Process process(command, output, errors);
   std::optional<int> status;
-  while (!status) status = process.poll();
+  while (!(status = process.poll())) std::this_thread::sleep_for(Process::kPollEvery);
   const File& result = *status == 0 ? output : errors;
   ::lseek(result.descriptor(), 0, SEEK_SET);
   std::string text = result.read_all();

@@ -2,6 +2,7 @@
 
 #include <sys/types.h>
 
+#include <chrono>
 #include <optional>
 #include <string>
 #include <vector>
@@ -17,10 +18,11 @@ using Command = std::vector<std::string>;
 class Process {
  public:
   static constexpr int kCannotRun = 127;  ///< The exit status if it cannot be run, as in a shell.
+  static constexpr std::chrono::milliseconds kPollEvery{20};
 
   Process(const Command& command, const File& output, const File& errors);
 
-  /// Waits a moment. Gives the exit status once there is one, or 128 plus the signal.
+  /// Gives the exit status once there is one, or 128 plus the signal.
   std::optional<int> poll();
   void signal(int number) const;
 
