@@ -79,8 +79,8 @@ endif()
 braid_library(train PUBLIC braid_cluster braid_run braid_telemetry)
 braid_library(inference PUBLIC braid_train)
 braid_library(tools PUBLIC braid_inference PRIVATE Boost::headers)
-foreach(file IN ITEMS tools/report/page.html tools/report/charts.js tools/sweep/results.sbatch
-                      ../../scripts/slurm/train.sbatch)
+foreach(file IN ITEMS tools/report/page.html tools/report/charts.js tools/report/page.js
+                      tools/sweep/results.sbatch ../../scripts/slurm/train.sbatch)
   braid_embed(braid_tools ${file})
 endforeach()
 # No step waits for the loops of these, and they compile a third faster so.

@@ -14,6 +14,7 @@ from pathlib import Path
 
 import h5py
 import runs
+from reports import fake_results, fake_run, section
 
 BRAID = os.path.abspath(sys.argv[1])
 os.environ["OMP_NUM_THREADS"] = "1"
@@ -99,28 +100,6 @@ def states(text, *flags):
 def column(name):
     with open("out/results.csv", newline="") as file:
         return [row[name] for row in csv.DictReader(file)]
-
-
-def section(title, page="out/report.html"):
-    data = re.search('"application/json">(.*?)</script>', Path(page).read_text())[1]
-    return next((s for s in json.loads(data)["sections"] if s["title"] == title), None)
-
-
-def fake_run(folder, ranks=1, speed=100, loss=5, **settings):
-    """A finished run of two steps. `model_layers` stands for model.layers."""
-    Path(folder).mkdir(parents=True, exist_ok=True)
-    settings = {"data_train": "synthetic", "model_hidden": 8, "model_layers": 1} | settings
-    lines = [f"{key.replace('_', '.', 1)} = {value}\n" for key, value in settings.items()]
-    Path(folder, "config.ini").write_text("".join(lines))
-    fake_results(folder, ranks, speed, loss)
-
-
-def fake_results(folder, ranks=1, speed=100, loss=5):
-    status = {"state": "finished", "peak_bytes": 1, "layout": {"ranks": ranks}}
-    Path(folder, "status.json").write_text(json.dumps(status | {"data_fingerprint": "f"}))
-    step = {"loss": loss, "valid_loss": loss, "tokens_per_s": speed, "step_seconds": 1}
-    lines = [json.dumps(step | {"step": number}) + "\n" for number in (1, 2)]
-    Path(folder, "metrics.jsonl").write_text("".join(lines))
 
 
 def finish_runs():
@@ -334,40 +313,6 @@ def test_a_report_pairs_only_runs_on_the_same_files(tmp):
     braid("report", "loose")
     _, row = section("Residual forms", "loose/report.html")["table"]
     assert row[0].endswith(", hc")
-
-
-def test_a_report_averages_only_seeds(tmp):
-    for seed in (1, 2):
-        fake_run(f"forms/z{seed}", model_residual="hc", train_seed=seed)
-        for iters in (seed, 3):
-            fake_run(f"forms/{iters}-{seed}", loss=iters, train_seed=seed, mhc_sinkhorn_iters=iters)
-    braid("report", "forms")
-    rows = section("Residual forms", "forms/report.html")["table"][1:]
-    assert sorted(row[1:3] for row in rows) == [["1", "+3"], ["1", "+4"], ["2", "+2"]]
-
-    for size, min_lr in ((8, 0), (8, 1e-4), (16, 0), (16, 1e-4)):
-        fake_run(f"sizes/{size}-{min_lr}", model_hidden=size, optim_min_lr=min_lr)
-    braid("report", "sizes")
-    assert len(section("Loss and size", "sizes/report.html")["table"]) == 3
-
-    for ranks, batch, speed in ((1, 4, 100), (2, 4, 150), (1, 8, 200), (2, 8, 400)):
-        fake_run(f"ranks/{ranks}-{batch}", ranks, speed, train_global_batch=batch)
-    braid("report", "ranks")
-    curves = section("Scaling over ranks", "ranks/report.html")["charts"][0]["series"]
-    assert [curve["points"][-1] for curve in curves[:2]] == [[2, 1.5], [2, 2]]
-
-
-def test_a_report_counts_all_runs_and_draws_the_best(tmp):
-    for seed in range(150):
-        for form, loss in (("plain", seed + 2), ("mhc", seed + 1.5)):
-            fake_run(f"out/{form}{seed}", loss=loss, model_residual=form, train_seed=seed)
-    braid("report", "out")
-    assert len(section("Runs")["table"]) == 301
-    assert section("Residual forms")["table"][1][1:3] == ["150", "-0.5"]
-    curves = section("Loss")["charts"][0]["series"]
-    assert {curve["name"] for curve in curves} == {
-        f"{form}{seed}" for form in ("plain", "mhc") for seed in range(50)
-    }
 
 
 def test_inputs_without_measure_are_refused(tmp):

@@ -10,6 +10,7 @@ import pytest
 from conftest import ROOT
 from selenium import webdriver
 from selenium.webdriver.common.by import By
+from selenium.webdriver.support.select import Select
 from selenium.webdriver.support.wait import WebDriverWait
 
 NAME = '<b>"=1+1'
@@ -59,6 +60,10 @@ def figure_of(browser, title):
     return figure
 
 
+def section_of(browser, title):
+    return browser.find_element(By.XPATH, f"//section[h2='{title}']")
+
+
 def saved(figure, folder, kind):
     figure.find_element(By.XPATH, f".//button[text()='Save {kind.upper()}']").click()
     deadline = time.monotonic() + 60
@@ -76,20 +81,25 @@ def test_it_works_offline_and_shows_names_as_text(browser, sweep):
     assert {a["request"]["url"] for a in asked if a["documentURL"] == page} <= {page, "data:,"}
     assert asked
 
-    assert len(browser.find_elements(By.TAG_NAME, "h2")) == 8
-    charts = browser.find_elements(By.CSS_SELECTOR, "figure svg")
-    assert len(charts) == 23
+    assert len(browser.find_elements(By.TAG_NAME, "h2")) == 11
+    charts = browser.find_elements(By.CSS_SELECTOR, "figure svg[role=img]")
+    assert len(charts) == 14
     for chart in charts:
         assert chart.find_elements(By.CSS_SELECTOR, ".data *")
         assert "NaN" not in chart.get_attribute("outerHTML")
     assert not browser.find_elements(By.TAG_NAME, "b")
-    assert browser.find_element(By.TAG_NAME, "td").text == f"{NAME}, plain, ranks=1, seed=1"
+    assert (
+        section_of(browser, "Runs").find_element(By.TAG_NAME, "td").text
+        == f"{NAME}, plain, ranks=1, seed=1"
+    )
+    assert "Two seeds are too few" in browser.find_element(By.ID, "findings").text
+    assert "braid sweep " in section_of(browser, "What was trained").text
 
     with (sweep / "results.csv").open(newline="") as file:
         losses = [float(row["valid_loss"]) for row in csv.DictReader(file) if row["ranks"] == "1"]
     mean = (losses[2] + losses[3] - losses[0] - losses[1]) / 2
-    first = browser.find_elements(By.CSS_SELECTOR, "#section-1 tr")[1].text
-    assert f"{mean:+.3g}" in first and "noise" in first
+    first = section_of(browser, "Residual forms").find_elements(By.TAG_NAME, "tr")[1].text
+    assert f"{mean:+.3g}" in first and "too few" in first
 
 
 def test_a_chart_gives_its_values(browser, sweep, tmp_path):
@@ -100,16 +110,28 @@ def test_a_chart_gives_its_values(browser, sweep, tmp_path):
     assert "Steps: 3\nValidation loss (nats): 5." in browser.find_element(By.ID, "tip").text
 
     texts = [node.text for node in ElementTree.parse(saved(figure, tmp_path, "svg")).iter()]
-    assert f"{NAME}, mhc, ranks=2" in texts and "Steps" in texts
+    assert {NAME, "mhc", "Steps"} <= set(texts)
     with saved(figure, tmp_path, "csv").open(newline="") as file:
         rows = list(csv.reader(file))
     with (sweep / "results.csv").open(newline="") as file:
-        last = list(csv.DictReader(file))[-1]
-    assert rows[-1] == ["'=</script><!--, mhc, seed=2", "6", last["valid_loss"]]
+        mean = sum(float(row["valid_loss"]) for row in list(csv.DictReader(file))[-2:]) / 2
+    assert rows[-1][:2] == ["'=</script><!--, mhc", "6"] and float(rows[-1][2]) == pytest.approx(
+        mean
+    )
 
-    lines = len(figure.find_elements(By.CSS_SELECTOR, ".data polyline"))
+    def lines():
+        return len(figure.find_elements(By.CSS_SELECTOR, ".data polyline"))
+
+    assert lines() == len(figure.find_elements(By.CSS_SELECTOR, ".data polygon")) == 6
     figure.find_element(By.CSS_SELECTOR, ".legend text").click()
-    assert len(figure.find_elements(By.CSS_SELECTOR, ".data polyline")) == lines - 2
+    assert lines() == 3
+    Select(browser.find_element(By.CSS_SELECTOR, "select[aria-label=ranks]")).select_by_value("1")
+    assert lines() == 2
+    for menu, entry in zip(
+        figure.find_elements(By.TAG_NAME, "select"), ("Training loss", "against FLOPs")
+    ):
+        Select(menu).select_by_value(entry)
+    assert figure == figure_of(browser, "Training loss against FLOPs") and lines() == 2
 
 
 def test_runs_that_are_still_going_or_old(braid, browser, tmp_path):
@@ -121,7 +143,11 @@ def test_runs_that_are_still_going_or_old(braid, browser, tmp_path):
         file.write('{"step":2,"lo')
     braid("report", run, ROOT / "tests/data/format-1", "--output", tmp_path / "page.html")
     browser.get((tmp_path / "page.html").as_uri())
-    assert browser.find_elements(By.TAG_NAME, "tr")[1].text.startswith(f"{NAME} running 1 of 1")
+    assert (
+        section_of(browser, "Runs")
+        .find_elements(By.TAG_NAME, "tr")[1]
+        .text.startswith(f"{NAME} running 1 of 1")
+    )
     assert "\nrun\n" in figure_of(browser, "Training loss against steps").text
 
 
@@ -132,7 +158,7 @@ def test_a_long_table_is_made_when_it_is_opened(braid, browser, tmp_path):
     browser.get((tmp_path / "runs/report.html").as_uri())
     figure = figure_of(browser, "Training loss against steps")
     assert len(figure.find_elements(By.CSS_SELECTOR, ".data polyline")) == 100
-    runs = browser.find_element(By.ID, "section-0")
-    assert "draw 100 of the runs" in runs.text and not runs.find_elements(By.TAG_NAME, "tr")
+    runs = section_of(browser, "Runs")
+    assert "draw 100 of the 120" in runs.text and not runs.find_elements(By.TAG_NAME, "tr")
     runs.find_element(By.TAG_NAME, "summary").click()
     WebDriverWait(browser, 60).until(lambda _: len(runs.find_elements(By.TAG_NAME, "tr")) == 121)

@@ -3,7 +3,6 @@
 import csv
 import json
 import os
-import re
 import subprocess
 import sys
 from pathlib import Path
@@ -13,6 +12,7 @@ import numpy as np
 
 sys.path.append(str(Path(__file__).resolve().parents[1]))
 import runs  # noqa: E402
+from reports import section  # noqa: E402
 from runs import ROOT, Run  # noqa: E402
 
 BRAID = os.path.abspath(sys.argv[1])
@@ -62,11 +62,6 @@ def plan(config, ranks, *flags):
     return json.loads(
         braid("plan", config, "--json", "--train.threads=1", "--ranks", ranks, *flags)
     )
-
-
-def section(title, page):
-    data = re.search('"application/json">(.*?)</script>', Path(page).read_text())[1]
-    return next((s for s in json.loads(data)["sections"] if s["title"] == title), None)
 
 
 def weights(run):

@@ -1,9 +1,9 @@
-// Draws the sections that page.h describes. All text goes in as text nodes, never as markup.
+// Draws the charts that page.h describes. All text goes in as text nodes, never as markup.
 "use strict";
 
 // Okabe and Ito's colours, which readers with any common colour blindness tell apart.
 const COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#999999"];
-const DASHES = ["", "7 3", "2 3", "9 3 2 3"]; // For series beyond the colours.
+const DASHES = ["none", "7 3", "2 3", "9 3 2 3", "14 4"];
 const FONT = "Helvetica, Arial, sans-serif";
 const WIDTH = 560, LEFT = 68, RIGHT = WIDTH - 20, TOP = 36, HEIGHT = 250, ROW = 42;
 
@@ -83,16 +83,28 @@ function stack(all) {
   }));
 }
 
+// Around a line, a band is an area; around dots, a bar at each.
+function drawBand(parent, { band, style }, colour, x, y) {
+  if (style === "line" && band.length > 1) {
+    const edge = (side) => band.map((range) => `${x(range[0]).toFixed(1)},${y(range[side]).toFixed(1)}`);
+    return svg(parent, "polygon", { points: [...edge(1), ...edge(2).reverse()].join(" "), fill: colour, opacity: 0.13 });
+  }
+  for (const [at, low, high] of band) svg(parent, "line", { x1: x(at), x2: x(at), y1: y(low), y2: y(high), stroke: colour });
+}
+
+const isLine = (style) => ["line", "fit", "dashed"].includes(style);
+
 function drawSeries(parent, series, x, y) {
   const colour = COLOURS[series.colour % COLOURS.length];
   const { style, spots } = series;
+  if (series.band?.length) drawBand(parent, series, colour, x, y);
   const path = (list, key) => list.map((s) => `${x(s.x).toFixed(1)},${y(s[key]).toFixed(1)}`).join(" ");
   if (style === "area") {
     svg(parent, "polygon", { points: `${path(spots, "y")} ${path([...spots].reverse(), "y0")}`, fill: colour });
-  } else if (style === "line" || style === "dashed") {
-    const dashes = style === "dashed" ? "5 4" : DASHES[Math.floor(series.colour / COLOURS.length) % DASHES.length];
+  } else if (isLine(style)) {
+    const dashes = style === "dashed" ? "5 4" : DASHES[series.dashes % DASHES.length];
     svg(parent, "polyline", {
-      points: path(spots, "y"), fill: "none", stroke: colour, "stroke-width": 1.4, "stroke-dasharray": dashes || "none",
+      points: path(spots, "y"), fill: "none", stroke: colour, "stroke-width": 1.4, "stroke-dasharray": dashes,
     });
   }
   for (const spot of spots) {
@@ -100,9 +112,11 @@ function drawSeries(parent, series, x, y) {
       svg(parent, "rect", {
         x: x(spot.x0), y: y(spot.y) - 8, width: x(spot.x) - x(spot.x0), height: 16, fill: colour, stroke: "#fff",
       });
+    } else if (style === "cross") {
+      svg(parent, "path", { d: `M${x(spot.x) - 5} ${y(spot.y) - 5}l10 10m0 -10l-10 10`, stroke: colour, "stroke-width": 2 });
     } else if (style === "dots" || style === "ring" || (style === "line" && spots.length <= 12)) {
       svg(parent, "circle", {
-        cx: x(spot.x), cy: y(spot.y), r: style === "line" ? 2 : 3.5, stroke: colour, fill: style === "ring" ? "none" : colour,
+        cx: x(spot.x), cy: y(spot.y), r: { line: 2, dots: 3, ring: 4.5 }[style], stroke: colour, fill: style === "ring" ? "none" : colour,
       });
     }
   }
@@ -135,25 +149,34 @@ function drawLabels(root, chart, x, y, bottom) {
   });
 }
 
-// Draws the legend, and returns the y at which it ends.
-function drawLegend(root, chart, hidden, top, redraw) {
-  let left = LEFT;
-  for (const name of new Set(chart.series.map((series) => series.name))) {
-    const label = fitted(name, RIGHT - LEFT - 26), width = widthOf(label) + 40;
-    if (left > LEFT && left + width > WIDTH) [left, top] = [LEFT, top + 18];
-    const entry = svg(root, "g", {
-      class: "legend", transform: `translate(${left} ${top})`, opacity: hidden.has(name) ? 0.3 : 1, cursor: "pointer",
-    });
-    const like = chart.series.find((series) => series.name === name);
-    const isFilled = like.style === "area" || like.style === "bar";
-    const xs = isFilled ? [14] : like.style === "line" || like.style === "dashed" ? [0, 20] : [10];
-    const spots = xs.map((x) => ({ x, x0: 2, y: -4 }));
-    drawSeries(entry, { ...like, style: isFilled ? "bar" : like.style, spots }, (v) => v, (v) => v);
-    svg(entry, "text", { x: 26 }, label);
-    entry.onclick = () => redraw(hidden.delete(name) || hidden.add(name));
-    left += width;
+// Draws a legend of the colours, then one of the dashes, and returns the y at which they end.
+function drawLegend(root, all, hidden, top, redraw) {
+  for (const key of ["name", "dashes_name"]) {
+    let left = LEFT;
+    const likes = new Map(all.filter((series) => series[key]).reverse().map((series) => [series[key], series]));
+    const names = [...new Set(all.map((series) => series[key]).filter(Boolean))];
+    if (key === "dashes_name" && names.length < 2) continue;
+    if (key === "dashes_name") names.sort((a, b) => likes.get(a).dashes - likes.get(b).dashes);
+    for (const name of names) {
+      const label = fitted(name, RIGHT - LEFT - 32), width = widthOf(label) + 46;
+      if (left > LEFT && left + width > WIDTH) [left, top] = [LEFT, top + 18];
+      const entry = svg(root, "g", {
+        class: "legend", transform: `translate(${left} ${top})`, opacity: hidden.has(name) ? 0.3 : 1, cursor: "pointer",
+      });
+      const like = { ...likes.get(name), band: [] };
+      if (key === "dashes_name") Object.assign(like, { colour: 7, style: "line" });
+      else if (like.dashes_name) like.dashes = 0;
+      const isFilled = like.style === "area" || like.style === "bar";
+      const xs = isFilled ? [20] : isLine(like.style) ? [0, 27] : [14];
+      const spots = xs.map((x) => ({ x, x0: 8, y: -4 }));
+      drawSeries(entry, { ...like, style: isFilled ? "bar" : like.style.replace("line", "fit"), spots }, (v) => v, (v) => v);
+      svg(entry, "text", { x: 32 }, label);
+      entry.onclick = () => redraw(hidden.delete(name) || hidden.add(name));
+      left += width;
+    }
+    if (names.length) top += 18;
   }
-  return top + 10;
+  return top - 8;
 }
 
 function showValuesOnHover(root, chart, shown, x, y) {
@@ -186,100 +209,71 @@ function showValuesOnHover(root, chart, shown, x, y) {
   };
 }
 
-function drawChart(holder, chart, hidden = new Set()) {
+function startDrawing(holder, chart, width) {
   holder.replaceChildren();
   const root = svg(holder, "svg", { "font-family": FONT, "font-size": 12, role: "img", "aria-label": chart.title });
   svg(root, "rect", { width: "100%", height: "100%", fill: "#fff" });
-  const title = fitted(chart.title, WIDTH - LEFT, "bold 14px");
+  const title = fitted(chart.title, width - LEFT, "bold 14px");
   svg(root, "text", { x: LEFT, y: 16, "font-size": 14, "font-weight": "bold" }, title);
+  return root;
+}
 
-  const shown = stack(chart.series.filter((series) => !hidden.has(series.name)));
-  const spots = shown.flatMap((series) => series.spots);
-  const rows = chart.y.rows.length, bottom = TOP + (rows ? rows * ROW : HEIGHT);
-  const isFilled = shown.some((series) => series.style === "area" || series.style === "bar");
-  const x = makeScale(chart.x, spots.map((spot) => spot.x), LEFT, RIGHT, isFilled ? 0 : 0.03);
-  const y = rows
-    ? { at: (row) => TOP + row * ROW + 24, ticks: [] }
-    : makeScale(chart.y, spots.map((spot) => spot.y), bottom, TOP, 0.05);
-  drawAxes(root, chart, x, y, bottom);
-  const data = svg(root, "g", { class: "data" });
-  for (const series of shown) drawSeries(data, series, x.at, y.at);
-  drawLabels(root, chart, x, y, bottom);
-  const height = drawLegend(root, chart, hidden, bottom + 58, () => drawChart(holder, chart, hidden));
-  for (const [name, value] of Object.entries({ width: WIDTH, height, viewBox: `0 0 ${WIDTH} ${height}` })) {
+function setSize(root, width, height) {
+  for (const [name, value] of Object.entries({ width, height, viewBox: `0 0 ${width} ${height}` })) {
     root.setAttribute(name, value);
   }
+}
+
+// The values that the y axis must show.
+function heightsOf(chart, shown) {
+  return shown.flatMap((series) => {
+    const from = chart.settles ? series.spots.at(-1).x / 10 : -Infinity;
+    const bounds = series.band.filter(([at]) => at >= from).flatMap((range) => range.slice(1));
+    return [...series.spots.filter((spot) => spot.x >= from).map((spot) => spot.y), ...bounds];
+  });
+}
+
+const filters = new Map(); // The value that each trait must have, in a series that has the trait.
+const passes = (series) => [...filters].every(([trait, value]) => (series.traits[trait] ?? value) === value);
+
+function drawChart(holder, chart, hidden) {
+  const root = startDrawing(holder, chart, WIDTH);
+  const all = chart.series.filter(passes);
+  const shown = stack(all.filter((series) => !hidden.has(series.name) && !hidden.has(series.dashes_name)));
+  const rows = chart.y.rows.length, bottom = TOP + (rows ? rows * ROW : HEIGHT);
+  const isFilled = shown.some((series) => series.style === "area" || series.style === "bar");
+  const xs = shown.flatMap((series) => series.spots.map((spot) => spot.x));
+  const x = makeScale(chart.x, xs, LEFT, RIGHT, isFilled ? 0 : 0.03);
+  const y = rows
+    ? { at: (row) => TOP + row * ROW + 24, ticks: [] }
+    : makeScale(chart.y, heightsOf(chart, shown), bottom, TOP, 0.05);
+  drawAxes(root, chart, x, y, bottom);
+  // An inner svg clips what lies beyond the axis.
+  const frame = { y: TOP, width: WIDTH, height: bottom - TOP, viewBox: `0 ${TOP} ${WIDTH} ${bottom - TOP}` };
+  const data = svg(root, "svg", { class: "data", ...frame });
+  for (const series of shown) drawSeries(data, series, x.at, y.at);
+  drawLabels(root, chart, x, y, bottom);
+  setSize(root, WIDTH, drawLegend(root, all, hidden, bottom + 58, () => drawChart(holder, chart, hidden)));
   showValuesOnHover(root, chart, shown, x.at, y.at);
 }
 
-// A spreadsheet would take text that starts with one of these signs for a formula.
-function csvOf(chart) {
-  const cell = (value) =>
-    typeof value === "number" ? value : `"${value.replace(/^[=+\-@\t\r]/, "'$&").replaceAll('"', '""')}"`;
-  const rows = chart.series.flatMap((series) =>
-    series.points.map(([x, y]) => [series.detail || series.name, x, chart.y.rows[y] ?? y]));
-  return [["Series", chart.x.label, chart.y.label || "Runs"], ...rows]
-    .map((row) => row.map(cell).join(",") + "\n").join("");
-}
-
-function addFigure(parent, chart) {
-  const figure = html(parent, "figure"), holder = html(figure, "div"), caption = html(figure, "figcaption");
-  drawChart(holder, chart);
-  const offer = (extension, type, content) => {
-    html(caption, "button", { textContent: `Save ${extension.toUpperCase()}` }).onclick = () => {
-      const href = URL.createObjectURL(new Blob([content()], { type }));
-      const download = `${chart.title.toLowerCase().replace(/[^a-z0-9]+/g, "-")}.${extension}`;
-      Object.assign(document.createElement("a"), { href, download }).click();
-    };
-  };
-  offer("svg", "image/svg+xml", () => new XMLSerializer().serializeToString(holder.firstChild));
-  offer("csv", "text/csv", () => csvOf(chart));
-}
-
-// A long list is folded, and made only when it is opened.
-function addList(parent, count, noun, fill) {
-  if (count < 40) return fill(parent);
-  const details = html(parent, "details");
-  html(details, "summary", { textContent: `Show ${count} ${noun}` });
-  details.addEventListener("toggle", () => fill(details), { once: true });
-}
-
-function addSection(section, id) {
-  const parent = html(document.body, "section", { id });
-  html(parent, "h2", { textContent: section.title });
-  const [first, ...notes] = section.notes;
-  if (first) html(parent, "p", { textContent: first });
-  addList(parent, notes.length, "notes", (holder) => {
-    for (const textContent of notes) html(holder, "p", { textContent });
-  });
-  if (section.table.length) {
-    addList(html(parent, "div", { className: "table" }), section.table.length - 1, "rows", (holder) => {
-      const table = html(holder, "table");
-      section.table.forEach((cells, i) => {
-        const row = html(table, "tr");
-        for (const textContent of cells) html(row, i ? "td" : "th", { textContent });
-      });
+// Positive entries are blue and negative ones orange, the deeper the larger within their matrix.
+function drawMatrices(holder, chart) {
+  const SIDE = 156, PITCH = SIDE + 20, width = 2 * WIDTH;
+  const root = startDrawing(holder, chart, width);
+  chart.matrices.forEach((row, i) => row.forEach(({ label, values }, j) => {
+    const map = svg(root, "g", { class: "data", transform: `translate(${LEFT + j * PITCH} ${TOP + 14 + i * (PITCH + 10)})` });
+    const n = Math.sqrt(values.length), cell = SIDE / n, most = Math.max(...values.map(Math.abs)) || 1;
+    svg(map, "text", { y: -5 }, label);
+    values.forEach((value, k) => {
+      const x = (k % n) * cell, y = Math.floor(k / n) * cell, depth = Math.abs(value) / most;
+      const size = Math.abs(value), text = value === null ? "" : size < 10 ? value.toFixed(2) : size < 1e4 ? value.toFixed(0) : value.toExponential(0);
+      const paint = { fill: COLOURS[value < 0 ? 1 : 0], "fill-opacity": depth, stroke: "#ddd" };
+      svg(svg(map, "rect", { x, y, width: cell, height: cell, ...paint }), "title", {}, value === null ? "" : format(value));
+      const ink = { "text-anchor": "middle", "font-size": 11, fill: depth > 0.6 ? "#fff" : "#000", "pointer-events": "none" };
+      if (n <= 5) svg(map, "text", { x: x + cell / 2, y: y + cell / 2 + 4, ...ink }, text);
     });
-  }
-  const menu = section.is_choice && section.charts.length > 1 && html(parent, "select", { ariaLabel: "Chart" });
-  const charts = html(parent, "div", { className: "charts" });
-  for (const chart of menu ? section.charts.slice(0, 1) : section.charts) addFigure(charts, chart);
-  if (!menu) return;
-  for (const chart of section.charts) html(menu, "option", { textContent: chart.title });
-  menu.onchange = () => {
-    charts.replaceChildren();
-    addFigure(charts, section.charts[menu.selectedIndex]);
-  };
+  }));
+  setSize(root, width, TOP + chart.matrices.length * (PITCH + 10));
 }
 
-const report = JSON.parse(document.getElementById("report").textContent);
-document.title = `${report.title} · Braid report`;
-html(document.body, "h1", { textContent: report.title });
-html(document.body, "p", {
-  textContent: `A report by Braid ${report.version}. Point at a chart for its values; click a legend's entry to hide it.`,
-});
-const contents = html(document.body, "nav");
-report.sections.forEach((section, i) => {
-  html(contents, "a", { href: `#section-${i}`, textContent: section.title });
-  addSection(section, `section-${i}`);
-});

@@ -5,9 +5,8 @@
 #include "braid/base/csv.h"
 #include "braid/base/file.h"
 #include "braid/base/text.h"
-#include "braid/base/units.h"
 #include "braid/config/options.h"
-#include "braid/tools/report/sections.h"
+#include "braid/tools/report/sections/sections.h"
 #include "braid/tools/report/user_files.h"
 
 namespace braid::report {
@@ -17,61 +16,6 @@ using Cells = std::vector<std::string>;
 
 std::string shown(std::optional<double> value, std::string_view format = "{}") {
   return value ? fmt::format(fmt::runtime(format), *value) : "";
-}
-
-std::string count_of(std::optional<double> value) { return value ? format_count(*value) : ""; }
-
-std::string size_text(const config::ParameterCounts& counts) {
-  const std::string total = count_of(counts.total);
-  return counts.routed == 0 ? total : fmt::format("{} ({} active)", total, count_of(counts.active));
-}
-
-std::string tally(const Study& study) {
-  std::map<std::string, int> counts;
-  for (const RunRecord& record : study.records())
-    ++counts[std::string(name_of(record.status.state))];
-  Cells parts;
-  for (const char* state : {"finished", "running", "stopped", "pending", "failed", "impossible"}) {
-    if (counts[state] > 0) parts.push_back(fmt::format("{} {}", counts[state], state));
-  }
-  return fmt::format("{}", fmt::join(parts, ", "));
-}
-
-size_t runs_in(const std::vector<RunGroup>& groups) {
-  size_t runs = 0;
-  for (const RunGroup& group : groups) runs += group.runs.size();
-  return runs;
-}
-
-Section table_of_runs(const Study& study) {
-  Section section{"Runs",
-                  {tally(study) + "."},
-                  {{"Run", "State", "Steps", "Ranks", "Parameters", "Tokens", "Loss",
-                    "Validation loss", "Tokens/s", "Memory per rank"}}};
-  if (const size_t drawn = runs_in(study.drawn()); drawn < runs_in(study.variants())) {
-    section.notes.front() += fmt::format(
-        " The charts of loss, mixing, time and memory draw {} of the runs: the first seeds of "
-        "those with the lowest loss. Tables and comparisons count all.",
-        drawn);
-  }
-  for (const RunRecord& run : study.records()) {
-    if (!run.status.error.empty()) section.notes.push_back(run.name + ": " + run.status.error);
-    if (run.status.is_abandoned) {
-      section.notes.push_back(
-          run.name +
-          ": no job holds its folder, so it was probably killed. Its command resumes it.");
-    }
-    Cells& cells =
-        section.table.emplace_back(Cells{run.name, std::string(name_of(run.status.state))});
-    if (!run.config) continue;
-    cells.insert(
-        cells.end(),
-        {fmt::format("{:.0f} of {}", run.last("step").value_or(0), run.config->train.steps),
-         std::to_string(run.row.ranks), size_text(study.size(run)), count_of(run.last("tokens")),
-         shown(run.last("loss"), "{:.4f}"), shown(run.last("valid_loss"), "{:.4f}"),
-         count_of(run.median("tokens_per_s")), format_bytes(study.peak_bytes(run))});
-  }
-  return section;
 }
 
 const Cells kFirstColumns{"point", "ranks"};
@@ -132,10 +76,13 @@ std::string results_csv(const Study& study, const Cells& swept) {
 }  // namespace
 
 std::string report_html(const Study& study, const std::string& title) {
+  const std::vector<Tuned> tuned = at_best_rates(study);
   return render_page(
-      title, {table_of_runs(study), residual_forms(study), loss_curves(study), loss_and_size(study),
-              speed_and_ranks(study), stream_mixing(study), expert_balance(study),
-              load_of_each_layer(study), time_in_a_step(study), memory_in_a_step(study)});
+      title, {what_was_trained(study), residual_forms(study, tuned), iso_flop(study, tuned),
+              loss_curves(study, tuned), swept_numbers(study, tuned),
+              forms_at_each_rate(study, tuned), loss_and_size(study), stream_mixing(study, tuned),
+              expert_balance(study), load_of_each_layer(study), speed_and_ranks(study),
+              time_in_a_step(study), memory_in_a_step(study), table_of_runs(study)});
 }
 
 std::string write_results(const std::filesystem::path& dir) {

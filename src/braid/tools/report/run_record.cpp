@@ -33,10 +33,25 @@ void read_expert_loads(json& step, RunRecord& record) {
   record.expert_loads.emplace_back(number_in(step["step"]), std::move(loads));
 }
 
+/// Only the last validation keeps its matrices.
+void read_matrices(json& all, RunRecord& record) {
+  if (record.mixing.size() > 1) record.mixing.end()[-2].second.matrices = {};
+  const auto entries =
+      static_cast<size_t>(record.config->model.streams * record.config->model.streams);
+  for (json& one : all) {
+    if (!one.is_object() || !one["sublayer"].is_number_integer()) continue;
+    telemetry::MixingMetrics::Matrices read{one["sublayer"]};
+    for (const json& entry : one["matrix"]) read.matrix.push_back(number_in(entry));
+    for (const json& entry : one["product"]) read.product.push_back(number_in(entry));
+    if (read.matrix.size() == entries && read.product.size() == entries)
+      record.mixing.back().second.matrices.push_back(std::move(read));
+  }
+}
+
 void read_metrics(const fs::path& file, RunRecord& record) {
-  std::vector<const char*> names{"step",        "loss",         "valid_loss",   "tokens",
-                                 "flops",       "step_seconds", "tokens_per_s", "comm_wait_seconds",
-                                 "balance_loss"};
+  std::vector<const char*> names{
+      "step",         "loss",         "valid_loss",        "tokens",       "flops",
+      "step_seconds", "tokens_per_s", "comm_wait_seconds", "balance_loss", "grad_norm"};
   names.insert(names.end(), telemetry::TimeSpent::kNames.begin(),
                telemetry::TimeSpent::kNames.end());
   // A step of the deepest model takes a third of this.
@@ -60,6 +75,7 @@ void read_metrics(const fs::path& file, RunRecord& record) {
       for (const json& mean : step["mhc"][telemetry::MixingMetrics::kNames.at(i)])
         mixing.means.at(i).push_back(number_in(mean));
     }
+    read_matrices(step["mhc_matrices"], record);
   }
   if (lines.bad()) throw Error("cannot read {}", file.string());
   if (!lines.eof()) throw InputError("{} has a line of more than 1 MiB", file.string());
@@ -72,6 +88,7 @@ void read_config(const fs::path& file, RunRecord& record) {
   record.settings = record.config->spellings;
   for (const Setting& setting : config::parse_ini(text, file))
     record.settings[setting.key] = setting.value;
+  for (const char* key : {"train.init", "train.branch"}) record.starts[key] = record.settings[key];
   std::erase_if(record.settings, [&](const auto& entry) {
     const std::string& key = entry.first;
     return ignores(*record.config, key) || key.starts_with("run.") ||
@@ -117,12 +134,18 @@ std::vector<RunRecord> read_rows(const fs::path& dir, const run::Manifest& manif
   for (const run::Row& row : manifest.rows) {
     RunRecord& record = records.emplace_back(read_record(dir / row.folder, row));
     record.is_swept = true;
+    record.command = manifest.command;
     if (record.name.empty()) record.name = manifest.title;
   }
   return records;
 }
 
 }  // namespace
+
+std::optional<double> RunRecord::final_loss() const {
+  if (!is_finished()) return std::nullopt;
+  return last("valid_loss") ? last("valid_loss") : last("loss");
+}
 
 std::optional<double> RunRecord::last(const std::string& metric) const {
   if (!has_steps()) return std::nullopt;

@@ -16,11 +16,13 @@ struct RunRecord {
   run::Row row;
   std::string name;
   bool is_swept = false;
+  std::string command;  ///< That of its sweep, if the sweep has recorded it.
   run::Status status;
   std::optional<Config> config;  ///< Present once a job has been started or submitted.
   /// The config's keys and `ranks`, without the keys that the run ignores or that only say where
   /// and when it writes.
   run::Values settings;
+  run::Values starts;  ///< train.init and train.branch, as the run gave them.
   run::Values inputs;  ///< Digests of the files of some settings, where they are known.
   /// Each metric's values by step, with NaN where a step has none. "seconds" adds up the steps'
   /// times.
@@ -31,6 +33,12 @@ struct RunRecord {
 
   bool is_finished() const { return status.state == run::RunState::Finished; }
   bool has_steps() const { return !metrics.empty(); }
+  /// The state's name, but "diverged" for a run that failed so.
+  std::string state() const {
+    return status.has_diverged ? "diverged" : std::string(name_of(status.state));
+  }
+  /// A finished run's validation loss if it has one, and else its last step's loss.
+  std::optional<double> final_loss() const;
   std::optional<double> last(const std::string& metric) const;
   /// The median of a metric, without the first step, which is slow.
   std::optional<double> median(const std::string& metric) const;

@@ -1,5 +1,6 @@
 #include "braid/tools/report/statistics.h"
 
+#include <algorithm>
 #include <boost/math/distributions/students_t.hpp>
 #include <cmath>
 #include <numeric>
@@ -20,19 +21,31 @@ double co_moment(const std::vector<double>& a, const std::vector<double>& b) {
       [ma = mean_of(a), mb = mean_of(b)](double x, double y) { return (x - ma) * (y - mb); });
 }
 
+Points thinned(const std::vector<double>& xs, const std::vector<double>& ys,
+               double (*reduce)(const std::vector<double>&)) {
+  std::vector<double> kept_xs, kept_ys;
+  for (size_t i = 0; i < xs.size(); ++i) {
+    if (std::isnan(ys[i])) continue;
+    kept_xs.push_back(xs[i]);
+    kept_ys.push_back(ys[i]);
+  }
+  Points points;
+  for_blocks(
+      {0, std::ssize(kept_xs)}, ceil_div(std::ssize(kept_xs), kMostPoints), [&](Range block) {
+        points.push_back({kept_xs[block.end - 1],
+                          reduce({kept_ys.begin() + block.begin, kept_ys.begin() + block.end})});
+      });
+  return points;
+}
+
 }  // namespace
 
 Points curve(const std::vector<double>& xs, const std::vector<double>& ys) {
-  Points all, means;
-  for (size_t i = 0; i < xs.size(); ++i) {
-    if (!std::isnan(ys[i])) all.push_back({xs[i], ys[i]});
-  }
-  for_blocks({0, std::ssize(all)}, ceil_div(std::ssize(all), kMostPoints), [&](Range block) {
-    double sum = 0;
-    for (int64_t i = block.begin; i < block.end; ++i) sum += all[i][1];
-    means.push_back({all[block.end - 1][0], sum / static_cast<double>(block.size())});
-  });
-  return means;
+  return thinned(xs, ys, mean_of);
+}
+
+Points peaks(const std::vector<double>& xs, const std::vector<double>& ys) {
+  return thinned(xs, ys, [](const std::vector<double>& some) { return std::ranges::max(some); });
 }
 
 Estimate estimate_mean(const std::vector<double>& samples) {
@@ -40,6 +53,15 @@ Estimate estimate_mean(const std::vector<double>& samples) {
   const auto n = static_cast<double>(samples.size());
   const double t = quantile(boost::math::students_t(n - 1), 0.975);
   return {mean_of(samples), t * std::sqrt(co_moment(samples, samples) / (n - 1) / n)};
+}
+
+Estimate jackknife(size_t seeds, const Statistic& statistic) {
+  const double whole = statistic(seeds);
+  if (seeds < 2) return {whole};
+  std::vector<double> pseudovalues(seeds);
+  for (size_t seed = 0; seed < seeds; ++seed)
+    pseudovalues[seed] = static_cast<double>(seeds - 1) * (whole - statistic(seed));
+  return {whole, estimate_mean(pseudovalues).half_width};
 }
 
 std::optional<PowerLaw> fit_power_law(const Points& points) {

@@ -1,10 +1,14 @@
 #include "braid/tools/report/study.h"
 
+#include <fmt/ranges.h>
+
 #include <cmath>
 #include <numeric>
 
 #include "braid/compiler/fit.h"
 #include "braid/config/initial_model.h"
+#include "braid/config/options.h"
+#include "braid/model/weight_list.h"
 
 namespace braid::report {
 namespace {
@@ -24,8 +28,8 @@ bool is_outside_plan(const std::string& key) {
   return key.starts_with("optim.") || key.starts_with("mhc.init_") || key == "model.init_std" ||
          key.starts_with("train.eval_") || key.starts_with("source.") ||
          (key.starts_with("data.") && key != "data.seq_len" && key != "data.document_mask") ||
-         key == "train.epochs" || key == "train.seed" || key == "train.steps" ||
-         key == "train.tokens" || key == "train.init" || key == "train.branch";
+         config::gives_length(key) || key == "train.seed" || key == "train.init" ||
+         key == "train.branch";
 }
 
 /// Pairs each run with the most similar of some candidates. Runs are compared by their point, then
@@ -121,19 +125,26 @@ std::vector<RunGroup> best_of(const std::vector<RunGroup>& variants) {
   best.resize(std::min(best.size(), kMostDrawnGroups));
   std::sort(best.begin(), best.end());
   std::vector<RunGroup> drawn(best.size());
-  for (size_t seed = 0, count = 0; seed < kMostDrawnRuns; ++seed) {
-    for (size_t i = 0; i < best.size() && count < kMostDrawnRuns; ++i) {
-      const RunGroup& variant = variants[best[i]];
-      if (seed >= variant.runs.size()) continue;
-      drawn[i].name = variant.name;
-      drawn[i].runs.push_back(variant.runs[seed]);
-      ++count;
-    }
-  }
+  std::ranges::transform(best, drawn.begin(), [&](size_t i) { return variants[i]; });
   return drawn;
 }
 
+bool is_shape(const std::string& key) {
+  return key == "model.layers" || key == "model.hidden" || key == "model.ffn";
+}
+
 }  // namespace
+
+std::string form_of(const RunRecord& record) {
+  std::vector<std::string> ablations;
+  for (const char* part : {"pre", "post", "res"}) {
+    const auto found = record.settings.find(std::string("mhc.") + part);
+    if (found != record.settings.end() && found->second != "dynamic")
+      ablations.push_back(part + (" " + found->second));
+  }
+  const std::string& form = record.settings.at("model.residual");
+  return ablations.empty() ? form : fmt::format("{} ({})", form, fmt::join(ablations, ", "));
+}
 
 bool is_of_model(const std::string& key) {
   return config::defines_model(key) || key == "model.dtype";
@@ -166,6 +177,7 @@ Study::Study(std::vector<RunRecord> records)
     for (const RunRecord* run : group.runs) variants_.push_back({run->name, {run}});
   }
   drawn_ = best_of(variants_);
+  followers_ = followers({"optim.min_lr", "optim.decay", "optim.warmup"});
 }
 
 std::vector<RunGroup> Study::groups(const Keys& varying) const {
@@ -209,6 +221,60 @@ std::set<std::string> Study::followers(const std::vector<std::string>& keys) con
     if (std::any_of(records_.begin(), records_.end(), differs)) following.erase(key);
   }
   return following;
+}
+
+bool Study::is_rate(const std::string& key) const {
+  return key == "optim.lr" || (key == "optim.min_lr" && followers_.contains(key));
+}
+
+bool Study::is_length(const std::string& key) const {
+  return config::gives_length(key) || (key != "optim.min_lr" && followers_.contains(key));
+}
+
+std::set<std::string> Study::keys_of_size() const {
+  std::set<std::string> keys, apart;
+  std::map<std::string, std::map<std::string_view, std::string_view>> by_shape;
+  bool all_have_budgets = true;
+  for (const RunRecord& record : records_) {
+    if (!record.has_steps()) continue;
+    all_have_budgets = all_have_budgets && record.config->train.tokens > 0;
+    auto& values = by_shape[settings_without(record, std::not_fn(is_shape))];
+    for (const auto& [key, value] : record.settings) {
+      keys.insert(key);
+      if (values.emplace(key, value).first->second != value) apart.insert(key);
+    }
+  }
+  for (const std::string& key : apart) keys.erase(key);
+  keys.insert({"train.seed", "moe.ffn"});
+  keys.merge(followers({"train.micro_batch", "optim.min_lr", "optim.decay"}));
+  if (keys.contains("train.tokens") && all_have_budgets) keys.insert("train.steps");
+  std::erase_if(keys, [](const std::string& key) {
+    return key == "model.residual" || key == "model.vocab" || key.starts_with("data.") ||
+           key.starts_with("source.");
+  });
+  return keys;
+}
+
+const RunRecord* Study::base() const {
+  const auto lateness = [](const RunRecord& record) {
+    if (!record.has_steps()) return 3;
+    const std::string form = form_of(record);
+    return form == "plain" ? 0 : form == record.settings.at("model.residual") ? 1 : 2;
+  };
+  const auto found = std::ranges::min_element(records_, {}, lateness);
+  return found != records_.end() && found->has_steps() ? &*found : nullptr;
+}
+
+double Study::tokens(const RunRecord& record) {
+  return static_cast<double>(record.config->train.steps * record.config->batch_tokens());
+}
+
+double Study::flops(const RunRecord& record) const {
+  const auto [place, is_new] = flops_per_token_.try_emplace(settings_without(
+      record, [](const std::string& key) { return !is_of_model(key) && key != "data.seq_len"; }));
+  if (is_new)
+    place->second = model::flops_per_token(record.config->model, record.config->data.seq_len);
+  return place->second * tokens(record);
 }
 
 bool Study::has_experts() const {

@@ -3,7 +3,7 @@
 #include <set>
 
 #include "braid/telemetry/time_spent.h"
-#include "braid/tools/report/sections.h"
+#include "braid/tools/report/sections/sections.h"
 #include "braid/tools/report/statistics.h"
 
 namespace braid::report {
@@ -34,6 +34,8 @@ Chart memory_chart(const std::string& name, const Study::PlannedRun& plan) {
   Chart chart{"Memory plan of " + name,
               {"Operation, in the order of one micro-batch and the update"},
               {is_large ? "Memory (GiB)" : "Memory (MiB)", false, {0}}};
+  chart.figure = "memory";
+  chart.choice = {name};
   const auto add = [&](const std::string& label, const char* style, size_t colour,
                        const auto& bytes_at) {
     Series& series = chart.series.emplace_back(Series{label, colour, style});
@@ -86,6 +88,7 @@ Section speed_and_ranks(const Study& study) {
     });
     groups.resize(kMostDrawnGroups);
   }
+  Palette palette(study, is_free);
   for (const RunGroup& group : groups) {
     std::map<int, std::vector<double>> speed_ups, efficiencies;
     for (const RunRecord* run : group.runs) {
@@ -97,7 +100,7 @@ Section speed_and_ranks(const Study& study) {
     }
     for (const auto& [chart, samples] :
          {std::pair(&speed_up, &speed_ups), std::pair(&efficiency, &efficiencies)}) {
-      Series& series = chart->series.emplace_back(Series{group.name, chart->series.size()});
+      Series& series = chart->series.emplace_back(palette.series(group));
       for (const auto& [count, values] : *samples)
         series.points.push_back({static_cast<double>(count), estimate_mean(values).mean});
     }
@@ -113,10 +116,12 @@ Section speed_and_ranks(const Study& study) {
     speed_up.series.push_back(ideal);
     efficiency.series.push_back(whole);
   }
-  if (ranks.ticks.empty()) return {};
+  const std::string title = "Scaling over ranks";
+  if (ranks.ticks.empty())
+    return {.title = title, .needs = "One model on two numbers of ranks or more."};
   speed_up.x = efficiency.x = ranks;
   Section section{
-      "Scaling over ranks",
+      title,
       {"Tokens a second in the median step, against the most similar run of the same model on the "
        "fewest ranks. Seeds are averaged."},
       {},
@@ -153,7 +158,9 @@ Section time_in_a_step(const Study& study) {
           {"Medians over the steps on rank 0, for the first seed. Other is the activation, norms, "
            "sums, the embedding, and loading the batch."},
           {},
-          {chart}};
+          {chart},
+          {},
+          "A run that has taken two steps."};
 }
 
 Section memory_in_a_step(const Study& study) {
@@ -161,7 +168,7 @@ Section memory_in_a_step(const Study& study) {
       "Memory in a step",
       {"What the planner has in use at each operation, on the rank that needs the most. "
        "That rank reserves the dashed line's amount before its first step."}};
-  section.is_choice = true;
+  section.needs = "A run that has taken a step.";
   for (const RunGroup& group : study.drawn())
     section.charts.push_back(memory_chart(group.name, study.plan(*group.runs.front())));
   return section;

@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "braid/base/range.h"
-#include "braid/tools/report/sections.h"
+#include "braid/tools/report/sections/sections.h"
 #include "braid/tools/report/statistics.h"
 
 namespace braid::report {
@@ -76,31 +76,33 @@ Section expert_balance(const Study& study) {
                    "The table has the worst layer of the worst seed."},
                   {{"Runs", "Busiest expert", "Idlest expert", "Reading"}}};
   for (const RunGroup& group : study.variants()) add_balance_row(group, section);
-  if (section.table.size() == 1) return {};
+  section.needs = "A mixture of experts.";
+  if (section.table.size() == 1) return section;
 
   Chart most{"Busiest expert of each layer", {"Layer"}, kLoadScale};
   Chart least{"Idlest expert of each layer", {"Layer"}, kLoadScale};
   Chart worst{"Busiest expert of any layer, over training", kLoadSteps, kLoadScale};
   Chart loss{"Balance loss, over training", kLoadSteps, {"Balance loss, unweighted", false, {1}}};
-  for (size_t colour = 0; colour < study.drawn().size(); ++colour) {
-    const RunGroup& group = study.drawn()[colour];
-    for (const RunRecord* run : group.runs) {
-      if (run->expert_loads.empty()) continue;
-      const auto add = [&](Chart& chart, Points points) {
-        chart.series.push_back({group.name, colour, "line", std::move(points), run->name});
-      };
-      const auto by_layer = [&](const std::vector<double>& loads) {
+  Palette palette(study);
+  for (RunGroup group : study.drawn()) {
+    std::erase_if(group.runs, [](const RunRecord* run) { return run->expert_loads.empty(); });
+    if (group.runs.empty()) continue;
+    const auto by_layer = [](std::vector<double> ExpertLoads::*which) {
+      return [which](const RunRecord& run) {
         Points points;
-        for (size_t i = 0; i < loads.size(); ++i)
-          points.push_back({static_cast<double>(layer_of_load(*run, i)), loads[i]});
+        const ExpertLoads loads = final_loads(run);
+        for (const double load : loads.*which)
+          points.push_back({static_cast<double>(layer_of_load(run, points.size())), load});
         return points;
       };
-      const ExpertLoads loads = final_loads(*run);
-      add(most, by_layer(loads.most));
-      add(least, by_layer(loads.least));
-      add(worst, load_curve(*run, busiest_load));
-      add(loss, curve(run->metrics.at("step"), run->metrics.at("balance_loss")));
-    }
+    };
+    palette.add_mean(most, group, by_layer(&ExpertLoads::most));
+    palette.add_mean(least, group, by_layer(&ExpertLoads::least));
+    palette.add_mean(worst, group,
+                     [](const RunRecord& run) { return load_curve(run, busiest_load); });
+    palette.add_mean(loss, group, [](const RunRecord& run) {
+      return curve(run.metrics.at("step"), run.metrics.at("balance_loss"));
+    });
   }
   section.charts = {most, least, worst, loss};
   return section;
@@ -110,12 +112,14 @@ Section load_of_each_layer(const Study& study) {
   Section section{"Load of each layer",
                   {"Each layer's busiest expert, as a solid line, and its idlest, dashed, for the "
                    "first seed."}};
-  section.is_choice = true;
+  section.needs = "A mixture of experts.";
   for (const RunGroup& group : study.drawn()) {
     const RunRecord& run = *group.runs.front();
     if (run.expert_loads.empty()) continue;
     Chart& chart =
         section.charts.emplace_back(Chart{"Loads of " + group.name, kLoadSteps, kLoadScale});
+    chart.figure = "loads";
+    chart.choice = {group.name};
     for (size_t i = 0; i < run.expert_loads.front().second.most.size(); ++i) {
       const std::string name = fmt::format("Layer {}", layer_of_load(run, i));
       chart.series.push_back({name, i, "line",
