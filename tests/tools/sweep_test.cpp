@@ -149,13 +149,15 @@ TEST_F(Sweep, AMistakeNamesItsLine) {
 TEST(ShippedSweeps, HaveOnlyPossibleRuns) {
   int runs = 0;
   for (const fs::path& file : fs::directory_iterator(source_dir() / "configs/sweeps")) {
-    const auto sweep = sweep::parse_sweep(config::read_config_text(file), file, {});
+    // Some name a corpus that this machine need not have.
+    const auto sweep = sweep::parse_sweep(config::read_config_text(file), file,
+                                          {{"data.train", "synthetic", "command line"}});
     for (const SweepRun& run : make_grid(sweep, "/nowhere", Where::Here).runs) {
       EXPECT_TRUE(run.runs()) << run.row.error;
       ++runs;
     }
   }
-  EXPECT_EQ(runs, 32);
+  EXPECT_EQ(runs, 32 + 2 * 37 + 120 + 90);
 }
 
 TEST(Statistics, GiveStudentsIntervalAndThePowerLaw) {
