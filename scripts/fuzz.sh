@@ -21,7 +21,7 @@ case $target in
   csv) sources+=(src/braid/{base/csv,planner/validator,tools/plan/buffer_list}.cpp) ;;
   data_headers) sources+=(src/braid/data/headers.cpp) ;;
   frames) sources+=(src/braid/comm/topology/member.cpp src/braid/comm/tcp/{frames,ledger,secret}.cpp) ;;
-  rank_table) sources+=(src/braid/comm/topology/{member,rank_table}.cpp) seeds=(tests/data/rank-tables) ;;
+  rank_table) sources+=(src/braid/comm/topology/{member,rank_table,table_entry}.cpp) seeds=(tests/data/rank-tables) ;;
   *)
     echo "usage: $0 config|csv|data_headers|frames|rank_table [SECONDS]" >&2
     exit 2

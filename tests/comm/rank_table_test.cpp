@@ -61,9 +61,33 @@ TEST(RankTable, OneServerNeedsNoAddresses) {
       ElementsAre("127.0.0.1:16666 - s ", "127.0.0.1:16667 - s "));
 }
 
+TEST(RankTable, Version2GivesTheAddressOfTheHighestLevel) {
+  const std::string table = read_file(source_dir() / "tests/data/rank-tables/levels.json");
+  EXPECT_THAT(described(table),
+              ElementsAre("198.51.100.1:60001 - pod0 ", "[2001:db8::2]:16666 - pod1 "));
+  const auto with = [&](const char* from, const char* to) {
+    return boost::replace_all_copy(table, from, to);
+  };
+  const std::string only_eids = boost::replace_all_copy(with("IPV4", "EID"), "IPv6", "EID");
+  EXPECT_THAT(described(boost::replace_all_copy(only_eids, "pod1", "pod0")),
+              ElementsAre("127.0.0.1:60001 - pod0 ", "127.0.0.1:16666 - pod0 "));
+  for (const auto& fault : std::vector<std::array<std::string, 2>>{
+           {only_eids, "rank 0 has no IPV4 or IPV6 address"},
+           {with(R"("rank_count": 2)", R"("rank_count": 3)"),
+            "rank_count is 3, but rank_list has 2"},
+           {with(R"("rank_id": 1)", R"("rank_id": 0)"), "rank_list[1].rank_id repeats 0"},
+           {with(R"("rank_count")", R"("status": "initializing", "rank_count")"), "not completed"},
+           {with(R"("net_layer": 0)", R"("net_layer": 2)"), "has no net_layer 0"},
+           {with("IPv6", "MAC"), "addr_type is MAC"},
+           {with("2001:db8::2", ""), "addr is missing"},
+           {with("192.0.2.1", "here"), "addr is here"}}) {
+    EXPECT_THAT(error_of([&] { comm::parse_rank_table(fault[0]); }), HasSubstr(fault[1]));
+  }
+}
+
 TEST(RankTable, AFaultIsNamed) {
   const std::vector<std::array<std::string, 3>> cases{
-      {R"("1.2")", R"("2.0")", "version 2.0 is not supported"},
+      {R"("1.2")", R"("3.0")", "version 3.0 is not supported"},
       {"completed", "initializing", "status is initializing"},
       {R"("server_count": "2")", R"("server_count": "3")",
        "server_count is 3, but server_list has 2"},
@@ -80,7 +104,7 @@ TEST(RankTable, AFaultIsNamed) {
       {"16667", "16666", "would both listen on"},
       {R"("device":)", R"("devices":)", "server_list[0].device must be a list"},
       {R"("completed",)", R"("completed")", "line 4"},
-      {"node_b", std::string(257, 'b'), "server_id is longer than 256 bytes"},
+      {"node_b", std::string(1025, 'b'), "server_id is longer than 1024 bytes"},
       {R"("completed")", std::string(100'000, '['), "nested more than"}};
   for (const auto& change : cases) {
     EXPECT_THAT(error_of([&] { comm::parse_rank_table(sample_with(change[0], change[1])); }),

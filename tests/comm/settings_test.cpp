@@ -61,6 +61,28 @@ TEST(Interfaces, AFilterChoosesByPrefixNameOrExclusion) {
   EXPECT_THAT(error_of([] { comm::choose_address(kHost, "=eth"); }), HasSubstr("eth1, eth10, ib0"));
 }
 
+TEST(Interfaces, AFamilyLeavesItsAddresses) {
+  const comm::Interfaces both{{"eth0", "192.0.2.1"}, {"eth0", "2001:db8::1"}};
+  EXPECT_EQ(comm::choose_address(comm::of_family(both, "AF_INET6"), "eth"), "2001:db8::1");
+  EXPECT_EQ(comm::of_family(both, "af_inet").size(), 1);
+  EXPECT_THAT(error_of([&] { comm::of_family(both, "IPv6"); }), HasSubstr("expected AF_INET"));
+  EXPECT_THAT(error_of([&] { comm::of_family({both[0]}, "AF_INET6"); }),
+              HasSubstr("no such address"));
+}
+
+TEST(Listening, ARangeOfPortsOverridesTheBase) {
+  const Variable base("HCCL_IF_BASE_PORT", "50000");
+  EXPECT_EQ(comm::listening_from_environment().ports.at(31), 50031);
+  const auto ports = [](const char* text) {
+    const Variable range("HCCL_HOST_SOCKET_PORT_RANGE", text);
+    return comm::listening_from_environment().ports;
+  };
+  EXPECT_THAT(ports("7000, 6000 - 6002,"), ElementsAre(6000, 6001, 6002, 7000));
+  EXPECT_THAT(ports("Auto"), ElementsAre());
+  for (const char* bad : {"0", "9-8", "70000", "1-2-3", "-5", "x"})
+    EXPECT_THAT(error_of([&] { ports(bad); }), HasSubstr("HCCL_HOST_SOCKET_PORT_RANGE")) << bad;
+}
+
 TEST(Interfaces, ANameFindsEvenOneThatIsDown) {
   EXPECT_EQ(comm::address_of_interface(kHost, "eno1"), "192.0.2.9");
   EXPECT_THAT(error_of([] { comm::address_of_interface(kHost, "ib1"); }),

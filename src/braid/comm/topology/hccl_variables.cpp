@@ -1,8 +1,10 @@
 #include "braid/comm/topology/hccl_variables.h"
 
 #include <fmt/ranges.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <cstring>
 #include <map>
 #include <optional>
 #include <utility>
@@ -13,23 +15,40 @@
 #include "braid/comm/collectives/communicator.h"
 #include "braid/comm/topology/interfaces.h"
 #include "braid/comm/topology/member.h"
+#include "braid/comm/topology/rank_table.h"
 
 namespace braid::comm {
 namespace {
 
-/// Such as "L1:1, L2:0". Keys that it leaves out keep their values.
-void read_pairs(const char* variable, int64_t most, const char* example,
-                std::map<std::string, int64_t>& values) {
-  const std::string given = environment(variable);
+/// Such as "L1:1, L2:0". The keys are in small letters.
+std::map<std::string, int64_t> read_pairs(const std::string& origin, const std::string& given,
+                                          const std::set<std::string>& keys, int64_t most,
+                                          const char* example) {
+  std::map<std::string, int64_t> values;
   for (const std::string& item : split_text(given, ',')) {
     const std::vector<std::string> pair = split_text(lowercase(item), ':');
     const int64_t value = pair.size() == 2 ? parse_integer(pair[1]).value_or(-1) : -1;
-    if (value < 0 || value > most || !values.contains(pair[0])) {
-      throw InputError("{}={}: cannot read '{}'; expected the like of {}", variable, given, item,
+    if (value < 0 || value > most || !keys.contains(pair[0])) {
+      throw InputError("{}={}: cannot read '{}'; expected the like of {}", origin, given, item,
                        example);
     }
     values[pair[0]] = value;
   }
+  return values;
+}
+
+/// Such as "60000, 60050-60100", or "auto".
+std::vector<uint16_t> read_ports(const std::string& text) {
+  std::set<uint16_t> ports;
+  for (const std::string& item : split_text(lowercase(text) == "auto" ? "" : text, ',')) {
+    const size_t dash = item.find('-');
+    const int64_t first = parse_integer(item.substr(0, dash)).value_or(0);
+    const int64_t last = parse_integer(item.substr(dash + 1)).value_or(0);
+    if (first < 1 || last < first || last > UINT16_MAX)
+      throw InputError("'{}' is no port or range of ports, such as 60000-60050", item);
+    for (int64_t port = first; port <= last; ++port) ports.insert(static_cast<uint16_t>(port));
+  }
+  return {ports.begin(), ports.end()};
 }
 
 constexpr std::array kKeys{"enable_hccl_config", "hccl_customized_default", "hccl_list_config",
@@ -130,17 +149,72 @@ double timeout_from_environment(const char* variable, double fallback) {
   return value == 0 ? kNever : std::min(value, kNever);
 }
 
+void RetryPolicy::read_levels(const std::string& origin, const std::string& text) {
+  for (const auto& [level, value] : read_pairs(origin, text, {"l0", "l1", "l2"}, 1, "L1:1,L2:0")) {
+    if (level != "l0") (level == "l1" ? between_servers : between_pods) = value == 1;
+  }
+}
+
+void RetryPolicy::read_parameters(const std::string& origin, const std::string& text) {
+  for (const auto& [key, value] :
+       read_pairs(origin, text, {"maxcnt", "holdtime", "intervaltime"}, INT32_MAX,
+                  "MaxCnt:1,HoldTime:5000,IntervalTime:1000")) {
+    if (key == "maxcnt") most_retries = value;
+    if (key == "holdtime") hold_seconds = static_cast<double>(value) / 1e3;
+    if (key == "intervaltime") interval_seconds = static_cast<double>(value) / 1e3;
+  }
+}
+
 RetryPolicy retry_policy_from_environment() {
-  std::map<std::string, int64_t> levels{{"l0", 1}, {"l1", 1}, {"l2", 1}};
-  read_pairs("HCCL_OP_RETRY_ENABLE", 1, "L1:1,L2:0", levels);
-  std::map<std::string, int64_t> retry{{"maxcnt", 1}, {"holdtime", 5000}, {"intervaltime", 1000}};
-  read_pairs("HCCL_OP_RETRY_PARAMS", INT32_MAX, "MaxCnt:1,HoldTime:5000,IntervalTime:1000", retry);
-  return {levels["l1"] == 1, levels["l2"] == 1, static_cast<double>(retry["holdtime"]) / 1e3};
+  RetryPolicy policy;
+  policy.read_levels("HCCL_OP_RETRY_ENABLE", environment("HCCL_OP_RETRY_ENABLE"));
+  policy.read_parameters("HCCL_OP_RETRY_PARAMS", environment("HCCL_OP_RETRY_PARAMS"));
+  return policy;
+}
+
+Listening listening_from_environment() {
+  constexpr int64_t kLeastBase = 1024, kMostBase = 65520;
+  Listening listening{.ports_origin = "HCCL_HOST_SOCKET_PORT_RANGE"};
+  std::string ports = environment("HCCL_HOST_SOCKET_PORT_RANGE");
+  if (const std::string base = environment("HCCL_IF_BASE_PORT"); ports.empty() && !base.empty()) {
+    const int64_t first = parse_integer(base).value_or(0);
+    if (first < kLeastBase || first > kMostBase)
+      throw InputError("HCCL_IF_BASE_PORT={}: expected {} to {}", base, kLeastBase, kMostBase);
+    ports = fmt::format("{}-{}", first, UINT16_MAX);
+    listening.ports_origin = "HCCL_IF_BASE_PORT";
+  }
+  listening.ports = blaming(listening.ports_origin, [&] { return read_ports(ports); });
+
+  const std::string is_off = environment("HCCL_WHITELIST_DISABLE");
+  if (is_off.empty() || is_off == "1") return listening;
+  if (is_off != "0") throw InputError("HCCL_WHITELIST_DISABLE={}: expected 0 or 1", is_off);
+  const std::string file = environment("HCCL_WHITELIST_FILE");
+  if (file.empty()) throw InputError("HCCL_WHITELIST_DISABLE=0 needs HCCL_WHITELIST_FILE");
+  listening.white_list = read_white_list(file);
+  return listening;
+}
+
+std::vector<std::string> ignored_variables() {
+  std::set<std::string_view> known{
+      "HCCL_BUFFSIZE",      "HCCL_CONNECT_TIMEOUT",        "HCCL_DETERMINISTIC",
+      "HCCL_EXEC_TIMEOUT",  "HCCL_HOST_SOCKET_PORT_RANGE", "HCCL_IF_BASE_PORT",
+      "HCCL_IF_IP",         "HCCL_OP_RETRY_ENABLE",        "HCCL_OP_RETRY_PARAMS",
+      "HCCL_SOCKET_FAMILY", "HCCL_SOCKET_IFNAME",          "HCCL_WHITELIST_DISABLE"};
+  if (environment("HCCL_WHITELIST_DISABLE") == "0") known.insert("HCCL_WHITELIST_FILE");
+  std::vector<std::string> names;
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const std::string_view name = std::string_view(*entry).substr(0, std::strcspn(*entry, "="));
+    // Huawei's benchmark has variables of its own.
+    if (name.starts_with("HCCL_") && !name.starts_with("HCCL_TEST_") && !known.contains(name))
+      names.emplace_back(name);
+  }
+  return names;
 }
 
 std::string host_ip() {
-  const std::string given = environment("HCCL_IF_IP");
-  if (given.empty()) return choose_address(host_interfaces(), environment("HCCL_SOCKET_IFNAME"));
+  const std::string given = environment("HCCL_IF_IP"), family = environment("HCCL_SOCKET_FAMILY");
+  if (given.empty())
+    return choose_address(of_family(host_interfaces(), family), environment("HCCL_SOCKET_IFNAME"));
   std::string ip = normal_ip(given);
   if (ip.empty())
     throw InputError("HCCL_IF_IP={}: expected one of this host's IPv4 or IPv6 addresses", given);

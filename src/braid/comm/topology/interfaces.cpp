@@ -68,6 +68,18 @@ Interfaces host_interfaces() {
   return all;
 }
 
+Interfaces of_family(Interfaces all, const std::string& family) {
+  if (family.empty()) return all;
+  const bool wants_six = lowercase(family) == "af_inet6";
+  if (!wants_six && lowercase(family) != "af_inet")
+    throw InputError("HCCL_SOCKET_FAMILY={}: expected AF_INET or AF_INET6", family);
+  std::erase_if(all, [&](const Interface& one) {
+    return (one.ip.find(':') != std::string::npos) != wants_six;
+  });
+  if (all.empty()) throw InputError("HCCL_SOCKET_FAMILY={}: this host has no such address", family);
+  return all;
+}
+
 std::string address_of_interface(const Interfaces& all, const std::string& name) {
   for (const Interface& interface : all) {
     if (interface.name == name) return interface.ip;

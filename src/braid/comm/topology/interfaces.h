@@ -19,6 +19,9 @@ std::string host_name();
 /// This host's addresses, by interface name and with IPv4 first. Link-local IPv6 is left out.
 Interfaces host_interfaces();
 
+/// The addresses of HCCL_SOCKET_FAMILY's AF_INET or AF_INET6; all of them if `family` is empty.
+Interfaces of_family(Interfaces all, const std::string& family);
+
 /// The first address of the interface with exactly this name, even if it is down.
 std::string address_of_interface(const Interfaces& all, const std::string& name);
 

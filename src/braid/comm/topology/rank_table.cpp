@@ -1,178 +1,31 @@
 #include "braid/comm/topology/rank_table.h"
 
-#include <fcntl.h>
-
-#include <cmath>
 #include <map>
 #include <nlohmann/json.hpp>
-#include <set>
-#include <sstream>
 
 #include "braid/base/error.h"
-#include "braid/base/file.h"
 #include "braid/base/text.h"
+#include "braid/comm/topology/table_entry.h"
 
 namespace braid::comm {
 namespace {
 
-using Json = nlohmann::json;
-
-constexpr size_t kMostDepth = 32;
-constexpr size_t kMostValues = size_t{1} << 21;
-constexpr size_t kMostTextBytes = 256;
 constexpr int64_t kMostRank = (int64_t{1} << 20) - 1;
-constexpr uintmax_t kMostFileBytes = uintmax_t{64} << 20;
 
-/// Parses JSON within the limits, and makes its keys lowercase. The library's own parser takes
-/// quadratic time once it is given a callback.
-class TableParser final : public Json::json_sax_t {
- public:
-  explicit TableParser(std::string_view text) : text_(text), stream_(std::string(text)) {}
+using ByRank = std::map<int64_t, Member>;
 
-  Json parse() {
-    Json::sax_parse(stream_, this, Json::input_format_t::json, true, /*ignore_comments=*/true);
-    return std::move(root_);
-  }
-
-  bool null() override { return add(nullptr); }
-  bool boolean(bool value) override { return add(value); }
-  bool number_integer(int64_t value) override { return add(value); }
-  bool number_unsigned(uint64_t value) override { return add(value); }
-  bool number_float(double value, const std::string& /*text*/) override { return add(value); }
-  bool string(std::string& value) override { return add(value); }
-  bool binary(Json::binary_t& /*value*/) override { return add(nullptr); }
-  bool start_object(size_t /*size*/) override { return add(Json::object()); }
-  bool start_array(size_t /*size*/) override { return add(Json::array()); }
-  bool end_object() override { return end_array(); }
-  bool end_array() override {
-    open_.pop_back();
-    return true;
-  }
-
-  bool key(std::string& name) override {
-    const auto [entry, is_new] = open_.back()->emplace(lowercase(name), nullptr);
-    next_ = &*entry;
-    if (is_new) return true;
-    const std::string_view before = text_.substr(0, stream_.tellg());
-    throw InputError("line {}: an object has the key {:.300} twice",
-                     1 + std::count(before.begin(), before.end(), '\n'), Json(name).dump());
-  }
-
-  bool parse_error(size_t /*position*/, const std::string& /*token*/,
-                   const Json::exception& error) override {
-    const std::string_view what = error.what();
-    throw InputError("it is not JSON: {:.300}", what.substr(what.find("] ") + 2));
-  }
-
- private:
-  bool add(Json value) {
-    if (open_.size() > kMostDepth) throw InputError("it is nested more than {} deep", kMostDepth);
-    if (++values_ > kMostValues) throw InputError("it has more than {} values", kMostValues);
-    if (!open_.empty() && open_.back()->is_array()) next_ = &open_.back()->emplace_back();
-    *next_ = std::move(value);
-    if (next_->is_structured()) open_.push_back(next_);
-    return true;
-  }
-
-  std::string_view text_;
-  std::istringstream stream_;
-  Json root_;
-  Json* next_ = &root_;      // Where the next value goes.
-  std::vector<Json*> open_;  // The objects and lists that have not ended.
-  size_t values_ = 0;
-};
-
-Json parse_json(std::string_view text) {
-  if (const std::optional<int64_t> line = first_line_not_utf8(text)) {
-    throw InputError(
-        "line {} is not UTF-8; it may be UTF-16, or a Windows code page. Save it as UTF-8", *line);
-  }
-  return TableParser(text).parse();
+/// The list, whose length the table may give too.
+std::vector<TableEntry> counted_list(const TableEntry& table, const char* key, const char* count) {
+  std::vector<TableEntry> entries = table.list(key);
+  if (table.has(count) && table.number(count, 0, kMostRank + 1) != std::ssize(entries))
+    table.fail(count, fmt::format("is {}, but {} has {}", table.text(count), key, entries.size()));
+  return entries;
 }
 
-/// A JSON object that knows its place in the table.
-class TableEntry {
- public:
-  TableEntry(const Json& json, std::string path) : json_(json), path_(std::move(path)) {
-    if (!json.is_object()) throw InputError("{} must be an object", path_.empty() ? "it" : path_);
-  }
-
-  /// A key's string or number, as text; empty if the key is absent.
-  std::string text(const char* key) const {
-    const Json* found = find(key);
-    if (found == nullptr || found->is_null()) return "";
-    if (found->is_number()) return found->dump();
-    if (!found->is_string()) fail(key, "must be a string or a number");
-    const auto& value = found->get_ref<const std::string&>();
-    if (value.size() > kMostTextBytes)
-      fail(key, fmt::format("is longer than {} bytes", kMostTextBytes));
-    return std::string(trim(value));
-  }
-
-  std::string required(const char* key) const {
-    std::string value = text(key);
-    if (value.empty()) fail(key, "is missing");
-    return value;
-  }
-
-  int64_t number(const char* key, int64_t low, int64_t high) const {
-    const std::string value = required(key);
-    const Json real = Json::parse(value, nullptr, false);  // Such as 1e4, or 8.0.
-    const bool is_whole = real.is_number_float() && std::abs(real.get<double>()) <= INT32_MAX &&
-                          real.get<double>() == std::floor(real.get<double>());
-    const int64_t parsed = is_whole ? real.get<int64_t>() : parse_integer(value).value_or(low - 1);
-    if (parsed < low || parsed > high) {
-      fail(key, fmt::format("is {}, not a whole number from {} to {}", value, low, high));
-    }
-    return parsed;
-  }
-
-  std::string ip(const char* key) const {
-    const std::string value = text(key);
-    std::string normal = normal_ip(value);
-    if (!value.empty() && normal.empty()) {
-      fail(key, fmt::format("is {}, not one host's IPv4 or IPv6 address", value));
-    }
-    return normal;
-  }
-
-  uint16_t port(const char* key) const {
-    return text(key).empty() ? 0 : number(key, 1, UINT16_MAX);
-  }
-  bool has(const char* key) const { return find(key) != nullptr; }
-
-  std::vector<TableEntry> list(const char* key) const {
-    if (!has(key) || !find(key)->is_array()) fail(key, "must be a list");
-    std::vector<TableEntry> entries;
-    for (const Json& item : *find(key)) {
-      entries.emplace_back(item, fmt::format("{}[{}]", path_of(key), entries.size()));
-    }
-    return entries;
-  }
-
-  [[noreturn]] void fail(const char* key, std::string_view problem) const {
-    throw InputError("{} {}", path_of(key), problem);
-  }
-
- private:
-  const Json* find(const char* key) const {
-    const auto found = json_.find(key);
-    return found == json_.end() ? nullptr : &*found;
-  }
-
-  std::string path_of(const char* key) const { return path_.empty() ? key : path_ + "." + key; }
-
-  const Json& json_;
-  std::string path_;
-};
-
-void check_heading(const TableEntry& table) {
-  const std::string version = table.required("version");
-  if (version != "1.0" && version != "1.2") {
-    throw InputError("version {} is not supported; Braid reads versions 1.0 and 1.2", version);
-  }
-  const std::string status = table.required("status");
-  if (lowercase(status) != "completed") table.fail("status", "is " + status + ", not completed");
+void add_rank(const TableEntry& entry, Member member, ByRank& by_rank) {
+  member.device = entry.number("device_id", 0, INT32_MAX);
+  if (!by_rank.emplace(entry.number("rank_id", 0, kMostRank), std::move(member)).second)
+    entry.fail("rank_id", "repeats " + entry.text("rank_id"));
 }
 
 std::map<std::string, std::string> super_pods_by_server(const TableEntry& table) {
@@ -199,6 +52,67 @@ Member read_device(const TableEntry& device, const TableEntry& server, bool is_o
   return member;
 }
 
+/// Versions 1.0 and 1.2.
+ByRank read_server_list(const TableEntry& table) {
+  const std::vector<TableEntry> servers = counted_list(table, "server_list", "server_count");
+  std::map<std::string, std::string> pods = super_pods_by_server(table);
+  std::set<std::string> server_ids;
+  ByRank by_rank;
+  for (const TableEntry& server : servers) {
+    const std::string id = server.required("server_id");
+    if (!server_ids.insert(id).second) server.fail("server_id", "repeats " + id);
+    for (const TableEntry& device : server.list("device")) {
+      Member member = read_device(device, server, servers.size() == 1);
+      member.super_pod = pods[id];
+      add_rank(device, std::move(member), by_rank);
+    }
+  }
+  return by_rank;
+}
+
+/// The first IP address of the rank's highest level that has one, since that level reaches
+/// furthest.
+Member read_levels(const TableEntry& rank) {
+  constexpr int64_t kMostLayer = 7;
+  Member member;
+  int64_t highest = -1;
+  for (const TableEntry& level : rank.list("level_list")) {
+    const int64_t layer = level.number("net_layer", 0, kMostLayer);
+    if (layer == 0) member.server = level.required("net_instance_id");
+    for (const TableEntry& address : level.list("rank_addr_list")) {
+      const std::string type = lowercase(address.required("addr_type"));
+      if (type == "eid") continue;
+      if (type != "ipv4" && type != "ipv6")
+        address.fail("addr_type", "is " + address.text("addr_type") + ", not IPV4, IPV6 or EID");
+      address.required("addr");
+      if (const std::string ip = address.ip("addr"); layer > highest) member.primary.ip = ip;
+      highest = std::max(highest, layer);
+    }
+  }
+  if (member.server.empty()) rank.fail("level_list", "has no net_layer 0");
+  const uint16_t on_host = rank.port("host_port"), on_device = rank.port("device_port");
+  member.primary.port = on_host != 0 ? on_host : on_device;
+  return member;
+}
+
+/// Version 2.0.
+ByRank read_rank_list(const TableEntry& table) {
+  ByRank by_rank;
+  std::set<std::string> servers;
+  for (const TableEntry& rank : counted_list(table, "rank_list", "rank_count")) {
+    Member member = read_levels(rank);
+    servers.insert(member.server);
+    add_rank(rank, std::move(member), by_rank);
+  }
+  for (auto& [rank, member] : by_rank) {
+    if (!member.primary.ip.empty()) continue;
+    if (servers.size() > 1)
+      throw InputError("rank {} has no IPV4 or IPV6 address, and Braid cannot reach an EID", rank);
+    member.primary.ip = "127.0.0.1";
+  }
+  return by_rank;
+}
+
 void check_distinct(const Members& members) {
   std::map<NetAddress, size_t> owners;
   for (size_t rank = 0; rank < members.size(); ++rank) {
@@ -213,30 +127,15 @@ void check_distinct(const Members& members) {
 }  // namespace
 
 Members parse_rank_table(std::string_view text) {
-  const Json json = parse_json(text);
+  const nlohmann::json json = parse_table(text);
   const TableEntry table(json, "");
-  check_heading(table);
-  const std::vector<TableEntry> servers = table.list("server_list");
-  if (table.has("server_count") &&
-      table.number("server_count", 0, kMostRank) != std::ssize(servers)) {
-    table.fail("server_count", fmt::format("is {}, but server_list has {}",
-                                           table.text("server_count"), servers.size()));
-  }
-  std::map<std::string, std::string> pods = super_pods_by_server(table);
-  std::set<std::string> server_ids;
-  std::map<int64_t, Member> by_rank;
-  for (const TableEntry& server : servers) {
-    const std::string id = server.required("server_id");
-    if (!server_ids.insert(id).second) server.fail("server_id", "repeats " + id);
-    for (const TableEntry& device : server.list("device")) {
-      Member member = read_device(device, server, servers.size() == 1);
-      member.device = device.number("device_id", 0, INT32_MAX);
-      member.super_pod = pods[id];
-      if (!by_rank.emplace(device.number("rank_id", 0, kMostRank), std::move(member)).second) {
-        device.fail("rank_id", "repeats " + device.text("rank_id"));
-      }
-    }
-  }
+  const std::string version = table.required("version");
+  if (version != "1.0" && version != "1.2" && version != "2.0")
+    throw InputError("version {} is not supported; Braid reads versions 1.0, 1.2 and 2.0", version);
+  const bool lists_ranks = version == "2.0";
+  if ((!lists_ranks || table.has("status")) && lowercase(table.required("status")) != "completed")
+    table.fail("status", "is " + table.text("status") + ", not completed");
+  ByRank by_rank = lists_ranks ? read_rank_list(table) : read_server_list(table);
   Members members;
   for (int64_t rank = 0; rank == 0 || rank < std::ssize(by_rank); ++rank) {
     if (!by_rank.contains(rank)) throw InputError("no device has rank_id {}", rank);
@@ -247,11 +146,20 @@ Members parse_rank_table(std::string_view text) {
 }
 
 Members read_rank_table(const std::filesystem::path& file) {
-  return blaming("rank table " + file.string(), [&] {
-    const std::string text = File(file, O_RDONLY).read_all(kMostFileBytes);
-    if (text.size() > kMostFileBytes)
-      throw InputError("it is larger than {} MiB", kMostFileBytes >> 20U);
-    return parse_rank_table(text);
+  return blaming("rank table " + file.string(),
+                 [&] { return parse_rank_table(read_table_text(file)); });
+}
+
+std::set<std::string> read_white_list(const std::filesystem::path& file) {
+  return blaming("white list " + file.string(), [&] {
+    const nlohmann::json json = parse_table(read_table_text(file));
+    const TableEntry list(json, "");
+    if (!list.has("host_ip")) list.fail("host_ip", "is missing");
+    std::set<std::string> all;
+    for (const char* key : {"host_ip", "device_ip"}) {
+      for (const std::string& ip : list.ips(key)) all.insert(ip);
+    }
+    return all;
   });
 }
 
