@@ -117,6 +117,7 @@ Network::Network(const Config::Comm& config, const comm::mpi::Session& session,
   plan.timeouts.operation = config.timeout_seconds();
   plan.timeouts.connect = std::min(plan.timeouts.connect, plan.timeouts.operation);
   plan.timeouts.failover = config.failover_timeout;
+  plan.sends_eagerly = true;
   plan_ = std::move(plan);
   if (links > 0) {
     summary_ = summarize(config, plan_.members, links);

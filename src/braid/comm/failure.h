@@ -12,7 +12,8 @@ enum class Cause : uint8_t {
   Timeout,
   PeerLeft,  ///< A peer ended, failed or closed its communicator.
   Connect,
-  Suspended
+  Suspended,
+  RetriesSpent
 };
 
 struct Failure : CodedError<Cause> {

@@ -81,13 +81,16 @@ std::string nics_in_use(Communicator& c, tcp::TcpTransport& transport) {
 
 TEST(TcpTransport, HasTheCollectivesPropertiesOnOneToSevenRanks) {
   for (int ranks = 1; ranks <= 7; ++ranks) {
-    Cluster(ranks).run([](Communicator& c, tcp::TcpTransport&) { check_all_properties(c); });
+    Cluster cluster(ranks);
+    cluster.plan.sends_eagerly = ranks % 2 == 0;
+    cluster.run([](Communicator& c, tcp::TcpTransport&) { check_all_properties(c); });
   }
 }
 
 TEST(TcpTransport, HasThemWithSomeLinksOnAnotherTransport) {
   for (int ranks = 1; ranks <= 7; ++ranks) {
     Cluster cluster(ranks);
+    cluster.plan.sends_eagerly = ranks % 2 == 1;
     cluster.others = memory_transports(ranks);
     cluster.run([](Communicator& c, tcp::TcpTransport&) { check_all_properties(c); });
   }
@@ -98,12 +101,69 @@ TEST(TcpTransport, CarriesAHugeMessage) {
 }
 
 TEST(TcpTransport, LosesNoByteWhereverConnectionsBreak) {
-  Cluster cluster(3);
-  cluster.add_relays(30);
-  for (Relay& relay : cluster.relays[Nic::Primary]) relay.bytes_per_connection = 20'000;
-  cluster.run([](Communicator& c, tcp::TcpTransport& transport) {
-    for (uint64_t seed = 0; seed < 12; ++seed) check_random_collectives(c, seed, 3000);
-    EXPECT_GT(transport.traffic().primary_bytes, 500'000);
+  for (const bool is_eager : {false, true}) {
+    Cluster cluster(3);
+    cluster.plan.sends_eagerly = is_eager;
+    cluster.add_relays(30);
+    for (Relay& relay : cluster.relays[Nic::Primary]) relay.bytes_per_connection = 20'000;
+    cluster.run([](Communicator& c, tcp::TcpTransport& transport) {
+      for (uint64_t seed = 0; seed < 12; ++seed) check_random_collectives(c, seed, 3000);
+      EXPECT_GT(transport.traffic().primary_bytes, 500'000);
+    });
+  }
+}
+
+TEST(TcpTransport, AnEagerMessageOutlivesItsBufferItsNicAndItsSender) {
+  Cluster cluster(2);
+  cluster.plan.sends_eagerly = true;
+  cluster.add_relays(0.3);
+  cluster.run([&](Communicator& c, tcp::TcpTransport& transport) {
+    int64_t value = c.rank() == 0 ? 42 : 0;
+    if (c.rank() == 1) {
+      transport.swap({0, {}}, {0, comm::writable_bytes_of(value)});
+      EXPECT_EQ(value, 42);
+      return;
+    }
+    cluster.silence(Nic::Primary);
+    transport.swap({1, comm::bytes_of(value)}, {1, {}});
+    value = 0;
+  });
+}
+
+TEST(TcpTransport, ALinkReturnsToAMendedNic) {
+  Cluster cluster(2);
+  cluster.add_relays(0.3);
+  cluster.run([&](Communicator& c, tcp::TcpTransport& transport) {
+    c.barrier();
+    if (c.rank() == 0) cluster.silence(Nic::Primary, 1000);
+    check_random_collectives(c, 1, 1000);
+    EXPECT_EQ(nics_in_use(c, transport), "backup");
+    c.barrier();
+    cluster.mend(Nic::Primary);
+    const auto are_back = [&] {
+      return comm::all_reduce(c, {nics_in_use(c, transport) == "primary" ? 1U : 0U})[0] == 2;
+    };
+    int looks = 0;
+    while (!are_back() && ++looks < 600) std::this_thread::sleep_for(50ms);
+    EXPECT_LT(looks, 600);
+    EXPECT_EQ(failovers(c, transport), 1);
+  });
+}
+
+TEST(TcpTransport, GivesUpWhenItsRetriesAreSpent) {
+  Cluster cluster(2);
+  cluster.add_relays(0.5);
+  cluster.plan.timeouts.retry_interval = 0.2;
+  cluster.plan.timeouts.most_retries = 3;
+  std::barrier both(2);
+  cluster.run([&](Communicator& c, tcp::TcpTransport& transport) {
+    both.arrive_and_wait();
+    cluster.silence(Nic::Primary);
+    c.barrier();  // One retry is enough.
+    both.arrive_and_wait();
+    cluster.silence(Nic::Backup);
+    EXPECT_THAT(error_of<Failure>([&] { c.barrier(); }), HasSubstr("MaxCnt allows no more"));
+    EXPECT_EQ(transport.failure().value().cause(), comm::Cause::RetriesSpent);
   });
 }
 
@@ -251,6 +311,17 @@ TEST(TcpTransport, ListensOnlyOnItsAddresses) {
   EXPECT_EQ(Socket({"127.0.0.4", member.primary.port}).read(), "");
   EXPECT_THAT(error_of<Failure>([&] { tcp::listen(member, {}); }),
               HasSubstr("cannot listen on " + member.primary.text()));
+}
+
+TEST(TcpTransport, ListensOnTheGivenPortsAndForTheWhiteListAlone) {
+  comm::Member first{{"127.0.0.5"}}, second = first, third = first;
+  tcp::listen(first, {});
+  const comm::Listening rules{{first.primary.port}, "the range", {{"127.0.0.5"}}};
+  const auto endpoint = tcp::listen(second, {}, rules);
+  EXPECT_EQ(second.primary.port, first.primary.port);
+  EXPECT_THAT(error_of<Failure>([&] { tcp::listen(third, {}, rules); }),
+              HasSubstr("every port of the range"));
+  EXPECT_EQ(Socket(second.primary).read(), "");  // It comes from 127.0.0.1.
 }
 
 TEST(Ledger, RefusesPositionsAndLengthsThatCannotBe) {

@@ -16,7 +16,7 @@
 
 #include "braid/comm/tcp/frames.h"
 
-// Sockets and waiting, for coroutines. All of it belongs to one endpoint's thread.
+// Sockets and waiting, for coroutines. All of it is one endpoint's work.
 
 namespace braid::comm::tcp {
 

@@ -19,22 +19,35 @@ constexpr size_t kMostUnauthenticated = 256;
 constexpr double kHandshakeSeconds = 10;
 
 constexpr double kAlertSeconds = 2e-3;
+constexpr double kSleepSeconds = 1e-3;
 
 }  // namespace
 
-Endpoint::Endpoint(Member& own, const Token& secret) : secret_(secret) {
-  listen(own.primary);
-  if (own.has_backup()) listen(own.backup);
+Endpoint::Endpoint(Member& own, const Token& secret, const Listening& rules)
+    : secret_(secret), white_list_(rules.white_list) {
+  listen(own.primary, rules);
+  if (own.has_backup()) listen(own.backup, rules);
   for (auto& acceptor : acceptors_) spawn(io_, accept_all(acceptor));
   thread_ = std::thread([this, working = asio::make_work_guard(io_)] { work(); });
 }
 
 void Endpoint::work() {
-  while (io_.run_one() > 0) {
-    while (now_seconds() < alert_until_ && !io_.stopped()) {
-      if (io_.poll() == 0) std::this_thread::yield();
+  while (!io_.stopped()) {
+    if (std::unique_lock lock(sleeping_); now_seconds() < asleep_until_) {
+      woken_.wait_for(lock, std::chrono::duration<double>(kSleepSeconds));
+      continue;
     }
+    std::unique_lock lock(running_);
+    if ((now_seconds() < alert_until_ ? io_.poll() : io_.run_one()) > 0) continue;
+    lock.unlock();
+    std::this_thread::yield();
   }
+}
+
+void Endpoint::wake() {
+  const std::lock_guard lock(sleeping_);
+  asleep_until_ = 0;
+  woken_.notify_one();
 }
 
 Endpoint::~Endpoint() {
@@ -42,9 +55,22 @@ Endpoint::~Endpoint() {
   thread_.join();
 }
 
-void Endpoint::post(std::function<void()> work) {
+void Endpoint::post(std::function<void()> work, Runner runner) {
   stay_alert();
+  if (runner == Runner::Caller) asleep_until_ = now_seconds() + kSleepSeconds;
   asio::post(io_, std::move(work));
+  if (runner == Runner::Thread) wake();
+}
+
+void Endpoint::run_until_ready(const std::future<void>& result) noexcept {
+  const double end = now_seconds() + kAlertSeconds;
+  while (result.wait_for(std::chrono::seconds(0)) != std::future_status::ready) {
+    const double now = now_seconds();
+    if (now > end) return wake();
+    asleep_until_ = now + kSleepSeconds;
+    if (const std::unique_lock lock(running_, std::try_to_lock); lock && io_.poll() > 0) continue;
+    std::this_thread::yield();
+  }
 }
 
 void Endpoint::stay_alert() { alert_until_ = now_seconds() + kAlertSeconds; }
@@ -60,16 +86,30 @@ void Endpoint::stop_listening() {
   for (auto& acceptor : acceptors_) acceptor.close();
 }
 
-void Endpoint::listen(NetAddress& address) {
-  try {
-    auto& acceptor = acceptors_.emplace_back(io_, endpoint_of(address));
-    ::fcntl(acceptor.native_handle(), F_SETFD, FD_CLOEXEC);
-    address.port = acceptor.local_endpoint().port();
-  } catch (const boost::system::system_error& error) {
-    const bool is_foreign = error.code() == boost::system::errc::address_not_available;
-    throw Failure(Cause::Connect, "cannot listen on {}: {}", address.text(),
-                  is_foreign ? "this host has no such address" : error.code().message());
+void Endpoint::listen(NetAddress& address, const Listening& rules) {
+  namespace errc = boost::system::errc;
+  if (white_list_ && !white_list_->contains(address.ip))
+    throw InputError("this rank's address, {}, is not in HCCL_WHITELIST_FILE", address.ip);
+  const bool chooses = address.port == 0 && !rules.ports.empty();
+  for (const uint16_t port : chooses ? rules.ports : std::vector{address.port}) {
+    try {
+      address.port = port;
+      auto& acceptor = acceptors_.emplace_back(io_, endpoint_of(address));
+      ::fcntl(acceptor.native_handle(), F_SETFD, FD_CLOEXEC);
+      address.port = acceptor.local_endpoint().port();
+      return;
+    } catch (const boost::system::system_error& error) {
+      if (chooses && error.code() == errc::address_in_use) continue;
+      const bool is_foreign = error.code() == errc::address_not_available;
+      throw Failure(Cause::Connect, "cannot listen on {}: {}", address.text(),
+                    is_foreign ? "this host has no such address" : error.code().message());
+    }
   }
+  throw Failure(
+      Cause::Connect,
+      "cannot listen on {}: every port of {} is taken; each rank needs one, and so does a "
+      "root info",
+      address.ip, rules.ports_origin);
 }
 
 Coroutine<> Endpoint::accept_all(asio::ip::tcp::acceptor& acceptor) {
@@ -90,6 +130,10 @@ Coroutine<> Endpoint::accept_all(asio::ip::tcp::acceptor& acceptor) {
 }
 
 Coroutine<> Endpoint::admit(ConnectionPtr connection) {
+  if (white_list_ && !white_list_->contains(connection->peer_ip())) {
+    co_return warn_once(fmt::format(
+        "dropped a connection from {}: it is not in HCCL_WHITELIST_FILE", connection->peer_ip()));
+  }
   if (unauthenticated_.size() >= kMostUnauthenticated) {
     unauthenticated_.front()->close();
     unauthenticated_.pop_front();

@@ -6,8 +6,8 @@
 #include "braid/comm/tcp/frames.h"
 
 // The state of each direction of a link, which outlives its connections. A sender keeps a message,
-// in the caller's memory, until the receiver has confirmed it. A new connection starts at the
-// position that the receiver names. So no byte is lost, repeated or copied.
+// in the caller's memory or as a copy, until the receiver has confirmed it. A new connection starts
+// at the position that the receiver names. So no byte is lost or repeated.
 
 namespace braid::comm::tcp {
 
@@ -16,6 +16,7 @@ using Done = std::function<void()>;
 class Outbox {
  public:
   void post(ConstBytes message, Done done) { messages_.emplace_back(message, std::move(done)); }
+  bool empty() const { return messages_.empty(); }
   void clear() { messages_.clear(); }
 
   /// Finishes the messages before `position`. Throws a ProtocolError if it was never reached.

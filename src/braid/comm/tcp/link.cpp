@@ -1,5 +1,6 @@
 #include "braid/comm/tcp/link.h"
 
+#include <cmath>
 #include <cstring>
 #include <utility>
 
@@ -12,6 +13,8 @@ constexpr double kFirstPauseSeconds = 0.002;
 constexpr double kLongestPauseSeconds = 0.25;
 constexpr double kProbeSeconds = 60;
 constexpr size_t kChunkBytes = size_t{1} << 20U;
+constexpr size_t kEagerBytes = size_t{16} << 10U, kMostCopiedBytes = size_t{4} << 20U;
+constexpr double kConfirmSeconds = 2e-3;
 
 uint64_t random_incarnation() {
   uint64_t name = 0;
@@ -36,9 +39,21 @@ void Link::start() { spawn(endpoint_.io(), keep_dialling(shared_from_this())); }
 
 // Sending.
 
+bool Link::is_eager(size_t bytes) const { return plan_->sends_eagerly && bytes <= kEagerBytes; }
+
 void Link::send(ConstBytes message, Done done) {
-  outbox_.post(message, std::move(done));
   sendable_.notify();
+  if (!is_eager(message.size()) || copied_bytes_ > kMostCopiedBytes)
+    return outbox_.post(message, std::move(done));
+  const auto copy = std::make_shared<std::vector<std::byte>>(message.begin(), message.end());
+  copied_bytes_ += copy->size();
+  outbox_.post(*copy, [this, copy] { copied_bytes_ -= copy->size(); });
+  done();
+}
+
+void Link::flush() {
+  is_flushing_ = true;
+  confirm();
 }
 
 Coroutine<> Link::keep_dialling(std::shared_ptr<Link> /*self*/) {
@@ -95,7 +110,8 @@ Coroutine<> Link::dial(ConnectionPtr connection) {
   for (bool is_first = true;; is_first = false) {
     co_await connection->read(writable_bytes_of(position));
     outbox_.confirm(position);
-    refusals_ = 0;
+    if (is_flushing_) changed_();
+    refusals_ = retries_ = 0;
     silent_seconds_ = seconds_on_nic_ = 0;
     if (!is_first) continue;
     note_arrival(nic);
@@ -171,7 +187,11 @@ Coroutine<> Link::read_messages(std::shared_ptr<Link> /*self*/, ConnectionPtr co
         done = inbox_.advance(count);
       }
       // The peer is told first, since this process may end as soon as it has its bytes.
-      connection->write_now(bytes_of(inbox_.position()));
+      if (!is_eager(header.message_bytes)) {
+        confirm();
+      } else if (!std::exchange(owes_confirmation_, true)) {
+        spawn(endpoint_.io(), confirm_soon(shared_from_this()));
+      }
       done();
     }
   } catch (const std::exception&) {
@@ -179,24 +199,42 @@ Coroutine<> Link::read_messages(std::shared_ptr<Link> /*self*/, ConnectionPtr co
   }
 }
 
+void Link::confirm() {
+  if (in_ && !in_->is_closed()) in_->write_now(bytes_of(inbox_.position()));
+}
+
+Coroutine<> Link::confirm_soon(std::shared_ptr<Link> /*self*/) {
+  Signal pause(endpoint_.io());
+  co_await pause.wait(kConfirmSeconds);
+  owes_confirmation_ = false;
+  confirm();
+}
+
 // Choosing a NIC.
 
 void Link::tick(double seconds) {
   if (failure_) return;
-  if (in_) in_->write_now(bytes_of(inbox_.position()));
+  confirm();
   silent_seconds_ += seconds;
   seconds_on_nic_ += seconds;
   const Timeouts& limits = plan_->timeouts;
+  const double patience = retries_ > 0 ? limits.between_retries() : limits.on_one_nic();
   // Long enough to try each NIC once.
   const double to_leave = std::min(limits.operation, 2 * limits.on_one_nic() + 1);
   if (silent_seconds_ > (leaving_ ? to_leave : was_accepted_ ? limits.operation : limits.connect)) {
     end({was_accepted_ ? Cause::Timeout : Cause::Connect, diagnosis()});
-  } else if (seconds_on_nic_ > limits.on_one_nic()) {
+  } else if (was_accepted_ && plan_->may_fail_over(peer_) && retries_ == limits.most_retries) {
+    if (seconds_on_nic_ > std::max(limits.on_one_nic(), patience))
+      end({Cause::RetriesSpent, "{}, and MaxCnt allows no more retries", diagnosis()});
+  } else if (seconds_on_nic_ > patience) {
+    if (was_accepted_) ++retries_;
     try_other_nic();
   }
   seconds_since_probe_ += seconds;
   if (probe_ && seconds_since_probe_ > limits.on_one_nic()) probe_->close();
-  if (!probe_ && seconds_since_probe_ > kProbeSeconds && was_accepted_ && plan_->rank < peer_ &&
+  const double probe_every =
+      has_failed_over() ? std::ldexp(2 * limits.on_one_nic(), returns_) : kProbeSeconds;
+  if (!probe_ && seconds_since_probe_ > probe_every && was_accepted_ && plan_->rank < peer_ &&
       plan_->may_fail_over(peer_)) {
     spawn(endpoint_.io(), probe_spare_nic(shared_from_this()));
   }
@@ -220,12 +258,23 @@ Coroutine<> Link::probe_spare_nic(std::shared_ptr<Link> /*self*/) {
   }
   probe_ = nullptr;
   if (failure_ || leaving_ || is_silent() || choice_.nic() != used) co_return;
-  if (std::exchange(spare_answers_, answers) && !answers) {
+  const bool answered_before = std::exchange(spare_answers_, answers);
+  if (answered_before && answers && has_failed_over()) return_to_mended_nic();
+  if (answered_before && !answers) {
     log_warning(
         fmt::format("the link between rank {} and rank {} is not protected for now: its {} NIC "
                     "({}) does not answer",
                     plan_->rank, peer_, name_of(spare), route(spare)));
   }
+}
+
+void Link::return_to_mended_nic() {
+  constexpr int kMostDoublings = 6;
+  returns_ = std::min(returns_ + 1, kMostDoublings);
+  try_other_nic();
+  settled_ = choice_.nic();
+  log_info(fmt::format("the link between rank {} and rank {} is back on the {} NIC ({})",
+                       plan_->rank, peer_, name_of(settled_), route(settled_)));
 }
 
 void Link::order(Nic nic) {
@@ -265,6 +314,7 @@ void Link::note_arrival(Nic nic) {
   if (from == nic || plan_->rank > peer_) return;  // The lower rank speaks for both.
   ++traffic_.failovers;
   spare_answers_ = false;
+  seconds_since_probe_ = 0;
   log_warning(
       fmt::format("the link between rank {} and rank {} fell silent on the {} NIC ({}), and has "
                   "moved to the {} ({})",
@@ -326,8 +376,8 @@ void Link::end(const Failure& failure, bool is_fault) {
   if (failure_) return;
   failure_ = failure;
   has_fault_ = is_fault;
-  changed_();
   hang_up();
+  changed_();
 }
 
 void Link::hang_up() {

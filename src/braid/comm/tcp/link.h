@@ -9,12 +9,13 @@
 
 namespace braid::comm::tcp {
 
-/// This rank's end of the link to one peer. It lives on the endpoint's thread.
+/// This rank's end of the link to one peer. Only the endpoint's work uses it.
 ///
 /// Each end dials a connection for the bytes that it sends. Back over that connection come only the
-/// receiver's positions: after each message, and at each tick. Neither data nor computing can delay
-/// the positions, so silence means a dead path. Then the end dials the other NIC, and its peer
-/// follows.
+/// receiver's positions: after each message or a few eager ones, and at each tick. Neither data nor
+/// computing can delay the positions, so silence means a dead path. Then the end dials the other
+/// NIC, and its peer follows. Once the NIC that failed has answered two probes, the link returns to
+/// it.
 class Link : public std::enable_shared_from_this<Link> {
  public:
   /// `changed` is called when the link may have come up, and when it ends.
@@ -28,6 +29,10 @@ class Link : public std::enable_shared_from_this<Link> {
 
   void send(ConstBytes message, Done done);
   void receive(Bytes message, Done done);
+
+  /// Confirms what has arrived, and calls `changed` once the peer has confirmed all that was sent.
+  void flush();
+  bool is_flushed() const { return outbox_.empty(); }
 
   /// Both ends must give the same orders.
   void order(Nic nic);
@@ -55,7 +60,12 @@ class Link : public std::enable_shared_from_this<Link> {
   Coroutine<> read_messages(std::shared_ptr<Link> self, ConnectionPtr connection, Nic nic);
   Coroutine<> read_farewell(std::shared_ptr<Link> self, ConnectionPtr connection);
   Coroutine<> probe_spare_nic(std::shared_ptr<Link> self);
+  Coroutine<> confirm_soon(std::shared_ptr<Link> self);
 
+  bool is_eager(size_t bytes) const;
+  void confirm();
+  bool has_failed_over() const { return choice_.failures % 2 == 1; }
+  void return_to_mended_nic();
   void choose(NicChoice choice);
   void try_other_nic();
   void note_refusal();
@@ -71,6 +81,8 @@ class Link : public std::enable_shared_from_this<Link> {
 
   Outbox outbox_;
   Inbox inbox_;
+  size_t copied_bytes_ = 0;  // Of the eager messages in the outbox.
+  bool owes_confirmation_ = false, is_flushing_ = false;
   ConnectionPtr out_, in_, probe_;
   Signal redial_, sendable_, receivable_;
 
@@ -81,12 +93,13 @@ class Link : public std::enable_shared_from_this<Link> {
   uint32_t orders_ = 0;  // Orders given at this end. `choice_` may be ahead, following the peer.
   Nic settled_ = Nic::Primary;  // Where the link last worked, or was told to.
   bool was_accepted_ = false;
-  int refusals_ = 0;  // This and the next two count since the peer was last heard.
+  int refusals_ = 0, retries_ = 0;  // These and the next two count since the peer was last heard.
   double silent_seconds_ = 0;
   double seconds_on_nic_ = 0;
   std::string last_error_ = "it did not answer";
   double seconds_since_probe_ = kNever;
   bool spare_answers_ = true;
+  int returns_ = 0;  // Each doubles the time between probes, so that a bad NIC costs few pauses.
 
   std::optional<std::string> leaving_;
   std::optional<Failure> failure_;

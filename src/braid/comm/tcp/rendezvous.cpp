@@ -159,10 +159,10 @@ class Rendezvous::Meeting {
   std::vector<WireAddress> addresses_;
 };
 
-Rendezvous::Rendezvous(const std::string& ip, double timeout_seconds)
+Rendezvous::Rendezvous(const std::string& ip, double timeout_seconds, const Listening& rules)
     : unique_id_{.secret = random_token()} {
   Member place{{ip}};
-  endpoint_ = listen(place, unique_id_.secret);
+  endpoint_ = listen(place, unique_id_.secret, rules);
   unique_id_.place = WireAddress::of(place.primary);
   endpoint_->call([&] {
     meeting_ = std::make_shared<Meeting>(*endpoint_, timeout_seconds);

@@ -21,7 +21,7 @@ struct UniqueId {
 class Rendezvous {
  public:
   /// `timeout_seconds` count from when the first rank comes.
-  Rendezvous(const std::string& ip, double timeout_seconds);
+  Rendezvous(const std::string& ip, double timeout_seconds, const Listening& rules = {});
   ~Rendezvous();
   Rendezvous(const Rendezvous&) = delete;
   Rendezvous& operator=(const Rendezvous&) = delete;

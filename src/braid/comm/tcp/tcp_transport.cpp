@@ -7,7 +7,7 @@
 
 namespace braid::comm::tcp {
 
-/// Only the endpoint's thread uses this state.
+/// Only the endpoint's work uses this state.
 struct TcpTransport::State {
   /// A caller's thread, waiting for a condition on the endpoint's thread.
   struct Waiter {
@@ -25,14 +25,17 @@ struct TcpTransport::State {
 
   /// Runs `begin`, if given, on the endpoint's thread, and waits until `is_over` there.
   std::future<void> wait(Endpoint& endpoint, std::function<void()> begin,
-                         std::function<bool()> is_over) {
+                         std::function<bool()> is_over,
+                         Endpoint::Runner runner = Endpoint::Runner::Thread) {
     auto waiter = std::make_shared<Waiter>(Waiter{std::move(is_over), {}});
     std::future<void> result = waiter->result.get_future();
-    endpoint.post([this, begin = std::move(begin), waiter] {
-      if (begin) begin();
-      waiters.push_back(std::move(*waiter));
-      check_waiters();
-    });
+    endpoint.post(
+        [this, begin = std::move(begin), waiter] {
+          if (begin) begin();
+          waiters.push_back(std::move(*waiter));
+          check_waiters();
+        },
+        runner);
     return result;
   }
 
@@ -68,8 +71,8 @@ struct TcpTransport::State {
   }
 };
 
-std::shared_ptr<Endpoint> listen(Member& own, const Token& secret) {
-  return std::make_shared<Endpoint>(own, secret);
+std::shared_ptr<Endpoint> listen(Member& own, const Token& secret, const Listening& rules) {
+  return std::make_shared<Endpoint>(own, secret, rules);
 }
 
 bool TransportPlan::may_fail_over(int peer) const {
@@ -108,6 +111,14 @@ TcpTransport::TcpTransport(std::shared_ptr<Endpoint> endpoint, TransportPlan pla
 
 TcpTransport::~TcpTransport() {
   State& state = *state_;
+  const auto flush = [&] {
+    for (const auto& entry : state.links) entry.second->flush();
+  };
+  const auto are_flushed = [&] {
+    return std::ranges::all_of(state.links,
+                               [](const auto& entry) { return entry.second->is_flushed(); });
+  };
+  Deadline(plan_->timeouts.operation).wait_for(state.wait(*endpoint_, flush, are_flushed));
   const auto leave = [&] { state.close({Cause::PeerLeft, "the communicator is closed"}, ""); };
   const auto have_left = [&] {
     return std::all_of(state.links.begin(), state.links.end(),
@@ -126,12 +137,14 @@ void TcpTransport::exchange(std::span<const Outgoing> sends, std::span<const Inc
                             const Work& meanwhile) {
   State& state = *state_;
   std::map<int, int> pending;  // Messages, by peer.
+  size_t bytes = 0;
   const auto sort_out = [&](const auto& messages, auto& here, auto& elsewhere) {
     for (const auto& message : messages) {
       if (message.bytes.empty()) continue;
       const bool is_here = plan_->is_linked(message.peer);
       (is_here ? here : elsewhere).push_back(message);
       if (is_here) ++pending[message.peer];
+      bytes += message.bytes.size();
     }
   };
   std::vector<Outgoing> own_sends, other_sends;
@@ -165,9 +178,13 @@ void TcpTransport::exchange(std::span<const Outgoing> sends, std::span<const Inc
     return pending.empty();
   };
 
-  std::future<void> result = state.wait(*endpoint_, begin, is_over);
+  constexpr size_t kFewBytes = size_t{128} << 10;
+  const bool is_brief = bytes <= kFewBytes && other_sends.empty() && other_receives.empty();
+  std::future<void> result = state.wait(
+      *endpoint_, begin, is_over, is_brief ? Endpoint::Runner::Caller : Endpoint::Runner::Thread);
   try {
     do_the_rest();
+    if (is_brief) endpoint_->run_until_ready(result);
     if (!Deadline(plan_->timeouts.operation).wait_for(result)) {
       endpoint_->call([&] {
         if (pending.empty()) return;

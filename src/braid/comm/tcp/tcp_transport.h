@@ -6,6 +6,7 @@
 
 #include "braid/comm/failure.h"
 #include "braid/comm/tcp/secret.h"
+#include "braid/comm/topology/listening.h"
 #include "braid/comm/topology/member.h"
 #include "braid/comm/transport.h"
 
@@ -14,18 +15,22 @@ namespace braid::comm::tcp {
 class Endpoint;
 
 /// Starts an endpoint on the addresses of `own`, and fills in the ports that were 0.
-std::shared_ptr<Endpoint> listen(Member& own, const Token& secret);
+std::shared_ptr<Endpoint> listen(Member& own, const Token& secret, const Listening& rules = {});
 
 /// Timeouts are in seconds, and the same on every rank.
 struct Timeouts {
   static constexpr double kLeastFailover = 0.1;
   double connect = 120;
-  double operation = 1836;  ///< The wait for a peer to make its call, or to be heard at all.
-  double failover = 5;      ///< The longest silence on one NIC.
+  double operation = 1836;    ///< The wait for a peer to make its call, or to be heard at all.
+  double failover = 5;        ///< The longest silence on one NIC.
+  double retry_interval = 0;  ///< If not 0, it replaces `failover` once the first retry has begun.
+  /// If given, a link with a backup gives up after so many retries, and not only at `operation`.
+  std::optional<int64_t> most_retries;
 
   /// The other NIC must get its turn before the link gives up.
   double on_one_nic() const { return std::min({failover, operation / 2, connect / 2}); }
-  double tick() const { return std::min(on_one_nic() / 5, 1.0); }
+  double between_retries() const { return retry_interval > 0 ? retry_interval : on_one_nic(); }
+  double tick() const { return std::min({on_one_nic() / 5, between_retries() / 5, 1.0}); }
 };
 
 struct TransportPlan {
@@ -38,6 +43,9 @@ struct TransportPlan {
   bool all_have_listened = false;
   bool fails_over_between_servers = true;
   bool fails_over_between_pods = true;
+  /// Whether a small message is copied and counts as sent before it is confirmed. A process must
+  /// then destroy the transport before it ends. All ranks must agree on it.
+  bool sends_eagerly = false;
   /// For each peer, whether its link is left to another transport. Empty for none.
   std::vector<bool> elsewhere;
 
