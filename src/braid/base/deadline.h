@@ -27,8 +27,8 @@ class Deadline {
   double pause_seconds() const { return std::clamp(seconds_left_, 0.0, kLookSeconds); }
 
   /// Returns whether `result` became ready in time.
-  template <class T>
-  bool wait_for(const std::future<T>& result) {
+  template <class Future>
+  bool wait_for(const Future& result) {
     using Seconds = std::chrono::duration<double>;
     while (result.wait_for(Seconds(pause_seconds())) != std::future_status::ready) {
       if (has_passed()) return false;

@@ -12,8 +12,8 @@
 namespace braid::test {
 namespace {
 
-static_assert(sizeof(HcclCommConfig) == 312 && sizeof(HcclRootInfo) == 4108 &&
-              sizeof(HcclSendRecvItem) == 32);
+static_assert(sizeof(HcclCommConfig) == 2248 && offsetof(HcclCommConfig, hcclJobID) == 304 &&
+              sizeof(HcclRootInfo) == 4108 && sizeof(HcclSendRecvItem) == 32);
 
 /// A table of ranks on loopback, with backups, on addresses that no other test uses.
 std::string write_table(const TempDir& dir, int ranks) {

@@ -3,7 +3,8 @@
 # Usage: installed_test.sh BUILD_DIR PYTHON MPIRUN...
 set -euo pipefail
 
-examples=$(cd "$(dirname "$0")/../../../examples/hccl" && pwd)
+here=$(cd "$(dirname "$0")" && pwd)
+examples=$here/../../../examples/hccl
 dir=$(mktemp -d)
 trap 'rm -rf "$dir"' EXIT
 cd "$dir"
@@ -25,10 +26,20 @@ cmake --build build
 
 "$2" "$examples/with_numpy.py" "$libdir/libhccl.so" | expect "[[0.0], [], [6.0, 12.0, 18.0]]"
 
-# Each library exports exactly the functions of its header.
+"$2" "$here/adapters_test.py" "$libdir"
+
+# As Huawei's makefiles build.
+home=$(pkg-config --variable=ascend_home braid-hccl)
+"${CC:-cc}" "$examples/with_threads.c" -pthread -I"$home/include" -L"$home/lib64" -lhccl -lacl_rt -o with_threads
+LD_LIBRARY_PATH=$home/lib64 ./with_threads | wc -l | expect 4
+for header in "$home"/include/*/*.h; do
+  "${CC:-cc}" -std=c99 "${strict[@]}" -I"$home/include" -fsyntax-only "$header"
+done
+
+# Each library exports exactly the functions of its headers.
 exported() { nm -D --defined-only --format=just-symbols "$libdir/$1" | sort; }
-declared() { grep -oP '^(?!static|typedef)\w[\w *]* \K(Hccl|acl)\w+(?=\()' "prefix/include/braid-hccl/$1" | sort; }
-exported libhccl.so | expect "$(declared hccl/hccl.h)"
-exported libascendcl.so | expect "$(declared acl/acl.h)"
+declared() { grep -ohP '^(?!static|typedef)\w[\w *]* \K(Hccl|Hcom|acl)\w+(?=\()' "$home/include/$1"/*.h | sort; }
+exported libhccl.so | expect "$(declared hccl)"
+exported libascendcl.so | expect "$(declared acl)"
 exported libbraid_hccl_core.so | { grep -vE '^_ZN?K?5braid' || echo none; } | expect none
 ldd "$libdir/libhccl.so" | { grep -E 'libmpi|libgomp|not found' || echo none; } | expect none

@@ -24,8 +24,9 @@ shared_library(braid_hccl_core
   braid::comm::deterministic_from_environment*; braid::HostStream::*; braid::environment*; }" ${core})
 target_link_libraries(braid_hccl_core PRIVATE $<BUILD_INTERFACE:$<LINK_LIBRARY:WHOLE_ARCHIVE,braid_comm>>)
 
-shared_library(ascendcl "acl*" acl.cpp)
-shared_library(hccl "Hccl*" arguments.cpp hccl_communicators.cpp hccl_operations.cpp)
+shared_library(ascendcl "acl*" acl.cpp acl_memory.cpp acl_streams.cpp)
+shared_library(hccl "Hccl*; Hcom*" arguments.cpp grouped_calls.cpp hccl_communicators.cpp
+               hccl_memory.cpp hccl_operations.cpp hcom.cpp)
 target_link_libraries(ascendcl PRIVATE braid_hccl_core fmt::fmt)
 target_link_libraries(hccl PUBLIC ascendcl PRIVATE braid_hccl_core fmt::fmt)
 # So that a program that opens only libhccl finds ACL's functions through it.
@@ -36,6 +37,23 @@ install(TARGETS hccl ascendcl braid_hccl_core EXPORT braid-hccl LIBRARY DESTINAT
 install(DIRECTORY include/ DESTINATION ${includedir})
 install(EXPORT braid-hccl NAMESPACE braid:: FILE braid-hccl-config.cmake
         DESTINATION ${CMAKE_INSTALL_LIBDIR}/cmake/braid-hccl)
+
+# install_link(FOLDER NAME TARGET) installs a symbolic link.
+function(install_link folder name target)
+  file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/links)
+  file(CREATE_LINK ${target} ${CMAKE_CURRENT_BINARY_DIR}/links/${name} SYMBOLIC)
+  install(FILES ${CMAKE_CURRENT_BINARY_DIR}/links/${name} DESTINATION ${folder})
+endfunction()
+
+# Programs also ask for these names, and look for an include/ and a lib64/ in ASCEND_HOME_PATH.
+install_link(${libdir} libhcomm.so libhccl.so)
+install_link(${libdir} libacl_rt.so libascendcl.so)
+install_link(${libdir} libmsprofiler.so libascendcl.so)
+set(home ${CMAKE_INSTALL_DATADIR}/braid-hccl)
+set(prefix /)
+cmake_path(RELATIVE_PATH prefix BASE_DIRECTORY /${home})
+install_link(${home} include ${prefix}/${includedir})
+install_link(${home} lib64 ${prefix}/${libdir})
 
 set(up /)
 cmake_path(RELATIVE_PATH up BASE_DIRECTORY /${CMAKE_INSTALL_LIBDIR}/pkgconfig)

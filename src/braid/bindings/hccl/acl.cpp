@@ -1,66 +1,43 @@
-#include <acl/acl.h>
+// ACL's functions for the process, its devices and its contexts.
 
-#include <cstring>
+#include <acl/acl_prof.h>
 
-#include "braid/bindings/hccl/core/runtime.h"
+#include "braid/bindings/hccl/acl_call.h"
 
 using namespace braid;
 using namespace braid::hccl;
 
 namespace {
 
-aclError report_for_acl(const char* function, const std::exception& error) {
-  const HcclResult code = report(function, error);
-  if (code == HCCL_E_MEMORY) return ACL_ERROR_BAD_ALLOC;
-  const bool is_bad = code == HCCL_E_PTR || dynamic_cast<const InputError*>(&error) != nullptr;
-  return is_bad ? ACL_ERROR_INVALID_PARAM : ACL_ERROR_FAILURE;
-}
-
-template <class Body>
-aclError call(const char* function, const Body& body) {
-  const auto with_runtime = [&] { body(Runtime::get()); };
-  return bindings::catch_as_code(function, with_runtime, report_for_acl);
-}
-
-std::shared_ptr<AclStream> stream_of(aclrtStream stream) {
-  return Runtime::get().stream(stream, Runtime::current_device());
-}
-
-void check_room(void* to, size_t room, size_t count) {
-  if (count > room) throw InputError("{} bytes do not fit into {}", count, room);
-  if (count > 0) not_null(to, "the destination");
-}
-
-/// Checks a copy, and returns it.
-std::function<void()> copy(void* to, size_t room, const void* from, size_t count) {
-  check_room(to, room, count);
-  if (count == 0) return [] {};
-  not_null(from, "the source");
-  return [=] { std::memmove(to, from, count); };
-}
-
-aclError allocate(const char* function, void** block, size_t size) {
-  return call(function, [&](Runtime& runtime) {
-    void*& result = *not_null(block, "the place for the address");
-    result = runtime.allocate(function, size);
-  });
+aclError refuse_profiling(const char* function) {
+  return call(function,
+              [](Runtime&) { throw HcclError(HCCL_E_NOT_SUPPORT, "Braid has no profiler"); });
 }
 
 }  // namespace
 
-aclError aclInit(const char* /*configPath*/) { return ACL_SUCCESS; }
+aclError aclInit(const char* configPath) {
+  return call(__func__, [&](Runtime&) {
+    if (configPath != nullptr && *configPath != '\0') say_ignored("aclInit's configPath");
+  });
+}
+
 aclError aclFinalize() { return ACL_SUCCESS; }
 const char* aclGetRecentErrMsg() {
   return *bindings::last_error() == '\0' ? nullptr : bindings::last_error();
 }
+
+const char* aclrtGetSocName() { return "BraidCPU"; }
 
 aclError aclrtGetDeviceCount(uint32_t* count) {
   return call(__func__, [&](Runtime&) { *not_null(count, "count") = Runtime::device_count(); });
 }
 
 aclError aclrtSetDevice(int32_t deviceId) {
-  return call(__func__,
-              [&](Runtime&) { Runtime::current_device() = Runtime::checked_device(deviceId); });
+  return call(__func__, [&](Runtime&) {
+    Runtime::current_device() = Runtime::checked_device(deviceId);
+    Runtime::current_context() = nullptr;
+  });
 }
 
 aclError aclrtGetDevice(int32_t* deviceId) {
@@ -79,89 +56,58 @@ aclError aclrtSynchronizeDevice() {
   return call(__func__, [](Runtime& runtime) { runtime.synchronize(Runtime::current_device()); });
 }
 
-aclError aclrtMalloc(void** devPtr, size_t size, aclrtMemMallocPolicy /*policy*/) {
-  return allocate(__func__, devPtr, size);
+aclError aclrtSetDeviceSatMode(aclrtFloatOverflowMode mode) {
+  return call(__func__, [&](Runtime&) { expect_value(mode, ACL_RT_OVERFLOW_MODE_INFNAN, "mode"); });
 }
 
-aclError aclrtMallocHost(void** hostPtr, size_t size) { return allocate(__func__, hostPtr, size); }
-
-aclError aclrtFree(void* devPtr) {
-  return call(__func__, [&](Runtime& runtime) { runtime.free(devPtr); });
-}
-
-aclError aclrtFreeHost(void* hostPtr) {
-  return call(__func__, [&](Runtime& runtime) { runtime.free(hostPtr); });
-}
-
-aclError aclrtMemcpy(void* dst, size_t destMax, const void* src, size_t count,
-                     aclrtMemcpyKind /*kind*/) {
-  return call(__func__, [&](Runtime&) { copy(dst, destMax, src, count)(); });
-}
-
-aclError aclrtMemcpyAsync(void* dst, size_t destMax, const void* src, size_t count,
-                          aclrtMemcpyKind /*kind*/, aclrtStream stream) {
-  return call(__func__,
-              [&](Runtime&) { stream_of(stream)->enqueue(copy(dst, destMax, src, count)); });
-}
-
-aclError aclrtMemset(void* devPtr, size_t maxCount, int32_t value, size_t count) {
-  return call(__func__, [&](Runtime&) {
-    check_room(devPtr, maxCount, count);
-    if (count > 0) std::memset(devPtr, value, count);
-  });
-}
-
-aclError aclrtCreateStream(aclrtStream* stream) {
+aclError aclrtCreateContext(aclrtContext* context, int32_t deviceId) {
   return call(__func__, [&](Runtime& runtime) {
-    aclrtStream& result = *not_null(stream, "stream");
-    result = runtime.streams.add(std::make_shared<AclStream>(Runtime::current_device()));
+    aclrtContext& result = *not_null(context, "context");
+    Runtime::current_device() = Runtime::checked_device(deviceId);
+    result = Runtime::current_context() =
+        runtime.contexts.add(std::make_shared<Runtime::Context>(Runtime::Context{deviceId}));
   });
 }
 
-aclError aclrtDestroyStream(aclrtStream stream) {
-  return call(__func__, [&](Runtime& runtime) { runtime.streams.take(stream); });
-}
-
-aclError aclrtSynchronizeStream(aclrtStream stream) {
-  return call(__func__, [&](Runtime&) { stream_of(stream)->synchronize(); });
-}
-
-aclError aclrtCreateEvent(aclrtEvent* event) {
+aclError aclrtDestroyContext(aclrtContext context) {
   return call(__func__, [&](Runtime& runtime) {
-    aclrtEvent& result = *not_null(event, "event");
-    result = runtime.events.add(std::make_shared<AclEvent>());
+    if (runtime.contexts.at(context)->is_default)
+      throw InputError("a device's default context cannot be destroyed");
+    runtime.contexts.take(context);
+    if (Runtime::current_context() == context) Runtime::current_context() = nullptr;
   });
 }
 
-aclError aclrtDestroyEvent(aclrtEvent event) {
-  return call(__func__, [&](Runtime& runtime) { runtime.events.take(event); });
-}
-
-aclError aclrtRecordEvent(aclrtEvent event, aclrtStream stream) {
+aclError aclrtSetCurrentContext(aclrtContext context) {
   return call(__func__, [&](Runtime& runtime) {
-    runtime.events.at(event)->set(stream_of(stream)->record());
+    Runtime::current_device() = runtime.contexts.at(context)->device;
+    Runtime::current_context() = context;
   });
 }
 
-aclError aclrtSynchronizeEvent(aclrtEvent event) {
-  return call(__func__,
-              [&](Runtime& runtime) { AclStream::wait_for(runtime.events.at(event)->get()); });
-}
-
-aclError aclrtStreamWaitEvent(aclrtStream stream, aclrtEvent event) {
+aclError aclrtGetCurrentContext(aclrtContext* context) {
   return call(__func__, [&](Runtime& runtime) {
-    stream_of(stream)->enqueue(
-        [mark = runtime.events.at(event)->get()] { AclStream::wait_for(mark); });
+    void* own = Runtime::current_context();
+    *not_null(context, "context") =
+        own != nullptr ? own : runtime.default_context(Runtime::current_device());
   });
 }
 
-aclError aclrtEventElapsedTime(float* ms, aclrtEvent startEvent, aclrtEvent endEvent) {
-  return call(__func__, [&](Runtime& runtime) {
-    const auto seconds = [&](aclrtEvent event) {
-      const AclStream::Mark mark = runtime.events.at(event)->get();
-      if (!mark.valid()) throw InputError("an event has not been recorded");
-      return mark.get().seconds;
-    };
-    *not_null(ms, "ms") = static_cast<float>(1e3 * (seconds(endEvent) - seconds(startEvent)));
-  });
+aclError aclprofInit(const char* /*resultPath*/, size_t /*length*/) {
+  return refuse_profiling(__func__);
+}
+aclError aclprofFinalize() { return refuse_profiling(__func__); }
+aclError aclprofDestroyConfig(const aclprofConfig* /*config*/) {
+  return refuse_profiling(__func__);
+}
+aclError aclprofStart(const aclprofConfig* /*config*/) { return refuse_profiling(__func__); }
+aclError aclprofStop(const aclprofConfig* /*config*/) { return refuse_profiling(__func__); }
+
+// NOLINTNEXTLINE(readability-non-const-parameter): the signature is ACL's.
+aclprofConfig* aclprofCreateConfig(uint32_t* /*deviceIdList*/, uint32_t /*deviceNums*/,
+                                   aclprofAicoreMetrics /*metrics*/,
+                                   const aclprofAicoreEvents* /*events*/,
+                                   uint64_t /*dataTypeConfig*/) {
+  refuse_profiling(__func__);
+  return nullptr;
 }

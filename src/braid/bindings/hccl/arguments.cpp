@@ -1,8 +1,21 @@
 #include "braid/bindings/hccl/arguments.h"
 
+#include <set>
+
 #include "braid/device/pointer.h"
 
 namespace braid::hccl {
+
+std::vector<int> read_ranks(const uint32_t* ranks, uint32_t count, uint32_t size) {
+  if (count == 0 || count > size)
+    throw InputError("{} ranks are listed; expected 1 to {}", count, size);
+  std::set<uint32_t> seen;
+  for (const uint32_t rank : std::span(not_null(ranks, "the list of ranks"), count)) {
+    if (rank >= size) throw InputError("rank {} is listed, but there are only {}", rank, size);
+    if (!seen.insert(rank).second) throw InputError("rank {} is listed twice", rank);
+  }
+  return {ranks, ranks + count};
+}
 
 DType dtype_of(HcclDataType type) {
   switch (type) {

@@ -2,10 +2,16 @@
 
 #include <hccl/hccl.h>
 
-#include "braid/bindings/hccl/core/errors.h"
-#include "braid/comm/collectives/communicator.h"
+#include "braid/bindings/hccl/core/hccl_communicator.h"
 
 namespace braid::hccl {
+
+inline std::shared_ptr<HcclCommunicator> communicator_of(HcclComm comm) {
+  return HcclCommunicator::handles().at(comm);
+}
+
+/// Reads `count` distinct ranks of a communicator of `size` ranks.
+std::vector<int> read_ranks(const uint32_t* ranks, uint32_t count, uint32_t size);
 
 DType dtype_of(HcclDataType type);
 comm::Reduction reduction_of(HcclReduceOp op, DType dtype);

@@ -3,10 +3,11 @@
 #include <hccl/hccl.h>
 
 #include <array>
-#include <set>
 
 #include "braid/base/text.h"
+#include "braid/bindings/hccl/arguments.h"
 #include "braid/bindings/hccl/core/worlds.h"
+#include "braid/bindings/hccl/grouped_calls.h"
 #include "braid/comm/topology/hccl_variables.h"
 
 using namespace braid;
@@ -18,50 +19,36 @@ constexpr uint32_t kMostRanks = 1U << 20U;
 
 std::atomic<int> deterministic = -1;  // -1 until HcclSetConfig sets it.
 
-std::shared_ptr<HcclCommunicator> communicator_of(HcclComm comm) {
-  return HcclCommunicator::handles().at(comm);
-}
-
-/// Stores the handle of what `make` returns.
-template <class Make>
-HcclResult create(const char* function, HcclComm* comm, const Make& make) {
+/// `prepare` reads the arguments, and returns the function that meets the other ranks.
+template <class Prepare>
+HcclResult meet(const char* function, HcclComm* comm, const Prepare& prepare) {
   return guarded(function, [&] {
     *not_null(comm, "the place for the communicator") = nullptr;
-    if (std::shared_ptr<HcclCommunicator> communicator = make())
-      *comm = HcclCommunicator::handles().add(std::move(communicator));
+    GroupedCalls::of_thread().create(comm, prepare());
   });
-}
-
-/// Reads `count` distinct ranks of a communicator of `size` ranks.
-std::vector<int> read_ranks(const uint32_t* ranks, uint32_t count, uint32_t size) {
-  if (count == 0 || count > size)
-    throw InputError("{} ranks are listed; expected 1 to {}", count, size);
-  std::set<uint32_t> seen;
-  for (const uint32_t rank : std::span(not_null(ranks, "the list of ranks"), count)) {
-    if (rank >= size) throw InputError("rank {} is listed, but there are only {}", rank, size);
-    if (!seen.insert(rank).second) throw InputError("rank {} is listed twice", rank);
-  }
-  return {ranks, ranks + count};
 }
 
 HcclResult from_root(const char* function, uint32_t ranks, const HcclRootInfo* root, uint32_t rank,
                      const HcclCommConfig* config, HcclComm* comm) {
-  return create(function, comm, [&] {
+  return meet(function, comm, [&] {
     if (rank >= ranks || ranks > kMostRanks)
       throw InputError("there can be no rank {} of {}", rank, ranks);
-    return join_root(*not_null(root, "rootInfo"), static_cast<int>(rank), static_cast<int>(ranks),
-                     read_config(config));
+    return [=, info = *not_null(root, "rootInfo"), settings = read_config(config)] {
+      return join_root(info, static_cast<int>(rank), static_cast<int>(ranks), settings);
+    };
   });
 }
 
 HcclResult from_table(const char* function, const char* table, uint32_t rank,
                       const HcclCommConfig* config, HcclComm* comm) {
-  return create(function, comm, [&] {
+  return meet(function, comm, [&] {
     const std::string path =
         table == nullptr || *table == '\0' ? environment("RANK_TABLE_FILE") : table;
     if (path.empty())
       throw HcclError(HCCL_E_PTR, "no rank table is given, and RANK_TABLE_FILE is not set");
-    return join_table(path, static_cast<int>(rank), read_config(config));
+    return [=, settings = read_config(config)] {
+      return join_table(path, static_cast<int>(rank), settings);
+    };
   });
 }
 
@@ -116,15 +103,17 @@ HcclResult HcclCreateSubCommConfig(HcclComm* comm, uint32_t rankNum, uint32_t* r
                                    uint64_t subCommId, uint32_t subCommRankId,
                                    HcclCommConfig* config, HcclComm* subComm) {
   HcclComm parent_handle = comm == nullptr ? nullptr : *comm;
-  return create(__func__, subComm, [&]() -> std::shared_ptr<HcclCommunicator> {
+  return guarded(__func__, [&] {
+    *not_null(subComm, "the place for the communicator") = nullptr;
     const auto parent = communicator_of(parent_handle);
-    if (rankIds == nullptr && subCommId == 0xffffffffU) return nullptr;
+    if (rankIds == nullptr && subCommId == 0xffffffffU) return;
     const std::vector<int> ranks = read_ranks(rankIds, rankNum, parent->size());
     if (subCommRankId >= rankNum || ranks[subCommRankId] != parent->rank()) {
       throw InputError("this is rank {}, which is not at rankIds[{}]", parent->rank(),
                        subCommRankId);
     }
-    return parent->split(ranks, subCommId, read_config(config));
+    *subComm =
+        HcclCommunicator::handles().add(parent->split(ranks, subCommId, read_config(config)));
   });
 }
 
@@ -173,6 +162,17 @@ HcclResult HcclGetCommName(HcclComm comm, char* commName) {
   });
 }
 
+HcclResult HcclCommGetHandleWithName(const char* commName, HcclComm* comm) {
+  return guarded(__func__, [&] {
+    const std::string name = not_null(commName, "commName");
+    HcclComm& result = *not_null(comm, "comm");
+    result =
+        HcclCommunicator::find([&](const HcclCommunicator& one) { return one.name() == name; });
+    if (result == nullptr)
+      throw HcclError(HCCL_E_NOT_FOUND, "this device has no communicator named {}", name);
+  });
+}
+
 HcclResult HcclGetCommAsyncError(HcclComm comm, HcclResult* asyncError) {
   const char* function = __func__;
   return guarded(function, [&] {
@@ -211,7 +211,8 @@ const char* HcclGetErrorString(HcclResult code) {
   return static_cast<size_t>(code) < kMeanings.size() ? kMeanings[code] : "an unknown error";
 }
 
-uint32_t HcclGetCommConfigCapability() { return HCCL_COMM_CONFIG_RESERVED; }
+// The answer can only be a count of leading features, and the fourth is not supported.
+uint32_t HcclGetCommConfigCapability() { return HCCL_COMM_CONFIG_OP_EXPANSION_MODE; }
 
 HcclResult HcclSetConfig(HcclConfig config, HcclConfigValue configValue) {
   return guarded(__func__, [&] {

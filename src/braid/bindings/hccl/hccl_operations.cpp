@@ -3,7 +3,7 @@
 #include <hccl/hccl.h>
 
 #include "braid/bindings/hccl/arguments.h"
-#include "braid/bindings/hccl/core/hccl_communicator.h"
+#include "braid/bindings/hccl/grouped_calls.h"
 #include "braid/comm/collectives/parts.h"
 
 using namespace braid;
@@ -15,12 +15,13 @@ namespace {
 constexpr const char* kNotInPlace =
     "it would receive over what it sends, but an all-to-all cannot work in place";
 
-/// `prepare` takes the Caller, and returns the operation.
+/// `prepare` takes the Caller, and returns a collective, or some sends and receives.
 template <class Prepare>
 HcclResult submit(const char* function, HcclComm comm, aclrtStream stream, const Prepare& prepare) {
   return guarded(function, [&] {
-    const std::shared_ptr<HcclCommunicator> communicator = HcclCommunicator::handles().at(comm);
-    communicator->enqueue(stream, prepare(Caller{communicator->rank(), communicator->size()}));
+    const std::shared_ptr<HcclCommunicator> communicator = communicator_of(comm);
+    GroupedCalls::of_thread().add(communicator, stream,
+                                  prepare(Caller{communicator->rank(), communicator->size()}));
   });
 }
 
@@ -45,19 +46,13 @@ HcclCommunicator::Operation all_to_all_v(const void* input, const std::vector<Ra
                dtype_of(output_type));
 }
 
-/// An empty message needs no partner.
-HcclCommunicator::Operation send_receive(std::vector<comm::Message> messages) {
-  std::erase_if(messages, [](const comm::Message& message) { return message.count == 0; });
-  return later(&Communicator::send_receive, messages);
-}
-
 HcclResult send_alone(const char* function, const HcclSendRecvItem& item, HcclComm comm,
                       aclrtStream stream) {
   return submit(function, comm, stream, [&](Caller caller) {
     const comm::Message message = caller.message(item);
-    if (message.peer == caller.rank)
-      throw InputError("only a batch can send from a rank to itself");
-    return send_receive({message});
+    if (message.peer == caller.rank && !GroupedCalls::of_thread().is_open())
+      throw InputError("only a batch or a group can send from a rank to itself");
+    return std::vector{message};
   });
 }
 
@@ -198,10 +193,24 @@ HcclResult HcclBatchSendRecv(HcclSendRecvItem* sendRecvInfo, uint32_t itemNum, H
     std::vector<comm::Message> messages(itemNum);
     for (uint32_t i = 0; i < itemNum; ++i)
       messages[i] = caller.message(not_null(sendRecvInfo, "sendRecvInfo")[i]);
-    return send_receive(messages);
+    return messages;
   });
 }
 
 HcclResult HcclBarrier(HcclComm comm, aclrtStream stream) {
   return submit(__func__, comm, stream, [](Caller) { return later(&Communicator::barrier); });
+}
+
+HcclResult HcclGroupStart() {
+  return guarded(__func__, [] { GroupedCalls::of_thread().start(); });
+}
+
+HcclResult HcclGroupEnd() {
+  return guarded(__func__, [] { GroupedCalls::of_thread().end(); });
+}
+
+HcclResult HcclGroupStatusGet(bool* isGroupEnabled) {
+  return guarded(__func__, [&] {
+    *not_null(isGroupEnabled, "isGroupEnabled") = GroupedCalls::of_thread().is_open();
+  });
 }

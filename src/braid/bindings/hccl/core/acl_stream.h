@@ -1,13 +1,15 @@
 #pragma once
 
+#include <atomic>
+#include <deque>
 #include <future>
 
 #include "braid/device/host_stream.h"
 
 namespace braid::hccl {
 
-/// An aclrtStream. Unlike a Stream it outlives a failure: later work runs, and the first failure
-/// waits for whoever synchronizes next.
+/// An aclrtStream. Unlike a Stream it outlives a failure: later work runs unless it is told to
+/// stop, and the first failure waits for whoever synchronizes next.
 class AclStream {
  public:
   /// The time and the failure, if any, at which the stream passed a mark.
@@ -20,7 +22,11 @@ class AclStream {
   explicit AclStream(int device) : device_(device) {}
   int device() const { return device_; }
 
-  void enqueue(std::function<void()> work, const void* owner = nullptr);
+  /// If the stream has stopped at a failure, `if_skipped` runs in place of the work.
+  void enqueue(
+      std::function<void()> work, const void* owner = nullptr,
+      std::function<void()> if_skipped = [] {});
+  void set_stops_on_failure(bool stops) { stops_on_failure_ = stops; }
   /// Clears the failure, in the stream's order, if `owner`'s work caused it.
   void clear_failure_of(const void* owner);
   Mark record() { return record(false); }
@@ -34,6 +40,7 @@ class AclStream {
   Mark record(bool clears);
 
   int device_;
+  std::atomic<bool> stops_on_failure_ = false;
   std::exception_ptr failure_;  // Only the stream's thread uses this and `failed_owner_`.
   const void* failed_owner_ = nullptr;
   HostStream stream_;
@@ -42,18 +49,30 @@ class AclStream {
 /// An aclrtEvent: the mark at which it was last recorded.
 class AclEvent {
  public:
-  void set(AclStream::Mark mark) {
-    const std::lock_guard lock(mutex_);
-    mark_ = std::move(mark);
-  }
-  AclStream::Mark get() {
-    const std::lock_guard lock(mutex_);
-    return mark_;
-  }
+  /// If it `holds_streams`, a wait for the event without a record is one for the next record.
+  explicit AclEvent(bool holds_streams) : holds_streams_(holds_streams) {}
+  /// Lets go of the streams that still wait.
+  ~AclEvent();
+  AclEvent(const AclEvent&) = delete;
+  AclEvent& operator=(const AclEvent&) = delete;
+
+  void record(AclStream& stream);
+  void reset();
+  void make_wait(AclStream& stream);
+  AclStream::Mark mark();
 
  private:
+  /// A record that streams wait for, and that is yet to be made.
+  struct Awaited {
+    std::promise<AclStream::Mark> promise;
+    std::shared_future<AclStream::Mark> future = promise.get_future().share();
+    bool is_reset = false;  ///< A reset follows the wait, and so the record.
+  };
+
+  bool holds_streams_;
   std::mutex mutex_;
   AclStream::Mark mark_;
+  std::deque<Awaited> awaited_;
 };
 
 }  // namespace braid::hccl

@@ -1,5 +1,7 @@
 #include "braid/bindings/hccl/core/errors.h"
 
+#include <mutex>
+#include <set>
 #include <system_error>
 
 #include "braid/base/log.h"
@@ -20,6 +22,7 @@ HcclResult code_of(const std::exception& error) {
       case comm::Cause::PeerLeft: return HCCL_E_REMOTE;
       case comm::Cause::Connect: return HCCL_E_TCP_CONNECT;
       case comm::Cause::Suspended: return HCCL_E_SUSPENDING;
+      case comm::Cause::RetriesSpent: return HCCL_E_OPRETRY_FAIL;
     }
   }
   if (dynamic_cast<const InputError*>(&error) != nullptr) return HCCL_E_PARA;
@@ -29,6 +32,13 @@ HcclResult code_of(const std::exception& error) {
 }
 
 }  // namespace
+
+void say_ignored(const std::string& setting) {
+  static std::mutex mutex;
+  static auto* const said = new std::set<std::string>;
+  const std::lock_guard lock(mutex);
+  if (said->insert(setting).second) log_warning(fmt::format("Braid ignores {}", setting));
+}
 
 HcclResult report(const char* function, const std::exception& error) {
   try {

@@ -46,8 +46,9 @@ struct HcclCommunicator::Links {
 };
 
 HcclCommunicator::HcclCommunicator(Place place, const CommConfig& config)
-    : place_(std::move(place)), name_(config.name) {
-  if (place_.world_ranks.empty()) {
+    : place_(std::move(place)), is_world_(place_.world_ranks.empty()), name_(config.name) {
+  books.most_window_gigabytes = config.most_window_gigabytes;
+  if (is_world_) {
     place_.world_ranks.resize(size());
     std::iota(place_.world_ranks.begin(), place_.world_ranks.end(), 0);
   }
@@ -62,6 +63,16 @@ HcclCommunicator::HcclCommunicator(Place place, const CommConfig& config)
 Handles<HcclCommunicator>& HcclCommunicator::handles() {
   static auto* const communicators = new Handles<HcclCommunicator>("the communicator");
   return *communicators;
+}
+
+HcclComm HcclCommunicator::find(const std::function<bool(const HcclCommunicator&)>& fits) {
+  std::vector<HcclComm> elsewhere;
+  for (const auto& [handle, communicator] : handles().all()) {
+    if (!fits(*communicator)) continue;
+    if (communicator->device() == Runtime::current_device()) return handle;
+    elsewhere.push_back(handle);
+  }
+  return elsewhere.size() == 1 ? elsewhere.front() : nullptr;
 }
 
 std::shared_ptr<HcclCommunicator::Links> HcclCommunicator::connect() {
@@ -89,7 +100,12 @@ void HcclCommunicator::enqueue(void* handle, Operation operation) {
         if (before.valid()) before.wait();
         links->run(operation);
       },
-      this);
+      this,
+      // Else the peers would take this rank's next operation for the one that it has skipped.
+      [links = links_] {
+        links->close({Cause::PeerLeft, "the stream of rank {} has stopped at a failure",
+                      links->transport.rank()});
+      });
   last_operation_ = stream->record();
 }
 
@@ -152,6 +168,8 @@ std::shared_ptr<HcclCommunicator> HcclCommunicator::split(const std::vector<int>
                                                           uint64_t id, const CommConfig& config) {
   Place place = place_;
   place.plan.all_have_listened = true;
+  if (config.timeout_seconds || !config.retry_levels.empty() || !config.retry_parameters.empty())
+    config.steer(place.plan);
   place.plan.members.clear();
   place.world_ranks.clear();
   uint64_t key = hash(~place_.plan.transport_id, id);

@@ -2,6 +2,7 @@
 
 #include "braid/bindings/hccl/core/comm_config.h"
 #include "braid/bindings/hccl/core/runtime.h"
+#include "braid/bindings/hccl/core/spans.h"
 #include "braid/comm/collectives/communicator.h"
 #include "braid/comm/tcp/tcp_transport.h"
 
@@ -29,6 +30,26 @@ class HcclCommunicator {
   int rank() const { return place_.plan.rank; }
   int size() const { return static_cast<int>(place_.plan.members.size()); }
   const std::string& name() const { return name_; }
+  int device() const { return place_.device; }
+  const comm::Members& members() const { return place_.plan.members; }
+  const std::vector<int>& world_ranks() const { return place_.world_ranks; }
+  bool is_world() const { return is_world_; }
+
+  /// The handle of the oldest communicator on the thread's device that `fits`; or else of the only
+  /// one in the process that does; or else null.
+  static HcclComm find(const std::function<bool(const HcclCommunicator&)>& fits);
+
+  /// What the program has told the communicator of its memory.
+  struct Books {
+    std::mutex mutex;
+    Spans ranges{"memory range"}, active{"active block"};
+    Spans registered{"registered block"}, windows{"symmetric window"};
+    std::map<void*, void*> window_handles;  ///< By the windows' starts.
+    uint64_t most_window_gigabytes = 0;
+  } books;
+
+  /// Whether HcomCreateGroup made it.
+  std::atomic<bool> is_group = false;
 
   void await_links();
   /// Queues an operation on the stream of an aclrtStream `handle`.
@@ -54,6 +75,7 @@ class HcclCommunicator {
   std::shared_ptr<Links> links();
 
   Place place_;
+  bool is_world_;
   std::string name_;
   int64_t staging_bytes_;
 

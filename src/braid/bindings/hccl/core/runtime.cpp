@@ -30,6 +30,18 @@ int& Runtime::current_device() {
   return device;
 }
 
+void*& Runtime::current_context() {
+  thread_local void* context = nullptr;
+  return context;
+}
+
+void* Runtime::default_context(int device) {
+  const std::lock_guard lock(mutex_);
+  void*& context = default_contexts_[device];
+  if (context == nullptr) context = contexts.add(std::make_shared<Context>(Context{device, true}));
+  return context;
+}
+
 void* Runtime::allocate(const char* name, size_t bytes) {
   const std::lock_guard lock(mutex_);
   try {

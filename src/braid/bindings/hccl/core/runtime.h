@@ -2,6 +2,7 @@
 
 #include "braid/bindings/hccl/core/acl_stream.h"
 #include "braid/bindings/hccl/core/handles.h"
+#include "braid/bindings/hccl/core/virtual_memory.h"
 #include "braid/device/host_device.h"
 #include "braid/device/pool.h"
 
@@ -18,6 +19,14 @@ class Runtime {
   static int checked_device(int device);
   /// The calling thread's device.
   static int& current_device();
+  /// The calling thread's context, or null for the default one of its device.
+  static void*& current_context();
+
+  struct Context {
+    int device = 0;
+    bool is_default = false;
+  };
+  void* default_context(int device);
 
   void* allocate(const char* name, size_t bytes);
   /// The block is used again only after the work that all streams hold now.
@@ -30,12 +39,14 @@ class Runtime {
 
   Handles<AclStream> streams{"the stream"};
   Handles<AclEvent> events{"the event"};
+  Handles<Context> contexts{"the context"};
+  VirtualMemory virtual_memory;
 
  private:
   std::mutex mutex_;
   HostDevice device_;
   Pool pool_{device_};
-  std::map<int, void*> default_streams_;
+  std::map<int, void*> default_streams_, default_contexts_;
 };
 
 }  // namespace braid::hccl

@@ -15,17 +15,19 @@ namespace {
 namespace tcp = comm::tcp;
 
 /// A plan with the timeouts and the failover rules, and no members yet.
-tcp::TransportPlan plan_from_environment() {
-  tcp::TransportPlan plan;
-  tcp::Timeouts& timeouts = plan.timeouts;
-  timeouts.connect = comm::timeout_from_environment("HCCL_CONNECT_TIMEOUT", timeouts.connect);
-  timeouts.operation = comm::timeout_from_environment("HCCL_EXEC_TIMEOUT", timeouts.operation);
-  const comm::RetryPolicy retry = comm::retry_policy_from_environment();
-  plan.fails_over_between_servers = retry.between_servers;
-  plan.fails_over_between_pods = retry.between_pods;
-  timeouts.failover = std::max(tcp::Timeouts::kLeastFailover, retry.hold_seconds);
+tcp::TransportPlan first_plan(const CommConfig& config = {}) {
   comm::deterministic_from_environment();  // Only to refuse a bad value.
+  for (const std::string& name : comm::ignored_variables()) say_ignored(name);
+  tcp::TransportPlan plan;
+  config.steer(plan);
   return plan;
+}
+
+void say_ignored_without_root_info(std::initializer_list<const char*> variables) {
+  for (const char* name : variables) {
+    if (!environment(name).empty())
+      say_ignored(fmt::format("{} for this kind of communicator", name));
+  }
 }
 
 std::shared_ptr<HcclCommunicator> link_up(HcclCommunicator::Place place, const CommConfig& config) {
@@ -43,14 +45,14 @@ std::optional<tcp::UniqueId> manage_rendezvous(const std::string& ip = "",
   const std::lock_guard lock(mutex);
   servers->remove_if(std::mem_fn(&tcp::Rendezvous::is_over));
   if (ip.empty()) return std::nullopt;
-  return servers->emplace_back(ip, timeout_seconds).unique_id();
+  return servers->emplace_back(ip, timeout_seconds, comm::listening_from_environment()).unique_id();
 }
 
 }  // namespace
 
 HcclRootInfo make_root_info() {
   const tcp::UniqueId unique_id =
-      *manage_rendezvous(comm::host_ip(), plan_from_environment().timeouts.connect);
+      *manage_rendezvous(comm::host_ip(), first_plan().timeouts.connect);
   HcclRootInfo root{};
   std::memcpy(root.internal, &unique_id, sizeof(unique_id));
   return root;
@@ -65,9 +67,9 @@ std::shared_ptr<HcclCommunicator> join_root(const HcclRootInfo& root, int rank, 
         "the root info is not from this library's HcclGetRootInfo; copy all {} bytes of it",
         HCCL_ROOT_INFO_BYTES);
   }
-  HcclCommunicator::Place place{.plan = plan_from_environment()};
+  HcclCommunicator::Place place{.plan = first_plan(config)};
   comm::Member own{{comm::host_ip()}};
-  place.endpoint = tcp::listen(own, unique_id.secret);
+  place.endpoint = tcp::listen(own, unique_id.secret, comm::listening_from_environment());
   place.plan.rank = rank;
   place.plan.members =
       tcp::join(*place.endpoint, unique_id, rank, ranks, own.primary, place.plan.timeouts.connect);
@@ -81,24 +83,28 @@ std::shared_ptr<HcclCommunicator> join_table(const std::string& path, int rank,
   if (std::error_code error; !std::filesystem::exists(path, error)) {
     throw HcclError(HCCL_E_OPEN_FILE_FAILURE, "there is no rank table {}", path);
   }
-  HcclCommunicator::Place place{.plan = plan_from_environment()};
+  HcclCommunicator::Place place{.plan = first_plan(config)};
   comm::Members& members = place.plan.members = comm::read_rank_table(path);
   if (rank < 0 || rank >= std::ssize(members)) {
     throw InputError("rank table {} has {}, so no rank {}", path,
                      counted(std::ssize(members), "rank"), rank);
   }
+  say_ignored_without_root_info({"HCCL_HOST_SOCKET_PORT_RANGE", "HCCL_IF_BASE_PORT"});
   comm::assign_ports(members);
   // Unlike a root info, a table serves many worlds.
   place.plan.transport_id = hash(place.plan.transport_id, config.name);
   place.plan.rank = rank;
   place.endpoint =
-      tcp::listen(members[rank], tcp::derive_secret(members, environment("BRAID_HCCL_SECRET")));
+      tcp::listen(members[rank], tcp::derive_secret(members, environment("BRAID_HCCL_SECRET")),
+                  comm::listening_from_environment());
   return link_up(std::move(place), config);
 }
 
 std::vector<std::shared_ptr<HcclCommunicator>> make_local_world(const std::vector<int>& devices) {
+  say_ignored_without_root_info(
+      {"HCCL_HOST_SOCKET_PORT_RANGE", "HCCL_IF_BASE_PORT", "HCCL_WHITELIST_FILE"});
   const tcp::Token secret = tcp::random_token();
-  tcp::TransportPlan plan = plan_from_environment();
+  tcp::TransportPlan plan = first_plan();
   plan.members.assign(devices.size(), {{"127.0.0.1"}});
   std::vector<std::shared_ptr<tcp::Endpoint>> endpoints;
   for (comm::Member& member : plan.members) endpoints.push_back(tcp::listen(member, secret));

@@ -29,7 +29,7 @@ typedef enum HcclResult {
   HCCL_E_AGAIN = 20,
   HCCL_E_REMOTE = 21, /* A peer has died, failed or left. */
   HCCL_E_SUSPENDING = 22,
-  HCCL_E_OPRETRY_FAIL = 23,
+  HCCL_E_OPRETRY_FAIL = 23, /* A link has used up MaxCnt. */
   HCCL_E_OOM = 24,
   HCCL_E_RESERVED
 } HcclResult;
@@ -65,6 +65,7 @@ typedef enum HcclReduceOp {
 } HcclReduceOp;
 
 typedef void* HcclComm;
+typedef void* HcclCommSymWindow;
 
 #define HCCL_ROOT_INFO_BYTES 4108U
 
@@ -95,21 +96,32 @@ typedef union HcclConfigValue {
 
 #define HCCL_COMM_CONFIG_INFO_BYTES 24U
 #define HCCL_COMM_CONFIG_MAGIC_WORD 0xf0f0f0f0U
-#define HCCL_COMM_CONFIG_VERSION 6U
+#define HCCL_COMM_CONFIG_VERSION 11U
 #define HCCL_COMM_DEFAULT_BUFFSIZE 200U
+#define HCCL_COMM_DEFAULT_DETERMINISTIC 0U
+#define HCCL_COMM_DEFAULT_OP_EXPANSION_MODE 0U
+#define HCCL_DEFAULT_SYMMETRIC_MEMORY_STRIDE 16ULL
 #define HCCL_COMM_BUFFSIZE_CONFIG_NOT_SET 0xffffffffU
 #define HCCL_COMM_DETERMINISTIC_CONFIG_NOT_SET 0xffffffffU
 #define HCCL_COMM_TRAFFIC_CLASS_CONFIG_NOT_SET 0xffffffffU
 #define HCCL_COMM_SERVICE_LEVEL_CONFIG_NOT_SET 0xffffffffU
+#define HCCL_COMM_EXECTIMEOUT_CONFIG_NOT_SET (-1)
+#define HCCL_COMM_QOS_CONFIG_NOT_SET 0xffffffffU
+#define HCCL_COMM_SQ_DEPTH_CONFIG_NOT_SET 0xffffffffU
 #define COMM_NAME_MAX_LENGTH 128U
 #define UDI_MAX_LENGTH 128U
+#define BUFFER_NAME_MAX_LENGTH 128U
+#define HCCL_COMM_ALGO_MAX_LENGTH 1600U
+#define HCCL_COMM_RETRY_ENABLE_MAX_LENGTH 50U
+#define HCCL_COMM_RETRY_PARAMS_MAX_LENGTH 128U
 
-/* Start from HcclCommConfigInit. Braid reads the three fields after `reserved`. */
+/* Start from HcclCommConfigInit. Braid acts on the name and on the fields with a comment, and warns
+ * once of each other that is set. */
 typedef struct HcclCommConfigDef {
   char reserved[HCCL_COMM_CONFIG_INFO_BYTES]; /* The struct's size, the magic word and the version.
                                                */
   uint32_t hcclBufferSize;                    /* The cap on staging memory, in MB. */
-  uint32_t hcclDeterministic;
+  uint32_t hcclDeterministic;                 /* Reductions are, whatever it says. */
   char hcclCommName[COMM_NAME_MAX_LENGTH];
   char hcclUdi[UDI_MAX_LENGTH];
   uint32_t hcclOpExpansionMode;
@@ -117,12 +129,30 @@ typedef struct HcclCommConfigDef {
   uint32_t hcclRdmaServiceLevel;
   uint32_t hcclWorldRankID;
   uint64_t hcclJobID;
+  uint8_t aclGraphZeroCopyEnable;
+  int32_t hcclExecTimeOut; /* Overrides HCCL_EXEC_TIMEOUT. */
+  char hcclAlgo[HCCL_COMM_ALGO_MAX_LENGTH];
+  char hcclRetryEnable[HCCL_COMM_RETRY_ENABLE_MAX_LENGTH]; /* Overrides HCCL_OP_RETRY_ENABLE. */
+  char hcclRetryParams[HCCL_COMM_RETRY_PARAMS_MAX_LENGTH]; /* Overrides HCCL_OP_RETRY_PARAMS. */
+  char hcclBufferName[BUFFER_NAME_MAX_LENGTH];
+  uint32_t hcclQos;
+  uint64_t hcclSymWinMaxMemSizePerRank; /* The cap on symmetric windows, in GB. */
+  uint32_t hcclChannelSqDepth;
 } HcclCommConfig;
 
 typedef enum HcclCommConfigCapability {
   HCCL_COMM_CONFIG_BUFFER_SIZE = 0,
   HCCL_COMM_CONFIG_DETERMINISTIC = 1,
   HCCL_COMM_CONFIG_COMM_NAME = 2,
+  HCCL_COMM_CONFIG_OP_EXPANSION_MODE = 3,
+  HCCL_COMM_CONFIG_SUPPORT_INIT_BY_ENV = 4,
+  HCCL_COMM_CONFIG_WORLD_RANKID = 5,
+  HCCL_COMM_CONFIG_JOBID = 6,
+  HCCL_COMM_CONFIG_ACLGRAPH_ZEROCOPY_ENABLE = 7,
+  HCCL_COMM_CONFIG_EXEC_TIMEOUT = 8,
+  HCCL_COMM_CONFIG_ALGO = 9,
+  HCCL_COMM_CONFIG_RETRY = 10,
+  HCCL_COMM_CONFIG_BUFFER_NAME = 11,
   HCCL_COMM_CONFIG_RESERVED
 } HcclCommConfigCapability;
 
