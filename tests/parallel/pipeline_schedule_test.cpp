@@ -136,11 +136,14 @@ TEST(PipelineSchedule, EachHasTheBubbleOfItsPaper) {
 // A transfer takes a quarter of a stage's time for a micro-batch.
 TEST(PipelineSchedule, SlackHidesSlowTransfersButForFillingAndDraining) {
   for (const int64_t stages : {2, 4, 9}) {
-    const WholePipeline tight({.pipeline = stages}, 8 * stages);
-    const WholePipeline loose({.pipeline = stages, .slack = 1}, 8 * stages);
-    EXPECT_LE(loose.time(0.75), tight.time().value() + 2 * 0.75 * static_cast<double>(stages))
-        << stages;
-    EXPECT_GT(tight.time(0.75), 1.1 * loose.time(0.75).value()) << stages;
+    const auto time_of_a_micro_batch = [&](int64_t slack) {
+      const parallel::Options options{.pipeline = stages, .slack = slack};
+      const double further = WholePipeline(options, 12 * stages).time(1).value() -
+                             WholePipeline(options, 8 * stages).time(1).value();
+      return further / static_cast<double>(4 * stages);
+    };
+    EXPECT_DOUBLE_EQ(time_of_a_micro_batch(1), 3) << stages;
+    EXPECT_GE(time_of_a_micro_batch(0), 4) << stages;
   }
 }
 

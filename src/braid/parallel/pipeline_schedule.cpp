@@ -9,8 +9,11 @@ namespace braid::parallel {
 namespace {
 
 constexpr std::array kPasses{Segment::Forward, Segment::Backward, Segment::WeightGradient};
-/// In the model of a step, a forward pass takes 1, and so does each half of a backward pass.
-constexpr double kTransferTime = 0.75;
+
+/// In the model of a step, a forward pass takes 1, and so does each half of a backward pass. Slack
+/// is for slow links. If a transfer outlasts a forward pass, a middle stage posts its next receive
+/// before its send, so the two do not both come between its backward passes.
+double transfer_time(const Options& options) { return options.slack > 0 ? 1.5 : 0.75; }
 
 /// Hands out the lowest free place of a ring, to one chunk's micro-batch at a time.
 class PlaceKeeper {
@@ -104,7 +107,7 @@ void PipelineSchedule::find_ends() {
       if (const std::optional<int> source = source_of(stage, *pass)) {
         const double sent = ends_[index_of(*source, *pass)];
         if (sent == 0) break;
-        clocks[stage] = std::max(clocks[stage], sent + kTransferTime);
+        clocks[stage] = std::max(clocks[stage], sent + transfer_time(options_));
       }
       const bool is_whole = !defers_weight_gradients(options_, stage);
       clocks[stage] += pass->segment == Segment::Backward && is_whole ? 2 : 1;
