@@ -131,7 +131,7 @@ def test_an_iso_flop_study_gives_the_saving(tmp):
     text = findings()
     ratio = float(text.split("plain needs ")[1].split()[0])
     assert math.isclose(ratio, 2, rel_tol=0.02) and "mhc saves compute" in text
-    assert "At equal FLOPs, mhc beats plain" in text and "mean of 6 of its 6 settings" in text
+    assert "At equal FLOPs, mhc beats plain" in text and "mean of its 6 settings" in text
     assert len(section("Iso-FLOP curves")["charts"]) == 3 and section("Loss and size") is None
 
 

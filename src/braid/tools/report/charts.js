@@ -122,12 +122,23 @@ function drawSeries(parent, series, x, y) {
   }
 }
 
+// Returns a function that writes labels from left to right, and leaves out any that would overlap.
+function labelWriter(root, y) {
+  let reached = -Infinity;
+  return (x, label) => {
+    if (x < reached) return;
+    svg(root, "text", { x, y }, label);
+    reached = x + widthOf(label) + 6;
+  };
+}
+
 function drawAxes(root, chart, x, y, bottom) {
   const grid = (x1, y1, x2, y2, stroke = "#e6e6e6") => svg(root, "line", { x1, y1, x2, y2, stroke });
   const centred = { "text-anchor": "middle" };
-  for (const tick of x.ticks) {
+  const write = labelWriter(root, bottom + 16);
+  for (const tick of [...x.ticks].sort((a, b) => a - b)) {
     grid(x.at(tick), chart.y.rows.length ? bottom + 4 : TOP, x.at(tick), bottom);
-    svg(root, "text", { x: x.at(tick), y: bottom + 16, ...centred }, format(tick));
+    write(x.at(tick) - widthOf(format(tick)) / 2, format(tick));
   }
   for (const tick of y.ticks) {
     grid(LEFT, y.at(tick), RIGHT, y.at(tick));
@@ -139,9 +150,10 @@ function drawAxes(root, chart, x, y, bottom) {
 }
 
 function drawLabels(root, chart, x, y, bottom) {
+  const write = labelWriter(root, TOP - 1);
   for (const [at, label] of chart.marks) {
     svg(root, "line", { x1: x.at(at), x2: x.at(at), y1: TOP, y2: bottom, stroke: "#555" });
-    svg(root, "text", { x: Math.min(x.at(at) + 3, WIDTH - widthOf(label)), y: TOP - 1 }, label);
+    write(Math.min(x.at(at) + 3, WIDTH - widthOf(label)), label);
   }
   chart.y.rows.forEach((label, row) => {
     const halo = { stroke: "#fff", "stroke-width": 3, "paint-order": "stroke" };

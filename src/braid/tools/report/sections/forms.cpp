@@ -95,8 +95,9 @@ Standing standing_of(const std::string& form, const std::vector<const Comparison
   }
   standing.remarks = validation_caveat(*fullest.group);
   if (all.size() == 1) return {form, standing.differences, standing.remarks + fullest.caveats};
-  standing.remarks +=
-      fmt::format(" That is the mean of {} of its {} settings.", settings, all.size());
+  standing.remarks += fmt::format(
+      " That is the mean of {}its {} settings.",
+      std::cmp_less(settings, all.size()) ? fmt::format("{} of ", settings) : "", all.size());
   if (diverged > 0)
     standing.remarks += fmt::format(" It leaves out {} that DIVERGED.", counted(diverged, "run"));
   return standing;

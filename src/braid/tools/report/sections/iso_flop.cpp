@@ -56,7 +56,7 @@ Budgets budgets_of(const Study& study, const std::vector<RunGroup>& families,
 /// Such as "12.3k (10.1k to 14.9k)", for an estimate of a logarithm.
 template <class Format>
 std::string antilog_text(const Estimate& estimate, const Format& format) {
-  const std::string mean = format(std::exp(estimate.mean));
+  std::string mean = format(std::exp(estimate.mean));
   if (!estimate.half_width) return mean;
   return fmt::format("{} (95% interval {} to {})", mean, format(std::exp(estimate.low())),
                      format(std::exp(estimate.high())));
@@ -140,8 +140,8 @@ std::string saving(const std::string& form, const std::string& base, const Estim
                                      : "The interval includes 1, so no saving is shown.";
   }
   return fmt::format(
-      "With each at its best size, {} needs {} times the FLOPs of {} for the same loss, over {}. "
-      "{}",
+      "At the middle of the budgets, with each at its best size, {} needs {} times the FLOPs of {} "
+      "for the same loss, over {}. {}",
       base, antilog_text(log_ratio, [](double ratio) { return fmt::format("{:.3g}", ratio); }),
       form, counted(static_cast<int64_t>(seeds), "seed"), verdict);
 }
