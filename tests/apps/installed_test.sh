@@ -24,8 +24,8 @@ printf '#!/bin/sh\nexec python3 -S "$@"\n' >bare
 chmod +x bare
 { BRAID_PYTHON=./bare usr/bin/braid tokenize a --tokenizer b --output c 2>&1 || true; } | grep "lacks .*transformers"
 for config in usr/share/braid/configs/*.ini; do
-  # Three need the user's own corpora, and one a cluster.
-  case $(basename "$config" .ini) in blend | chat | widen | moe-27b) continue ;; esac
+  # Three need the user's own corpora, and two need GPUs.
+  case $(basename "$config" .ini) in blend | chat | widen | deep-gpu | moe-27b) continue ;; esac
   usr/bin/braid train "$config" --run.dir="runs/$(basename "$config")" --train.steps=1 \
     --train.global_batch=1 --model.layers=1 --train.eval_tokens=1 --train.threads=1 \
     --parallel.{tensor,context,pipeline}=1 | grep 'finished at step 1'

@@ -140,7 +140,7 @@ TEST(GpuCheck, ComparesEveryCollectiveOnBothRoutes) {
 
 TEST(GpuCheck, PassesMiniatureStepsOfEveryForm) {
   const Outcome outcome = run_check(0, "BRAID_EMULATOR_ORDER=lazy", "miniature");
-  EXPECT_THAT(outcome.out, testing::ContainsRegex("miniature step +10  ok")) << outcome.err;
+  EXPECT_THAT(outcome.out, testing::ContainsRegex("miniature step +12  ok")) << outcome.err;
 }
 
 TEST(GpuSweep, ScalingIsMeasuredAgainstTheSameDevice) {

@@ -48,7 +48,8 @@ inline void expect_same_training(const Trajectory& actual, const Trajectory& exp
   EXPECT_THAT(actual.loss, testing::Pointwise(testing::DoubleNear(1e-4), expected.loss));
   ASSERT_EQ(actual.grad_norm.size(), expected.grad_norm.size());
   for (size_t i = 0; i < actual.grad_norm.size(); ++i) {
-    EXPECT_NEAR(actual.grad_norm[i] / expected.grad_norm[i], 1, 1e-3) << "step " << i + 1;
+    EXPECT_NEAR(actual.grad_norm[i], expected.grad_norm[i], 1e-3 * expected.grad_norm[i])
+        << "step " << i + 1;
   }
   ASSERT_EQ(actual.params.size(), expected.params.size());
   for (const auto& [name, array] : expected.params) {

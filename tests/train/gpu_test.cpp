@@ -43,7 +43,8 @@ class GpuGolden : public testing::TestWithParam<int> {
 };
 
 TEST_P(GpuGolden, MatchesPyTorchInF32) {
-  expect_same_training(train(kGpuLayouts.at(GetParam()), "f32"), golden_trajectory(run()));
+  expect_same_training(train(kGpuLayouts.at(GetParam() % kGpuLayouts.size()), "f32"),
+                       golden_trajectory(run()));
 }
 
 TEST_P(GpuGolden, StaysAsNearAsTheCpuInBf16) {

@@ -81,22 +81,18 @@ Flags draw_model(Draws& draws) {
       "model.activation=" + one_of(draws, {"swiglu", "geglu", "reglu"}),
       "model.tie_embeddings=" + one_of(draws, {"true", "false"}),
       fmt::format("model.layers={}", draws.between(2, 4)),
-      fmt::format("model.vocab={}", draws.between(2, 20)),
-      fmt::format("model.kv_heads={}", kv_heads),
-      fmt::format("model.heads={}", heads),
+      // With one token besides the end, the gradients of masked attention's queries and keys are
+      // only rounding noise, which Muon scales up.
+      fmt::format("model.vocab={}", std::max<int64_t>(3, draws.between(2, 20))),
+      fmt::format("model.kv_heads={}", kv_heads), fmt::format("model.heads={}", heads),
       fmt::format("model.hidden={}", heads * 2 * draws.between(2, 3)),
       fmt::format("model.ffn={}", draws.between(2, 20)),
-      fmt::format("model.streams={}", draws.between(2, 4)),
-      fmt::format("data.seq_len={}", seq_len),
+      fmt::format("model.streams={}", draws.between(2, 4)), fmt::format("data.seq_len={}", seq_len),
       fmt::format("train.global_batch={}", draws.between(1, 7)),
-      fmt::format("train.eval_tokens={}", seq_len * draws.between(1, 9)),
-      "data.valid=synthetic",
-      "data.eos=1",
-      "data.document_mask=" + one_of(draws, {"true", "false"}),
-      "data.packing=" + one_of(draws, {"concat", "concat", "whole"}),
-      "optim.warmup=0",
-      "optim.lr=0.003",
-      "optim.eps=1e-5"};
+      fmt::format("train.eval_tokens={}", seq_len * draws.between(1, 9)), "data.valid=synthetic",
+      "data.eos=1", "data.document_mask=" + one_of(draws, {"true", "false"}),
+      "data.packing=" + one_of(draws, {"concat", "concat", "whole"}), "optim.warmup=0",
+      "optim.lr=0.003", "optim.eps=1e-5"};
 }
 
 Flags draw_attention(Draws& draws) {

@@ -173,7 +173,7 @@ def test_a_sweep_fits_each_mixtures_law_to_its_active_parameters(tmp):
         assert (row["active_parameters"] == row["parameters"]) == (row["moe.experts"] == "0")
     size = section("Loss and size", "out/report.html")
     assert [row[:2] for row in size["table"][1:]] == [[f"moe.experts={n}", "2"] for n in (0, 4, 8)]
-    dots = {s["points"][0][0] for s in size["charts"][0]["series"] if s["style"] == "dots"}
+    dots = {x for s in size["charts"][0]["series"] if s["style"] == "dots" for x, _ in s["points"]}
     assert dots == {int(row["active_non_embedding_parameters"]) for row in rows}
 
     # A table from a release without the last two columns is Braid's own, and is replaced.

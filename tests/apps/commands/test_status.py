@@ -216,7 +216,7 @@ def test_a_sweep(_):
         f"[sweep]\nbase = {runs.GOLDEN}\ntrain.seed = 1, 2\ntrain.steps = 1000000\n"
         "train.threads = 1\n[point a]\n[point huge]\nmemory.limit = 1000\n"
     )
-    sweep = subprocess.Popen([BRAID, "sweep", "sweep.ini", "--dir=sweep"])
+    sweep = subprocess.Popen([BRAID, "sweep", "sweep.ini", "--dir=sweep", "--jobs=1"])
     atexit.register(sweep.terminate)
     runs.wait_for(lambda: Path("sweep/sweep.json").exists(), "the sweep")
     follower = follow("sweep")
