@@ -28,7 +28,7 @@ void check_all_to_all(comm::Collectives& group, int rank, int ranks, uint64_t se
     return seed == 0 || draws.between(0, 2) == 0 ? 0 : draws.between(1, seed % 2 == 0 ? 9 : 900);
   };
   const auto element = [](int sender, int receiver, int64_t i) {
-    return static_cast<int32_t>(100 * i + 10 * sender + receiver);
+    return static_cast<int32_t>(100 * i + int64_t{10} * sender + receiver);
   };
   Draws draws(hash(seed, 100 + rank));
   const auto sent = scattered_parts(draws, ranks, [&](int peer) { return count(rank, peer); });

@@ -20,7 +20,7 @@ struct AttentionCase {
   int64_t sequences, heads, kv_heads;
   AttentionShape shape;
   /// The lengths of the documents, over and over. With none, there are no positions.
-  std::vector<int64_t> documents{};
+  std::vector<int64_t> documents;
 
   int64_t tokens() const { return sequences * shape.seq_len; }
 

@@ -77,7 +77,7 @@ void check_moves(DType of_whole, DType of_packed, int64_t listed, int64_t width,
   const Matrix rows(listed, 1, DType::I32);
   std::vector<float> gathered(added.size()), sums = whole;
   for (int32_t i = 0; i < listed; ++i) {
-    const int64_t row = *cpu::row<int32_t>(rows, i) = i * 7 % kRows;
+    const int64_t row = *cpu::row<int32_t>(rows, i) = int64_t{7} * i % kRows;
     for (int64_t j = 0; j < columns.size(); ++j) {
       gathered[i * packed_width + j] = whole[row * width + columns.begin + j];
       sums[row * width + columns.begin + j] += added[i * packed_width + j];

@@ -11,7 +11,7 @@ namespace {
 struct WatchedRun {
   telemetry::SpikeDetector detector;
   int64_t step = 0;
-  std::vector<int64_t> spikes{}, skips{};
+  std::vector<int64_t> spikes, skips;
 
   /// Takes `count` steps, whose values jitter by a hundredth.
   void take(int64_t count, double loss, double norm = 1, int64_t counted = 1) {

@@ -53,7 +53,7 @@ struct Conversation {
   std::vector<int64_t> prompt;
   std::string echo;
   std::function<std::string(int32_t)> show;
-  std::vector<int32_t> stop_tokens{};
+  std::vector<int32_t> stop_tokens;
   std::function<std::string()> finish = [] { return ""; };
 };
 

@@ -111,6 +111,7 @@ std::string describe_groups(const Config& config) {
     counts[how].second += size_of(weight.shape);
   }
   std::vector<std::string> parts;
+  parts.reserve(counts.size());
   for (const auto& [how, count] : counts) {
     parts.push_back(fmt::format("{}: {} parameters in {}", how,
                                 format_count(static_cast<double>(count.second)),

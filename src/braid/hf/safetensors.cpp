@@ -112,7 +112,7 @@ std::vector<float> read(const StoredTensor& entry, const Box& box) {
 }
 
 int64_t NewTensor::bytes() const {
-  return std::accumulate(sizes.begin(), sizes.end(), int64_t{size_of(dtype)}, std::multiplies());
+  return std::accumulate(sizes.begin(), sizes.end(), size_of(dtype), std::multiplies());
 }
 
 void write(const fs::path& file, std::vector<NewTensor> tensors) {

@@ -70,7 +70,7 @@ Contents contents_of(const fs::path& folder) {
   for (auto& [name, entry] : safetensors::list(files)) {
     const std::string own = name.substr(name.starts_with(kBody) ? kBody.size() : 0);
     if (own.ends_with("rotary_emb.inv_freq")) continue;  // Old files hold RoPE's frequencies.
-    if (entry.bytes.size() == 0 && own.find(".shared_experts.") != std::string::npos) continue;
+    if (entry.bytes.empty() && own.find(".shared_experts.") != std::string::npos) continue;
     if (contents.type->has_prediction_layers && predicts_further_tokens(own, config)) {
       contents.has_prediction_layers = true;
     } else if (own.ends_with(".experts.gate_up_proj")) {

@@ -89,6 +89,7 @@ Evaluation evaluate_run(const SavedModel& saved) {
   for (const train::ValidationSet& set : valid.sets) most = std::max(most, set.dataset.count());
   Scorer score(saved, most);
   std::vector<Score> scores;
+  scores.reserve(valid.sets.size());
   for (const train::ValidationSet& set : valid.sets) scores.push_back(score(set.name, set));
   if (saved.config.data.blend.empty()) return {scores[0]};
   std::vector<double> losses(scores.size());

@@ -9,9 +9,9 @@ struct Tokens {
   graph::Tensor ids;
   int64_t seq_len = 0;
   /// Each token's position in its document. If absent, each sequence is one document.
-  graph::Tensor positions{};
+  graph::Tensor positions;
   /// A number for each token's sequence, below their count. If absent, there is no balance loss.
-  graph::Tensor sequences{};
+  graph::Tensor sequences;
 };
 
 }  // namespace braid::model

@@ -21,8 +21,8 @@ struct LrSchedule {
   double min_lr = 0;
   int64_t warmup = 0;
   int64_t decay = 0;
-  std::vector<Milestone> milestones{};  ///< In ascending order.
-  bool restarts = false;                ///< A branch's schedule starts at its first step.
+  std::vector<Milestone> milestones;  ///< In ascending order.
+  bool restarts = false;              ///< A branch's schedule starts at its first step.
 };
 
 /// The learning rate at `step`, counted from 1, in a run of `steps`. The warm-up and the schedule

@@ -61,7 +61,7 @@ struct BucketRules {
   DType accumulator_dtype = DType::F32;
   std::set<ValueId> tied_weights;  ///< Weights that the first and last stages both use.
   kernels::Target target;
-  std::set<ValueId> expert_weights{};  ///< Weights that the rank's expert-parallel peers lack.
+  std::set<ValueId> expert_weights;  ///< Weights that the rank's expert-parallel peers lack.
 };
 
 /// Where a weight of `size` elements lies in a bucket, after one that ends at `end`. Each weight is

@@ -65,7 +65,7 @@ struct PassOptions {
   bool backward_follows_at_once = true;
   bool fuses_loss = false;  ///< Only the CPU gains by it.
   bool defers_weight_gradients = false;
-  std::set<size_t> regathering_groups{};
+  std::set<size_t> regathering_groups;
 };
 
 /// Runs the passes above on a model's forward graph, and verifies the graph after each.

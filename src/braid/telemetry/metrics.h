@@ -31,8 +31,8 @@ struct StepResult {
 
 struct Validation {
   double loss = 0;
-  MixingMetrics mixing;                           ///< Measured on the first validation batch.
-  std::map<std::string, double> source_losses{};  ///< Empty without a blend.
+  MixingMetrics mixing;                         ///< Measured on the first validation batch.
+  std::map<std::string, double> source_losses;  ///< Empty without a blend.
 };
 
 /// One line of metrics.jsonl.

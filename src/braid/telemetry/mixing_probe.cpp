@@ -162,11 +162,11 @@ MixingMetrics MixingProbe::finish(int64_t batch_tokens, comm::Communicator& worl
   }
   for (int piece = pieces - 1; piece >= 0; --piece) {
     Matrices product = after;
-    for (auto entry = res_.rbegin(); entry != res_.rend(); ++entry) {
-      if (!sublayers_in(piece).contains(entry->first)) continue;
-      sum(MixingMetrics::kBackwardGain, entry->first) = gains(product, n_, 1);
-      product = batched_matmul(entry->second, product, n_);
-    }
+    std::for_each(res_.rbegin(), res_.rend(), [&](const auto& entry) {
+      if (!sublayers_in(piece).contains(entry.first)) return;
+      sum(MixingMetrics::kBackwardGain, entry.first) = gains(product, n_, 1);
+      product = batched_matmul(entry.second, product, n_);
+    });
     after = batched_matmul(of_pieces[piece], after, n_);
   }
 

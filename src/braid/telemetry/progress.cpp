@@ -69,6 +69,7 @@ void print(std::string_view text) {
 
 std::string describe(const Validation& validation) {
   std::vector<std::string> sources;
+  sources.reserve(validation.source_losses.size());
   for (const auto& [name, loss] : validation.source_losses)
     sources.push_back(fmt::format("{} {:.4f}", name, loss));
   const std::string mean = fmt::format("valid loss {:.4f}", validation.loss);

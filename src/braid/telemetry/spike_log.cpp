@@ -109,6 +109,7 @@ std::string SpikeLog::list_reads(int64_t step, Range sequences) const {
 std::string SpikeLog::advice() const {
   const checkpoint::SpikeHistory::Spike& spike = detector_.history().latest;
   std::vector<std::string> skips;
+  skips.reserve(config_.data.skip_steps.size());
   for (const Range steps : config_.data.skip_steps) skips.push_back(spelt(steps));
   const data::SkippedBatches skipped(config_.data.skip_steps);
   skips.push_back(

@@ -28,7 +28,7 @@ struct Steering {
   int64_t schedule_origin = 0;  ///< The warm-up and the schedule take the steps after it.
   int64_t gap = 0;              ///< The sequences between this batch and the next.
   /// Numbers to add up over the ranks as the step ends, in the host's one exchange of scalars.
-  std::function<std::vector<uint64_t>(const telemetry::StepResult&)> shared{};
+  std::function<std::vector<uint64_t>(const telemetry::StepResult&)> shared;
 };
 
 /// One rank's model, optimizer state and executor. Constructing an engine involves no other rank;

@@ -85,9 +85,9 @@ void TreeCollectives::all_gather_v(Address part, Address whole, Parts parts) {
   const int rank = hierarchy_.rank();
   for_slices(whole, parts, Adds::No, [&](const Slice& slice) {
     move(at(part, slice.own_offset), slice.address(slice.own_lane), slice.size(slice.own_lane));
-    for (auto level = hierarchy_.levels().rbegin(); level != hierarchy_.levels().rend(); ++level) {
+    for (size_t level = hierarchy_.levels().size(); level-- > 0;) {
       std::vector<Message> messages;
-      for (const auto& [lane, agent, sources] : level->joins) {
+      for (const auto& [lane, agent, sources] : hierarchy_.levels()[level].joins) {
         const int64_t count = slice.size(lane);
         if (count == 0) continue;
         if (agent != rank)

@@ -12,10 +12,10 @@ namespace braid::ops {
 
 struct Traffic {
   graph::ProcessGroup group;
-  int64_t packed_rows = 0;      ///< The most rows that a rank can send, over all rounds.
-  int64_t room = 0;             ///< The rows that a rank can receive in one round.
-  double mean_rows = 0;         ///< What a rank receives if the load is even. It serves forecasts.
-  std::optional<int> source{};  ///< If present, only this rank sends.
+  int64_t packed_rows = 0;    ///< The most rows that a rank can send, over all rounds.
+  int64_t room = 0;           ///< The rows that a rank can receive in one round.
+  double mean_rows = 0;       ///< What a rank receives if the load is even. It serves forecasts.
+  std::optional<int> source;  ///< If present, only this rank sends.
 
   bool sends(int rank) const { return !source || *source == rank; }
 };

@@ -14,10 +14,11 @@ namespace {
 /// The nodes on which the `needed` values depend.
 std::vector<graph::Node> nodes_for(const graph::Graph& graph, std::set<graph::ValueId> needed) {
   std::vector<graph::Node> nodes;
-  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
-    if (!needed.contains(node->outputs[0])) continue;
-    needed.insert(node->inputs.begin(), node->inputs.end());
-    nodes.push_back(*node);
+  for (size_t i = graph.nodes.size(); i-- > 0;) {
+    const graph::Node& node = graph.nodes[i];
+    if (!needed.contains(node.outputs[0])) continue;
+    needed.insert(node.inputs.begin(), node.inputs.end());
+    nodes.push_back(node);
   }
   return {nodes.rbegin(), nodes.rend()};
 }

@@ -50,7 +50,7 @@ constexpr std::array<GpuNode, 4> kGpuNodes{{{"a100", 312e12, 19.5e12, 300e9, 25e
 struct MachineFacts {
   int64_t ranks_per_node = 1;
   std::optional<double> flops_per_s, bytes_per_s, latency;
-  std::optional<double> node_bytes_per_s{};
+  std::optional<double> node_bytes_per_s;
   const GpuNode* preset = nullptr;  ///< Gives what the other fields do not.
 };
 

@@ -87,6 +87,7 @@ std::vector<std::string> as_table(const Overview& overview) {
 
 std::vector<std::string> as_json(const Overview& overview) {
   std::vector<std::string> lines;
+  lines.reserve(overview.runs.size() + 1);
   for (const Standing& run : overview.runs) {
     lines.push_back(ascii_line({{"run", run.name},
                                 {"folder", run.dir.string()},

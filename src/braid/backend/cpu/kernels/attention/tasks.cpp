@@ -92,7 +92,7 @@ void run_tiles(const BlockedBatch& batch, const std::function<void(const Tile&, 
   const int threads = thread_count();
   const int64_t slots = gradient_slots(batch, threads), blocks = std::ssize(batch.blocks);
   // Large tiles pack their operands least often, but a diagonal must have several for each thread.
-  const int64_t side = std::clamp<int64_t>(slots * blocks / (4 * threads), 1, kMostTileBlocks);
+  const int64_t side = std::clamp<int64_t>(slots * blocks / 4 / threads, 1, kMostTileBlocks);
   const std::vector<Tile> tiles = list_tiles(batch, slots, side);
 
   // A tile's turn at some sums is the number of earlier tiles that add to them.
