@@ -8,8 +8,8 @@
 
 namespace braid::comm {
 
-/// The ranks of an HCCL rank table, version 1.0 or 1.2. Ports that it does not give are 0. Anything
-/// wrong is an InputError that names the field.
+/// The ranks of an HCCL rank table, version 1.0, 1.2 or 2.0. Ports that it does not give are 0.
+/// Anything wrong is an InputError that names the field.
 Members parse_rank_table(std::string_view text);
 Members read_rank_table(const std::filesystem::path& file);
 
