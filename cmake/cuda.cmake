@@ -1,11 +1,7 @@
-# Finds nvcc, cuBLASLt and NCCL. Without them, all else still builds.
+# Finds nvcc, and for the trainer cuBLASLt. Without them, all else still builds.
 
 set(BRAID_CUDA AUTO CACHE STRING "Build the CUDA back end: ON, OFF, or AUTO, where nvcc is found")
 set(CMAKE_CUDA_ARCHITECTURES "80-real;90" CACHE STRING "GPUs to compile for; later ones get PTX")
-set(backend_dir ${CMAKE_INSTALL_LIBDIR}/braid)
-cmake_path(ABSOLUTE_PATH backend_dir BASE_DIRECTORY ${CMAKE_INSTALL_PREFIX}
-           OUTPUT_VARIABLE backend_dir_from_bin)
-cmake_path(RELATIVE_PATH backend_dir_from_bin BASE_DIRECTORY ${CMAKE_INSTALL_FULL_BINDIR})
 
 set(braid_has_cuda OFF)
 if(BRAID_CUDA)
@@ -26,7 +22,7 @@ if(BRAID_CUDA)
     set(CMAKE_CUDA_EXTENSIONS OFF)
     find_package(CUDAToolkit 12.0 QUIET)
   endif()
-  if(CUDAToolkit_FOUND AND TARGET CUDA::cublasLt)
+  if(CUDAToolkit_FOUND AND (BRAID_LIBRARY_ONLY OR TARGET CUDA::cublasLt))
     set(braid_has_cuda ON)
   elseif(NOT BRAID_CUDA STREQUAL AUTO)
     need(braid_has_cuda "CUDA 12 or later, with nvcc on the PATH and cuBLAS" "NVIDIA's cuda-toolkit")
@@ -35,31 +31,13 @@ if(BRAID_CUDA)
   endif()
 endif()
 
-if(braid_has_cuda)
-  find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${CUDAToolkit_INCLUDE_DIRS} ENV NCCL_HOME ENV NCCL_ROOT
-            PATH_SUFFIXES include)
-  find_library(NCCL_LIBRARY nccl HINTS ${CUDAToolkit_LIBRARY_DIR} ENV NCCL_HOME ENV NCCL_ROOT
-               PATH_SUFFIXES lib)
-  if(NCCL_INCLUDE_DIR AND NCCL_LIBRARY)
-    set(braid_has_nccl ON)
-  elseif(BRAID_TESTS AND NOT BRAID_CUDA STREQUAL AUTO)
-    need(braid_has_nccl "NCCL, for the tests of the CUDA back end" "NVIDIA's libnccl-dev")
-  else()
-    message(WARNING "NCCL was not found, so GPUs will talk through the hosts' memory. Set NCCL_HOME.")
-  endif()
-  if(BRAID_TESTS AND braid_has_nccl)
-    set(braid_has_emulator ON)
-    find_package(Boost 1.74 CONFIG QUIET COMPONENTS context)
-    need(Boost_FOUND "Boost.Context, for the emulator" libboost-context-dev)
-  endif()
-endif()
-
-# A library that an earlier configuration left would not fit the new program.
-set(backend_build_dir ${PROJECT_BINARY_DIR}/bin/${backend_dir_from_bin})
-cmake_path(NORMAL_PATH backend_build_dir)
-if(NOT braid_has_cuda)
-  file(REMOVE ${backend_build_dir}/libbraid_cuda.so)
-endif()
-if(NOT braid_has_emulator)
-  file(REMOVE ${backend_build_dir}/libbraid_cuda_emulated.so)
-endif()
+# braid_cuda_kernels(NAME SOURCE...) compiles kernels for shared libraries. The runtime is static, so
+# that those load on any machine, and need only the driver to run.
+function(braid_cuda_kernels name)
+  add_library(${name} OBJECT ${ARGN})
+  target_include_directories(${name} PUBLIC ${PROJECT_SOURCE_DIR}/src)
+  target_link_libraries(${name} PUBLIC CUDA::cudart_static)
+  target_compile_options(${name} PRIVATE --expt-relaxed-constexpr -ftz=true
+                         $<$<BOOL:${BRAID_WERROR}>:--Werror=all-warnings>)
+  set_target_properties(${name} PROPERTIES CUDA_STANDARD 20 POSITION_INDEPENDENT_CODE ON UNITY_BUILD OFF)
+endfunction()

@@ -20,7 +20,11 @@ fi
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 "$prefix/bin/python" -m build --sdist --no-isolation --outdir "$work" >/dev/null
-CCACHE_BASEDIR=$work TMPDIR=$work "$prefix/bin/python" -m pip install --quiet --no-build-isolation --no-deps \
-  --no-cache-dir --root-user-action=ignore --target "$work/site" "$work"/braid_mhc-*.tar.gz
+install() {
+  CCACHE_BASEDIR=$work TMPDIR=$work "$prefix/bin/python" -m pip install --quiet --no-build-isolation --no-deps \
+    --no-cache-dir --root-user-action=ignore --target "$work/$1" -C "cmake.define.BRAID_CUDA=$2" "$work"/braid_mhc-*.tar.gz
+}
+install site AUTO
+install site-without-cuda OFF
 
 PYTHONPATH=$work/site HF_HUB_OFFLINE=1 "$prefix/bin/python" -B -m pytest -q -p no:cacheprovider tests/interop "$@"

@@ -6,6 +6,7 @@ python scripts/tidy.py BUILD_DIR
 import hashlib
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -46,7 +47,8 @@ def main(build: Path) -> int:
     PASSED.mkdir(parents=True, exist_ok=True)
     entries = json.loads((build / "compile_commands.json").read_text())
     # The emulator's library has the CUDA back end's every source, as plain C++.
-    entries = [entry for entry in entries if "/braid_cuda.dir/" not in entry["command"]]
+    twice = re.compile(r"/braid_cuda\.dir/|cuda_kernels\.dir/")
+    entries = [entry for entry in entries if not twice.search(entry["command"])]
     database = build / "tidy"
     database.mkdir(exist_ok=True)
     (database / "compile_commands.json").write_text(json.dumps(entries))

@@ -41,7 +41,7 @@ const std::map<std::string, Names> kPrivate{
       "inference/", "tools/"}},
     {"braid/backend/cpu/kernels/access.h", {"backend/cpu/"}},
     {"braid/backend/cpu/kernels/kernels.h", {"backend/", "bindings/c/"}},
-    {"braid/backend/cuda/", {"backend/cuda/", "backend/backend.cpp"}},
+    {"braid/backend/cuda/", {"backend/cuda/", "backend/backend.cpp", "bindings/c/mhc_cuda.cpp"}},
     {"cuda", {"backend/cuda/"}},
     {"cublas", {"backend/cuda/matmuls."}},
     {"nccl.h", {"backend/cuda/nccl_collectives.cpp"}},

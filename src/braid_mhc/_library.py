@@ -1,4 +1,4 @@
-"""Calls the functions of braid/mhc.h on contiguous tensors."""
+"""Calls the functions of braid/mhc.h and braid/mhc_cuda.h on contiguous tensors."""
 
 import ctypes
 from collections.abc import Mapping, Sequence
@@ -25,6 +25,7 @@ class Config(ctypes.Structure):
 
 _library = ctypes.CDLL(str(files("braid_mhc") / "libbraid_mhc.so"))
 _library.braid_last_error.restype = ctypes.c_char_p
+HAS_CUDA = bool(_library.braid_has_cuda())
 
 
 def _check(status: int) -> None:
@@ -39,12 +40,22 @@ def pointers(fields: Sequence[str], tensors: Mapping[str, Tensor]) -> Any:
     return (ctypes.c_void_p * len(fields))(*addresses)
 
 
-def call(kernel: str, x: Tensor, options: Sequence[Any], *structs: Any) -> None:
-    """Calls braid_<kernel>. `options` may be empty only for a kernel that reads none."""
-    tokens, threads = x.shape[:-2].numel(), torch.get_num_threads()
-    config = Config(tokens, *x.shape[-2:], DTYPES[x.dtype], threads, *(options or [1]))
+def _launch(family: str, kernel: str, x: Tensor, config: Any, structs: Any, *stream: Any) -> None:
     size = ctypes.c_size_t()
-    _check(_library.braid_mhc_workspace_size(ctypes.byref(config), ctypes.byref(size)))
+    _check(getattr(_library, f"{family}_workspace_size")(config, ctypes.byref(size)))
+    # On a GPU, PyTorch gives this memory out again only to later work on the same stream.
     workspace = x.new_empty(size.value, dtype=torch.uint8)
     start = ctypes.c_void_p(workspace.data_ptr())
-    _check(getattr(_library, f"braid_{kernel}")(ctypes.byref(config), *structs, start, size))
+    _check(getattr(_library, f"{family}_{kernel}")(config, *structs, start, size, *stream))
+
+
+def call(name: str, x: Tensor, options: Sequence[Any], *structs: Any) -> None:
+    """Calls the kernel mhc_NAME of x's device. `options` may be empty only if it reads none."""
+    tokens, threads = x.shape[:-2].numel(), torch.get_num_threads()
+    config = Config(tokens, *x.shape[-2:], DTYPES[x.dtype], threads, *(options or [1]))
+    arguments = name.removeprefix("mhc_"), x, ctypes.byref(config), structs
+    if not x.is_cuda:
+        return _launch("braid_mhc", *arguments)
+    with torch.cuda.device(x.device):
+        stream = ctypes.c_void_p(torch.cuda.current_stream().cuda_stream)
+        return _launch("braid_mhc_cuda", *arguments, stream)

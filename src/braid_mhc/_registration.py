@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ._library import DTYPES, INPUT_FIELDS, OUTPUT_FIELDS, call, pointers
+from ._library import DTYPES, HAS_CUDA, INPUT_FIELDS, OUTPUT_FIELDS, call, pointers
 
 OPTIONS = "int iters, bool constrained, float hc_eps, float norm_eps, float low, float high"
 
@@ -28,10 +28,17 @@ def check(op: str, x: Tensor, tensors: Mapping[str, Tensor]) -> None:
         raise ValueError(f"{op}: x has shape {list(x.shape)}, not [..., 2 to 8 streams, channels]")
     if x.dtype not in DTYPES:
         raise TypeError(f"{op}: x has dtype {x.dtype}, not torch.float32 or torch.bfloat16")
+    if x.device.type not in ("cpu", "cuda"):
+        raise ValueError(f"{op}: x is on the device {x.device}, not on the cpu or a CUDA GPU")
+    if x.is_cuda and not HAS_CUDA:
+        raise ValueError(
+            f"{op}: x is on the device {x.device}, and braid_mhc was built without CUDA; put nvcc "
+            "on the PATH, and install it with --force-reinstall --no-deps --no-cache-dir"
+        )
     for name, tensor in tensors.items():
         shape, dtype = layout(name, x)
-        if tensor.device.type != "cpu":
-            raise ValueError(f"{op}: {name} is on the device {tensor.device}, not on the cpu")
+        if tensor.device != x.device:
+            raise ValueError(f"{op}: {name} is on the device {tensor.device}, and x on {x.device}")
         if tensor.dtype != dtype:
             raise TypeError(f"{op}: {name} has dtype {tensor.dtype}, not {dtype}")
         if tensor.shape != shape:

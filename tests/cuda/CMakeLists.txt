@@ -28,6 +28,14 @@ target_compile_definitions(braid_cuda_tests PRIVATE BRAID_BACKEND_DIR="${backend
 add_dependencies(braid_cuda_tests braid braid_cuda)
 add_dependencies(braid_tests braid_cuda_emulated)
 
+# libbraid's own sources, over the emulator's kernels.
+get_target_property(sources libbraid SOURCES)
+list(FILTER sources EXCLUDE REGEX "backend/|plan.cpp")
+list(TRANSFORM sources PREPEND ${PROJECT_SOURCE_DIR}/src/braid/bindings/c/)
+add_gtests(braid_library_cuda_tests ../bindings/c/mhc_cuda_test.cpp ${sources})
+target_compile_definitions(braid_library_cuda_tests PRIVATE BRAID_HAS_CUDA=1)
+target_link_libraries(braid_library_cuda_tests PRIVATE comm_support braid_mhc_kernels braid_cuda_emulated)
+
 # on_emulator(NAME ORDER FILTER) runs more of braid_tests there.
 function(on_emulator name order filter)
   add_script_test(Emulated.${name} $<TARGET_FILE:braid_tests> --gtest_filter=${filter})

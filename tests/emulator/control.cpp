@@ -36,6 +36,7 @@ bool has_fault(std::string_view kind, std::string_view kernel) {
 }
 
 void set_order(Order order) { the<Settings>().order = order; }
+void allow_default_stream(bool allows) { the<Settings>().allows_default_stream = allows; }
 void sample_blocks(int64_t blocks) { the<Settings>().sampled_blocks = blocks; }
 void count_accesses(bool counts) { the<Settings>().counts_accesses = counts; }
 

@@ -30,6 +30,7 @@ struct Settings {
       variable("BRAID_EMULATOR_ORDER") == "eager" ? Order::Eager : Order::Lazy;
   std::atomic<int64_t> sampled_blocks = 0;
   std::atomic<bool> counts_accesses = false;
+  std::atomic<bool> allows_default_stream = false;
 };
 
 /// Whether BRAID_EMULATOR_FAULT is `kind` followed by `kernel`.

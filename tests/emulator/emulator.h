@@ -28,6 +28,10 @@ enum class Order : uint8_t {
 /// Call this only while no work is queued.
 void set_order(Order order);
 
+/// The trainer has no use for the legacy default stream, so at first any use of it is a broken
+/// rule.
+void allow_default_stream(bool allows);
+
 /// From now on, only so many blocks at each end of a grid run, and cuBLASLt computes nothing; 0
 /// runs all again. It lets a test launch on tensors of many gigabytes.
 void sample_blocks(int64_t blocks);

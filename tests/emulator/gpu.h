@@ -46,6 +46,11 @@ class Gpu {
   void crash() { error_ = cudaErrorIllegalAddress; }
 
   size_t open_stream();
+  /// No other stream waits for this one, since all are made with cudaStreamNonBlocking.
+  size_t default_stream() {
+    std::call_once(has_default_stream_, [this] { default_stream_ = open_stream(); });
+    return default_stream_;
+  }
   /// A closed stream's work still runs.
   void close_stream(size_t stream);
 
@@ -93,6 +98,8 @@ class Gpu {
   std::atomic<cudaError_t> error_ = cudaSuccess;
   std::mutex mutex_;
   std::deque<Queue> queues_;
+  std::once_flag has_default_stream_;
+  size_t default_stream_ = 0;
   /// The end of all queued work, and the latest moment that the host knows to be past.
   Clock end_, seen_;
 };

@@ -35,6 +35,12 @@ with h5py.File(GOLDEN / "operators.h5") as golden:
     CASES = list(golden)
 
 every_operator = pytest.mark.parametrize("op", INPUTS)
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="it needs a GPU")
+
+
+@pytest.fixture(params=["cpu", pytest.param("gpu", marks=needs_gpu)])
+def device(request):
+    return "cuda" if request.param == "gpu" else "cpu"
 
 
 def apply(op, inputs, options=None, package=braid_mhc):
@@ -43,12 +49,12 @@ def apply(op, inputs, options=None, package=braid_mhc):
     return getattr(package, f"mhc_{op}")(*inputs, options or package.Options())
 
 
-def draw(op, lead=(5,), dtype=torch.float32, n=3, d=10):
+def draw(op, lead=(5,), dtype=torch.float32, n=3, d=10, device="cpu"):
     torch.manual_seed(0)
     shapes = {"x": (*lead, n, d), "out": (*lead, d), "pre": (*lead, n), "post": (*lead, n)}
     shapes |= {"res": (*lead, n, n), "phi": (n * (n + 2), n * d), "bias": (n * (n + 2),)}
     shapes |= {"alpha": (3,), "gain": (d,)}
-    tensors = {name: 0.3 * torch.randn(shapes[name]) for name in INPUTS[op]}
+    tensors = {name: 0.3 * torch.randn(shapes[name], device=device) for name in INPUTS[op]}
     return [(t.to(dtype) if k in ACTIVATIONS else t).requires_grad_() for k, t in tensors.items()]
 
 
@@ -61,7 +67,7 @@ def results(run, inputs):
 @every_operator
 @pytest.mark.parametrize("case", CASES)
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-def test_values_and_gradients_are_golden(op, case, dtype):
+def test_values_and_gradients_are_golden(op, case, dtype, device):
     if (case, op, dtype) == ("steep", "shifted", torch.bfloat16):
         dtype = torch.float32  # Its rounded streams move its steep mappings too far.
     with h5py.File(GOLDEN / "operators.h5") as file:
@@ -70,7 +76,10 @@ def test_values_and_gradients_are_golden(op, case, dtype):
 
     def tensors(group, names):
         kinds = [dtype if name in ACTIVATIONS else torch.float32 for name in names]
-        return [torch.tensor(arrays[group][k], dtype=kind) for k, kind in zip(names, kinds)]
+        return [
+            torch.tensor(arrays[group][k], dtype=kind, device=device)
+            for k, kind in zip(names, kinds)
+        ]
 
     inputs = [tensor.requires_grad_() for tensor in tensors("in", INPUTS[op])]
     outputs = apply(op, inputs, braid_mhc.Options(**options))
@@ -80,23 +89,23 @@ def test_values_and_gradients_are_golden(op, case, dtype):
             expected = arrays[group][name]
             assert tensor.shape == expected.shape
             rows = expected.reshape(1 if name in WEIGHTS else len(expected), -1)
-            error = abs(tensor.detach().float().numpy().reshape(rows.shape) - rows)
+            error = abs(tensor.detach().float().cpu().numpy().reshape(rows.shape) - rows)
             scale = np.maximum(abs(rows).max(1, keepdims=True), 1)
             assert (error / scale).max() < (2e-5 if dtype == torch.float32 else 3e-2), name
 
 
 @every_operator
 @pytest.mark.parametrize(("lead", "dtype"), [((2, 3), torch.float32), ((0,), torch.bfloat16)])
-def test_opcheck(op, lead, dtype):
+def test_opcheck(op, lead, dtype, device):
     options = () if op == "post" else (5, True, 1e-6, 1e-6, -0.2, 0.3)
     torch.library.opcheck(
-        getattr(torch.ops.braid_mhc, f"mhc_{op}"), (*draw(op, lead, dtype), *options)
+        getattr(torch.ops.braid_mhc, f"mhc_{op}"), (*draw(op, lead, dtype, device=device), *options)
     )
 
 
 @every_operator
 @pytest.mark.parametrize("lead", [(), (0,), (2, 0), (2, 1, 19)])
-def test_any_leading_dimensions_and_strides(op, lead):
+def test_any_leading_dimensions_and_strides(op, lead, device):
     def flat(*inputs):
         rows = [
             t if k in WEIGHTS else t[None].flatten(0, len(lead)) for k, t in zip(INPUTS[op], inputs)
@@ -106,15 +115,15 @@ def test_any_leading_dimensions_and_strides(op, lead):
     def strided(*inputs):
         return apply(op, [torch.stack((t, t), -1)[..., 1] for t in inputs])
 
-    inputs = draw(op, lead)
+    inputs = draw(op, lead, device=device)
     torch.testing.assert_close(
         results(strided, inputs), results(flat, inputs), atol=2e-4, rtol=1e-4
     )
 
 
 @pytest.mark.parametrize("op", ["pre", "shifted"])
-def test_any_one_output_may_be_all_that_is_used(op):
-    inputs = draw(op)
+def test_any_one_output_may_be_all_that_is_used(op, device):
+    inputs = draw(op, device=device)
     for i in range(len(OUTPUTS[op])):
         ours, theirs = (
             results(lambda *a, i=i, p=p: [apply(op, a, package=p)[i]], inputs)
@@ -124,11 +133,11 @@ def test_any_one_output_may_be_all_that_is_used(op):
 
 
 @every_operator
-def test_compiled_checkpointed_and_on_other_threads(op):
+def test_compiled_checkpointed_and_on_other_threads(op, device):
     def run(*inputs):
         return apply(op, inputs, braid_mhc.Options(clamp=(-0.3, 0.3)))
 
-    inputs = draw(op, (40,))
+    inputs = draw(op, (40,), device=device)
     expected = results(run, inputs)
     for variant in (
         torch.compile(run, fullgraph=True, dynamic=True),
@@ -141,6 +150,26 @@ def test_compiled_checkpointed_and_on_other_threads(op):
     for mode in (torch.no_grad, torch.inference_mode):
         with mode():
             assert torch.equal(run(*inputs)[0], expected[0]) and not run(*inputs)[0].requires_grad
+
+
+@needs_gpu
+@every_operator
+def test_a_gpu_takes_the_callers_stream_and_graph(op):
+    """A kernel on any other stream would not be captured, and so would miss the new inputs."""
+
+    def run():
+        return results(lambda *a: apply(op, a), inputs)
+
+    with torch.cuda.stream(stream := torch.cuda.Stream()):
+        inputs = draw(op, (300,), torch.bfloat16, 4, 256, "cuda")
+        before = [tensor.detach() for tensor in run()]
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph(), stream=stream):
+        replayed = run()
+    with torch.cuda.stream(stream):
+        inputs[0].detach().mul_(2)
+        graph.replay()
+        torch.testing.assert_close(replayed, run(), atol=0, rtol=0)
+        assert not torch.equal(replayed[0], before[0])
 
 
 def test_it_follows_the_thread_count():

@@ -162,6 +162,11 @@ cudaError_t cudaSetDevice(int ordinal) {
   return noted(error_of_ordinal(ordinal));
 }
 
+cudaError_t cudaGetDevice(int* ordinal) {
+  if (error_of_ordinal(current_ordinal) == cudaSuccess) *ordinal = current_ordinal;
+  return noted(error_of_ordinal(current_ordinal));
+}
+
 cudaError_t cudaSetDeviceFlags(unsigned flags) {
   // There is at most one way to wait.
   if (flags > cudaDeviceMask || std::popcount(flags & cudaDeviceScheduleMask) > 1) {
@@ -182,6 +187,24 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int ordinal) {
   properties->unifiedAddressing = 1;
   properties->pciBusID = 0xaf;
   return cudaSuccess;
+}
+
+cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int ordinal) {
+  if (attribute != cudaDevAttrComputeCapabilityMajor) fail("that attribute is not emulated");
+  cudaDeviceProp properties{};
+  const cudaError_t error = cudaGetDeviceProperties(&properties, ordinal);
+  *value = properties.major;
+  return error;
+}
+
+cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* attributes, const void* pointer) {
+  *attributes = {};
+  if (const auto allocation = find_allocation(pointer)) {
+    attributes->type = allocation->is_pinned ? cudaMemoryTypeHost : cudaMemoryTypeDevice;
+    attributes->device = static_cast<int>(
+        std::ranges::find(visible_gpus(), allocation->gpu, &Gpu::number) - visible_gpus().begin());
+  }
+  return noted(current_error());
 }
 
 cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {

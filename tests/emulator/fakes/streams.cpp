@@ -74,6 +74,8 @@ void translate(Launch& launch, const Gpu& gpu) {
 }  // namespace
 
 Stream stream_of(cudaStream_t handle, const char* user) {
+  if (handle == nullptr && the<Settings>().allows_default_stream)
+    return {&current_gpu(), current_gpu().default_stream()};
   if (handle == nullptr || handle == cudaStreamLegacy || handle == cudaStreamPerThread) {
     fail(std::string(user) + " was given a default stream");
   }

@@ -11,19 +11,8 @@
 namespace braid::cuda {
 namespace {
 
-constexpr int kLeastMajor = 8;
-
 int count_gpus() {
-  int driver = 0;
-  cudaDriverGetVersion(&driver);
-  if (driver == 0) throw InputError("there is no NVIDIA driver, and so no GPU");
-  // A driver serves all runtimes of its own major version.
-  if (driver / 1000 < CUDART_VERSION / 1000) {
-    throw InputError(
-        "the NVIDIA driver is for CUDA {}.{}, and Braid was built with CUDA {}; update the driver, "
-        "or build with an older CUDA",
-        driver / 1000, driver % 1000 / 10, CUDART_VERSION / 1000);
-  }
+  check_driver();
   int count = 0;
   const cudaError_t status = cudaGetDeviceCount(&count);
   if (status != cudaSuccess && status != cudaErrorNoDevice)
@@ -48,10 +37,7 @@ std::optional<Address> allocated(cudaError_t status, void* const& memory) {
 
 Gpu::Gpu(int local_rank) : ordinal_(local_rank % count_gpus()) {
   check(cudaGetDeviceProperties(&properties_, ordinal_), "describe itself");
-  if (properties_.major < kLeastMajor) {
-    throw InputError("the GPU, {}, has compute capability {}.{}, and Braid needs {}.0 or later",
-                     name(), properties_.major, properties_.minor, kLeastMajor);
-  }
+  check_capability(ordinal_);
   use_gpu(ordinal_);
   // A thread that waits shares its core with those that communicate and save.
   check(cudaSetDeviceFlags(cudaDeviceScheduleYield), "be opened");

@@ -56,33 +56,6 @@ class GpuEvent final : public Event {
 
 }  // namespace
 
-void check(cudaError_t status, std::string_view action) {
-  if (status == cudaSuccess) return;
-  const bool lacks_code =
-      status == cudaErrorNoKernelImageForDevice || status == cudaErrorUnsupportedPtxVersion;
-  throw Error("the GPU could not {}: {} ({}){}", action, cudaGetErrorString(status),
-              cudaGetErrorName(status),
-              lacks_code ? "; build Braid beside it, with -DCMAKE_CUDA_ARCHITECTURES=native" : "");
-}
-
-void use_gpu(int ordinal) { check(cudaSetDevice(ordinal), "be opened"); }
-
-void launch_grid(const char* name, const void* kernel, int64_t blocks, int threads,
-                 int64_t shared_bytes, void* arguments) {
-  constexpr int64_t kSharedBytesUnasked = 48 << 10;
-  if (blocks > INT32_MAX) throw Error("{} needs {} blocks, which no grid can hold", name, blocks);
-  cudaError_t status = cudaSuccess;
-  if (shared_bytes > kSharedBytesUnasked) {
-    status = cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                  static_cast<int>(shared_bytes));
-  }
-  if (status == cudaSuccess) {
-    status = cudaLaunchKernel(kernel, dim3(static_cast<unsigned>(blocks)), dim3(threads),
-                              &arguments, shared_bytes, GpuStream::current().handle());
-  }
-  if (status != cudaSuccess) check(status, fmt::format("launch {}", name));
-}
-
 GpuStream::GpuStream(int ordinal, Priority priority) : ordinal_(ordinal) {
   use_gpu(ordinal);
   int least = 0;
@@ -111,6 +84,7 @@ void GpuStream::launch(std::function<void()> work) {
     ~Restorer() { current_stream = before; }
   };
   const Restorer restorer{std::exchange(current_stream, this)};
+  const LaunchScope scope(handle_);
   use_gpu(ordinal_);
   work();
 }

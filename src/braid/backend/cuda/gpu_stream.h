@@ -1,25 +1,13 @@
 #pragma once
 
-#include <cuda_runtime_api.h>
-
 #include <span>
-#include <string_view>
 
+#include "braid/backend/cuda/runtime.h"
 #include "braid/device/stream.h"
 
 namespace braid::cuda {
 
 class Matmuls;
-
-/// Throws an Error that ends "... could not `action`", with CUDA's reason.
-void check(cudaError_t status, std::string_view action);
-
-/// Makes GPU `ordinal` the calling thread's current device.
-void use_gpu(int ordinal);
-
-/// Launches on the calling thread's current stream. A failure is an Error that says `name`.
-void launch_grid(const char* name, const void* kernel, int64_t blocks, int threads,
-                 int64_t shared_bytes, void* arguments);
 
 /// A CUDA stream. It launches at once, on the calling thread, so a GPU gets all its work in program
 /// order.

@@ -19,13 +19,10 @@ function(braid_cuda_library name)
 endfunction()
 
 file(GLOB_RECURSE kernels CONFIGURE_DEPENDS ${braid_cuda_dir}/*.cu)
-braid_cuda_library(braid_cuda ${kernels})
-# The runtime is static, so that a machine needs only its driver, cuBLAS and NCCL.
-target_link_libraries(braid_cuda PRIVATE CUDA::cublasLt $<$<BOOL:${braid_has_nccl}>:${NCCL_LIBRARY}>)
+list(FILTER kernels EXCLUDE REGEX /kernels/mhc/)  # libbraid shares those.
+braid_cuda_kernels(braid_cuda_kernels ${kernels})
+braid_cuda_library(braid_cuda)
+target_link_libraries(braid_cuda PRIVATE braid_cuda_kernels braid_mhc_cuda_kernels CUDA::cublasLt
+                      $<$<BOOL:${braid_has_nccl}>:${NCCL_LIBRARY}>)
 target_link_options(braid_cuda PRIVATE LINKER:-z,defs)
-target_compile_options(braid_cuda PRIVATE
-  $<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr -ftz=true>
-  $<$<AND:$<COMPILE_LANGUAGE:CUDA>,$<BOOL:${BRAID_WERROR}>>:--Werror=all-warnings>)
-set_source_files_properties(${kernels} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
-set_target_properties(braid_cuda PROPERTIES CUDA_STANDARD 20 CUDA_RUNTIME_LIBRARY Static
-                                            INSTALL_RPATH_USE_LINK_PATH ON)
+set_target_properties(braid_cuda PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)

@@ -1,5 +1,5 @@
-# libbraid, and the two parts of Braid that it shares with the trainer. They need only Highway, fmt
-# and OpenMP, so they can be built alone.
+# libbraid, and the parts of Braid that it shares with the trainer. They need only Highway, fmt and
+# OpenMP, and for GPUs nvcc, so they can be built alone.
 
 function(shared_part name)
   add_library(${name} STATIC EXCLUDE_FROM_ALL ${ARGN})
@@ -24,7 +24,7 @@ shared_part(braid_planner ${sources})
 
 set(script ${CMAKE_CURRENT_BINARY_DIR}/libbraid.map)
 file(CONFIGURE OUTPUT ${script} CONTENT "{ global: braid_*; local: *; };")
-add_library(libbraid SHARED ../boundary.cpp errors.cpp mhc.cpp)
+add_library(libbraid SHARED ../boundary.cpp errors.cpp mhc.cpp mhc_call.cpp mhc_cuda.cpp)
 target_include_directories(libbraid PUBLIC
   $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_link_libraries(libbraid PRIVATE braid_mhc_kernels)
@@ -32,6 +32,15 @@ target_link_libraries(libbraid PRIVATE braid_mhc_kernels)
 target_link_options(libbraid PRIVATE LINKER:--version-script=${script} LINKER:-z,nodelete,-z,defs)
 set_target_properties(libbraid PROPERTIES OUTPUT_NAME braid EXPORT_NAME braid LINK_DEPENDS ${script}
   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib INSTALL_RPATH_USE_LINK_PATH ON)
+
+target_compile_definitions(libbraid PRIVATE BRAID_HAS_CUDA=$<BOOL:${braid_has_cuda}>)
+if(braid_has_cuda)
+  set(cuda ../../backend/cuda)
+  file(GLOB sources CONFIGURE_DEPENDS ${cuda}/kernels/mhc/*.cu)
+  braid_cuda_kernels(braid_mhc_cuda_kernels ${sources})
+  target_sources(libbraid PRIVATE ${cuda}/runtime.cpp ${cuda}/tiling/mhc.cpp)
+  target_link_libraries(libbraid PRIVATE braid_mhc_cuda_kernels)
+endif()
 
 if(SKBUILD)  # The Python package has its own copy, without the planner.
   set_target_properties(libbraid PROPERTIES OUTPUT_NAME braid_mhc)

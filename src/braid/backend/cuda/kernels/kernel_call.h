@@ -3,7 +3,6 @@
 #include <initializer_list>
 #include <vector>
 
-#include "braid/backend/cuda/gpu_stream.h"
 #include "braid/backend/cuda/kernels/simt.h"
 #include "braid/device/pointer.h"
 #include "braid/kernels/view.h"

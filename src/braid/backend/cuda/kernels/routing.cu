@@ -1,5 +1,6 @@
 // The routing of a mixture of experts. No row is listed twice, so no kernel needs an atomic.
 
+#include "braid/backend/cuda/gpu_stream.h"
 #include "braid/backend/cuda/kernels/elements.h"
 #include "braid/backend/cuda/kernels/kernels.h"
 

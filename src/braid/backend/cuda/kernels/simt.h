@@ -9,11 +9,11 @@
 #include <cstdint>
 #include <span>
 
+#include "braid/backend/cuda/launch.h"
+
 namespace braid::cuda {
 
 constexpr int kWarpSize = 32;
-/// The shared memory that a block may have on every GPU from sm_80 on.
-constexpr int kMostSharedBytes = 99 << 10;
 
 /// Memory that a launch may touch.
 struct Operand {

@@ -12,7 +12,8 @@ typedef enum braid_status {
   BRAID_BAD_ARGUMENT = 1, /* Nothing has been written. */
   BRAID_WRONG_PLAN = 2,   /* From braid_plan_validate. */
   BRAID_NO_MEMORY = 3,
-  BRAID_INTERNAL_ERROR = 4
+  BRAID_INTERNAL_ERROR = 4,
+  BRAID_DEVICE_ERROR = 5 /* No CUDA in this build, no GPU that it can use, or a launch failed. */
 } braid_status;
 
 /* Why this thread's last call failed; empty if it did not. It lasts until the thread's next call.
