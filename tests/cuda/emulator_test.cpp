@@ -251,6 +251,29 @@ TEST_F(Emulator, RefusesWhatTheRuntimeRefuses) {
   EXPECT_EQ(bench.launch("copy"), cudaErrorInvalidResourceHandle);
 }
 
+TEST_F(Emulator, RunsAGraphOnlyWhenItIsLaunchedAndRefusesWhatBreaksACapture) {
+  const Bench bench;
+  cudaMemsetAsync(bench.out, 0, 256, bench.stream);
+  ASSERT_EQ(cudaStreamBeginCapture(bench.stream, cudaStreamCaptureModeThreadLocal), cudaSuccess);
+  bench.launch("copy");
+  EXPECT_DEATH(cudaStreamSynchronize(bench.other), "a wait of the host was called by a thread");
+  EXPECT_DEATH(cudaEventRecord(bench.event, bench.stream), "a stream that is being captured");
+  EXPECT_DEATH(bench.upload({1}), "a copy from pageable memory");
+  EXPECT_DEATH(Bench(), "an allocation was called by a thread that captures");
+  cudaGraph_t graph = nullptr;
+  cudaGraphExec_t executable = nullptr;
+  ASSERT_EQ(cudaStreamEndCapture(bench.stream, &graph), cudaSuccess);
+  ASSERT_EQ(cudaGraphInstantiate(&executable, graph, 0), cudaSuccess);
+  cudaGraphDestroy(graph);
+  EXPECT_EQ(bench.download(bench.stream), Numbers(64));
+  for (const float first : {5.0F, 9.0F}) {
+    bench.upload(counting(64, first));
+    cudaGraphLaunch(executable, bench.stream);
+    EXPECT_EQ(bench.download(bench.stream), counting(64, first));
+  }
+  cudaGraphExecDestroy(executable);
+}
+
 TEST_F(Emulator, InjectsFaults) {
   setenv("BRAID_EMULATOR_FAULT", "launch:copy", 1);
   EXPECT_EQ(Bench().launch("copy"), cudaErrorLaunchOutOfResources);

@@ -21,6 +21,7 @@ TEST(GpuFaults, AnUnfitMachineIsNamedOnceBeforeAnythingIsWritten) {
        {std::pair("CUDA_VISIBLE_DEVICES=", "no GPU is visible with CUDA_VISIBLE_DEVICES="),
         std::pair("BRAID_EMULATOR_FAULT=old-driver", "update the driver"),
         std::pair("BRAID_EMULATOR_FAULT=sm-75", "has compute capability 7.5"),
+        std::pair("BRAID_EMULATOR_FAULT=capture", "which train.graphs = false avoids"),
         std::pair("BRAID_EMULATOR_FAULT=launch:adamw", "the GPU could not launch adamw")}) {
     const Training run = emulated_run({variable});
     expect_failure(run.attempt(2), 2, cause);

@@ -13,8 +13,9 @@
 //   BRAID_EMULATOR_ORDER    lazy (the default) or eager
 //   BRAID_EMULATOR_GPUS     how many GPUs there are; 8 by default. CUDA_VISIBLE_DEVICES picks some
 //   BRAID_EMULATOR_MEMORY   the bytes that each has
-//   BRAID_EMULATOR_FAULT    old-driver; sm-75; launch:KERNEL, whose launch fails; crash:KERNEL,
-//                           which fails as it runs; wrong:KERNEL, whose stores are a little off;
+//   BRAID_EMULATOR_FAULT    old-driver; sm-75; capture, which fails; launch:KERNEL, whose launch
+//                           fails; crash:KERNEL, which fails as it runs; wrong:KERNEL, whose stores
+//                           are a little off;
 //                           nccl-hangs or nccl-fails, from a GPU's 200th operation on
 //   BRAID_EMULATOR_TIMEOUT  the seconds for which NCCL waits for a peer; 120 by default
 
@@ -56,6 +57,9 @@ struct KernelCounts {
 struct Counts {
   std::map<std::string, KernelCounts> kernels;  ///< By name.
   int64_t host_waits = 0;                       ///< Calls that wait for a GPU, from any thread.
+  int64_t launches =
+      0;  ///< Calls that queue a kernel, a library's work, a copy, an event or a graph.
+  int64_t graphs = 0;       ///< The graphs that were instantiated.
   int64_t allocations = 0;  ///< Allocations of device memory and of pinned memory.
 };
 

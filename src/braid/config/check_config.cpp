@@ -321,6 +321,7 @@ bool ignores(const Config& config, std::string_view key) {
   if (key.starts_with("model.rope_beta_") || key == "model.rope_truncate" ||
       key == "model.rope_attention_factor")
     return m.rope.type != RopeType::Yarn;
+  if (key == "train.graphs") return !config.uses_gpus();
   if (key == "data.eos") return !config.data.uses_documents();
   if (key == "data.seed") return !config.data.shuffle;
   const optim::ScheduleKind kind = config.schedule.kind;

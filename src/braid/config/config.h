@@ -72,6 +72,7 @@ struct Config {
     int64_t stop_after = 0;
     double max_minutes = 0;
     bool reproducible = false;
+    bool graphs = false;
     std::vector<std::string> freeze;
 
     /// Whether `steps` has to be counted from the data or the model.

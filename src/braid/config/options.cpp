@@ -322,6 +322,8 @@ std::vector<Option> make_options() {
 
       {"train.device", "cpu", Rounds, "cpu, or cuda, with an NVIDIA GPU for each rank.",
        READ(device, c.train.device)},
+      {"train.graphs", "true", Free, "Whether a GPU replays its micro-batches as CUDA graphs.",
+       READ(flag, c.train.graphs)},
       {"train.global_batch", "16", Fixed, "Sequences in a step, over all ranks.",
        READ(integer, 1, kMostWidth, c.train.global_batch)},
       {"train.reproducible", "false", Fixed,

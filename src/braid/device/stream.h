@@ -41,6 +41,10 @@ class Stream {
   /// holding the calling thread.
   virtual void wait(EventPtr event) = 0;
 
+  /// Returns a function that queues what `queue` would, at less cost if the device has graphs.
+  /// `queue` only launches kernels, copies and fills on this stream, and does the same each time.
+  virtual std::function<void()> capture(std::function<void()> queue) { return queue; }
+
   void synchronize() { record()->synchronize(); }
   /// Launches `work` and waits for it.
   void run(std::function<void()> work) {

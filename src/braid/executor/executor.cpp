@@ -1,5 +1,6 @@
 #include "braid/executor/executor.h"
 
+#include <cmath>
 #include <utility>
 
 namespace braid::executor {
@@ -15,6 +16,7 @@ Executor::Executor(const Program& program, backend::Backend& backend, Pool& pool
       poisons_(poisons),
       upload_buffer_(backend.device(), "a step's tokens"),
       download_buffer_(backend.device(), "what a step gives to the host"),
+      stretches_(program),
       compute_(backend.make_compute_stream(program.target.threads)),
       copies_(backend.device().make_stream()) {
   for (const Allocation& allocation : program_.allocations) {
@@ -43,7 +45,9 @@ struct Executor::Streams {
 
 Outcome Executor::run(std::span<const Task> schedule, const Request& request) {
   tap_buffers_.emplace(program_, schedule, request.taps, download_buffer_);
-  request.is_timed ? void(stopwatch_.emplace()) : stopwatch_.reset();
+  is_timed_ = request.is_timed;
+  uses_graphs_ = request.uses_graphs && !tap_buffers_->taps_nodes();
+  stopwatch_.reset();
   marks_.clear();
   upload(request);
   download(request.taps, Tap::BeforeRun);
@@ -62,7 +66,7 @@ Outcome Executor::run(std::span<const Task> schedule, const Request& request) {
   const EventPtr last = copies_->record();
   last->synchronize();
   Outcome outcome{tap_buffers_->readings()};
-  if (stopwatch_) stopwatch_->read(*last, outcome.spans, outcome.waited_seconds);
+  stopwatch_.read(*last, outcome.spans, outcome.waited_seconds);
   return outcome;
 }
 
@@ -116,24 +120,57 @@ Stream& Executor::stream(size_t index) const {
 void Executor::enqueue(graph::StreamOrder<Streams>& order, const Task& task) {
   std::span<const Range> dead;
   order.begin_task(task.segment, task.places);
-  for (const Instruction& instruction : program_.segment(task)) {
-    Stream& own = stream(stream_of(instruction.node));
-    order.launch(stream_of(instruction.node), instruction.waits_for, [&] {
+  for (std::span<const Instruction> rest = program_.segment(task); !rest.empty();) {
+    const Instruction& first = rest.front();
+    Stream& own = stream(stream_of(first.node));
+    size_t count = uses_graphs_ ? stretches_.length_at(first) : 0;
+    order.launch(stream_of(first.node), first.waits_for, [&] {
       if (enqueue_poison(own, dead, task.places) && &own != compute_.get())
         wait(*compute_, mark(own));
-      enqueue_launch(own, instruction, task);
-      dead = instruction.dead_after;
+      if (count == 0 || !replay(rest.first(count), task)) {
+        enqueue_launch(own, first, task);
+        count = 1;
+      }
+      dead = rest[count - 1].dead_after;
       if (graph::is_transfer(task.segment))
         enqueue_poison(own, std::exchange(dead, {}), task.places);
     });
+    for (size_t i = 1; i < count; ++i) order.launch(graph::kComputeStream, {}, [] {});
+    rest = rest.subspan(count);
   }
   order.end_task();
   enqueue_poison(*compute_, dead, task.places);
 }
 
-void Executor::enqueue_launch(Stream& stream, const Instruction& instruction, const Task& task) {
-  if (!instruction.runs_in(task)) return;
-  const EventPtr begin = stopwatch_ ? mark(stream) : nullptr;
+/// Launches the stretch as a graph. Returns false, and launches nothing, if it is not warm yet.
+bool Executor::replay(std::span<const Instruction> stretch, const Task& task) {
+  Stretches::Replay& kept = stretches_.replay(stretch.front(), task);
+  if (!std::exchange(kept.is_warm, true)) return false;
+  if (!kept.launch) {
+    // An op that reads these without being dynamic then spoils the results, and does not lag.
+    Task timeless = task;
+    timeless.arguments.loss_weight = NAN;
+    timeless.arguments.learning_rate = NAN;
+    kept.launch = compute_->capture([this, stretch, timeless] {
+      std::span<const Range> dead;
+      for (const Instruction& instruction : stretch) {
+        enqueue_poison(*compute_, std::exchange(dead, instruction.dead_after), timeless.places);
+        if (instruction.runs_in(timeless)) launch(*compute_, instruction, timeless);
+      }
+    });
+  }
+  std::vector<const graph::Node*> nodes;
+  for (const Instruction& instruction : stretch) {
+    if (instruction.runs_in(task)) nodes.push_back(&instruction.node);
+  }
+  const EventPtr begin = is_timed_ && !nodes.empty() ? mark(*compute_) : nullptr;
+  touch(*compute_);
+  kept.launch();
+  if (begin) stopwatch_.add(std::move(nodes), begin, mark(*compute_));
+  return true;
+}
+
+void Executor::launch(Stream& stream, const Instruction& instruction, const Task& task) {
   touch(stream).launch([this, &instruction, task] {
     const graph::Node& node = instruction.node;
     const graph::ProcessGroup* group =
@@ -142,7 +179,13 @@ void Executor::enqueue_launch(Stream& stream, const Instruction& instruction, co
                   allocations_[Program::kArena] + instruction.workspace_offset, task.arguments,
                   program_.part, group != nullptr ? groups_.at(group->id) : nullptr});
   });
-  if (stopwatch_) stopwatch_->add(&instruction.node, begin, mark(stream));
+}
+
+void Executor::enqueue_launch(Stream& stream, const Instruction& instruction, const Task& task) {
+  if (!instruction.runs_in(task)) return;
+  const EventPtr begin = is_timed_ ? mark(stream) : nullptr;
+  launch(stream, instruction, task);
+  if (begin) stopwatch_.add({&instruction.node}, begin, mark(stream));
   for (const ValueId id : instruction.node.outputs) enqueue_tap(stream, id, task);
 }
 
@@ -176,9 +219,9 @@ bool Executor::enqueue_poison(Stream& stream, std::span<const Range> dead,
 /// Has `stream` wait for `event`, unless it is null. The compute stream's waits are timed.
 void Executor::wait(Stream& stream, EventPtr event) {
   if (!event) return;
-  const EventPtr begin = stopwatch_ && &stream == compute_.get() ? mark(stream) : nullptr;
+  const EventPtr begin = is_timed_ && &stream == compute_.get() ? mark(stream) : nullptr;
   touch(stream).wait(std::move(event));
-  if (begin) stopwatch_->add(nullptr, begin, mark(stream));
+  if (begin) stopwatch_.add({}, begin, mark(stream));
 }
 
 /// Returns an event at the stream's end. One node's end serves as the next node's beginning.

@@ -7,6 +7,7 @@
 #include "braid/backend/backend.h"
 #include "braid/device/pool.h"
 #include "braid/executor/stopwatch.h"
+#include "braid/executor/stretches.h"
 #include "braid/executor/tap_buffers.h"
 
 namespace braid::executor {
@@ -19,6 +20,8 @@ struct Request {
   std::map<graph::ValueId, std::vector<int32_t>> inputs;  ///< An f32 goes as its bits.
   Taps taps;
   bool is_timed = false;
+  bool uses_graphs =
+      false;  ///< Whether stretches are captured and replayed, unless nodes are tapped.
 };
 
 struct Outcome {
@@ -53,6 +56,8 @@ class Executor {
   void upload(const Request& request);
   void download(const Taps& taps, Tap when);
   void enqueue(graph::StreamOrder<Streams>& order, const Task& task);
+  bool replay(std::span<const Instruction> stretch, const Task& task);
+  void launch(Stream& stream, const Instruction& instruction, const Task& task);
   void enqueue_launch(Stream& stream, const Instruction& instruction, const Task& task);
   void enqueue_tap(Stream& stream, graph::ValueId id, const Task& task);
   bool enqueue_poison(Stream& stream, std::span<const Range> dead, const graph::Places& places);
@@ -69,10 +74,12 @@ class Executor {
   std::vector<Address> allocations_;
   PinnedBuffer upload_buffer_, download_buffer_;
   EventPtr update_hold_;
+  Stopwatch stopwatch_;
+  Stretches stretches_;
 
   // The state of the run in progress.
   std::optional<TapBuffers> tap_buffers_;
-  std::optional<Stopwatch> stopwatch_;
+  bool is_timed_ = false, uses_graphs_ = false;
   std::map<Stream*, EventPtr> marks_;  // Each stream's last event, if no work has followed it.
 
   std::unique_ptr<Stream> compute_, copies_;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <unordered_map>
 #include <vector>
 
 #include "braid/device/stream.h"
@@ -17,27 +18,24 @@ struct NodeTiming {
 /// The events around a schedule's nodes and waits, which become times once it has run.
 class Stopwatch {
  public:
-  /// `node` is null for a wait of the compute stream.
-  void add(const graph::Node* node, EventPtr begin, EventPtr end) {
-    laps_.push_back({node, std::move(begin), std::move(end)});
+  /// No nodes stand for a wait of the compute stream. Several are a graph, inside which an event
+  /// would cost more than it tells: they share its time as they took it when last timed alone.
+  void add(std::vector<const graph::Node*> nodes, EventPtr begin, EventPtr end) {
+    laps_.push_back({std::move(nodes), std::move(begin), std::move(end)});
   }
 
   /// Adds to `spans` and `waited_seconds`. The host has just waited for the `last` event.
-  void read(const Event& last, std::vector<NodeTiming>& spans, double& waited_seconds) const {
-    for (const Lap& lap : laps_) {
-      const NodeTiming span{lap.node, lap.begin->seconds(last), lap.end->seconds(last)};
-      if (lap.node == nullptr) waited_seconds += span.end - span.begin;
-      if (lap.node != nullptr) spans.push_back(span);
-    }
-  }
+  void read(const Event& last, std::vector<NodeTiming>& spans, double& waited_seconds);
+  void reset() { laps_.clear(); }
 
  private:
   struct Lap {
-    const graph::Node* node;
+    std::vector<const graph::Node*> nodes;
     EventPtr begin, end;
   };
 
   std::vector<Lap> laps_;
+  std::unordered_map<const graph::Node*, double> seconds_alone_;
 };
 
 }  // namespace braid::executor

@@ -16,8 +16,8 @@ TapBuffers::TapBuffers(const Program& program, std::span<const Task> schedule, T
     if (tap == Tap::BeforeRun || tap == Tap::AfterRun)
       readings_[id] = {program.placements[id].extent};
   }
-  const bool taps_nodes = readings_.size() < taps_.size();
-  for (const Task& task : taps_nodes ? schedule : schedule.first(0)) {
+  taps_nodes_ = readings_.size() < taps_.size();
+  for (const Task& task : taps_nodes_ ? schedule : schedule.first(0)) {
     for (const Instruction& instruction : program.segment(task)) {
       for (const ValueId id : instruction.node.outputs) {
         const bool is_similarity = has(id, Tap::StreamSimilarity);

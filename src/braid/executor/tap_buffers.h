@@ -39,6 +39,8 @@ class TapBuffers {
              PinnedBuffer& buffer);
 
   bool has(graph::ValueId id, Tap tap) const { return taps_.contains(id) && taps_.at(id) == tap; }
+  /// Whether some values are taken as nodes write them.
+  bool taps_nodes() const { return taps_nodes_; }
   /// Returns the pinned memory for the next `rows` of a value.
   kernels::View take(graph::ValueId id, int64_t rows);
   const Readings& readings() const { return readings_; }
@@ -48,6 +50,7 @@ class TapBuffers {
 
   const Program& program_;
   Taps taps_;
+  bool taps_nodes_ = false;
   Readings readings_;
   std::map<graph::ValueId, int64_t> taken_rows_;
 };

@@ -98,6 +98,10 @@ class Op {
   virtual const ProcessGroup* driven_group() const { return nullptr; }
   virtual int64_t sent_bytes(Views /*in*/, Views /*out*/) const { return 0; }
 
+  /// Whether a micro-batch's op launches other work from one run to the next on the same operands,
+  /// because the host reads counts, or the step's arguments. It is neither captured nor tuned.
+  virtual bool is_dynamic() const { return false; }
+
   /// Whether a token's result depends on this input's rows for the other tokens of its sequence.
   virtual bool reads_whole_sequences(size_t /*input*/) const { return false; }
   /// Whether the op's one output adds up the tokens of each sequence, so that the ranks that share

@@ -92,10 +92,14 @@ Tensor cross_entropy(const LogitStatistics& statistics) {
 }
 
 Tensor loss_weights(Tensor losses) {
-  const auto fill = [](const Launch& launch) {
-    launch.kernels.fill(launch.out[0], launch.arguments.loss_weight);
+  struct LossWeights final : Op {
+    std::string_view name() const override { return "loss_weights"; }
+    bool is_dynamic() const override { return true; }
+    void run(const Launch& launch) const override {
+      launch.kernels.fill(launch.out[0], launch.arguments.loss_weight);
+    }
   };
-  return apply(LambdaOp("loss_weights", fill), {}, {losses.like()})[0];
+  return apply(LossWeights(), {}, {losses.like()})[0];
 }
 
 }  // namespace braid::ops

@@ -17,6 +17,9 @@ using ops::StepSums;
 
 namespace {
 
+/// An engine's step that uses no graphs, so that each op is timed once it is warm.
+constexpr int64_t kStepOfSingleOps = 3;
+
 compiler::StepProgram with_threads(compiler::StepProgram step, int threads) {
   if (threads > 0) step.program.target.threads = std::min(step.program.target.threads, threads);
   return step;
@@ -129,6 +132,7 @@ telemetry::StepResult Engine::train(const data::Blend& blend, int64_t step, int6
     task.arguments.step = step - steering.skipped_updates;
   }
   request.is_timed = true;
+  request.uses_graphs = ++steps_taken_ != kStepOfSingleOps && !steering.is_traced && uses_graphs();
   if (steering.dumps) request.taps = dump_taps_;
   request.taps[step_.totals] = Tap::AfterRun;
   if (step_.expert_loads != graph::kAbsent) request.taps[step_.expert_loads] = Tap::AfterRun;
@@ -224,6 +228,7 @@ std::optional<telemetry::Validation> Engine::evaluate(const data::Dataset& datas
         plan_.assignment(std::min(count - first, config_.train.global_batch));
     auto [request, counted] = load([&] { return read(validated, first, assignment); });
     targets += counted;
+    request.uses_graphs = uses_graphs();
     if (first == 0) request.taps = mixing.taps();
     const parallel::Actions schedule =
         forward_only(plan_.schedule(place_.stage).actions, assignment.count());

@@ -23,6 +23,7 @@ struct Snapshot {
 /// What the training loop asks of one step.
 struct Steering {
   bool dumps = false;
+  bool is_traced = false;       ///< Each op is then launched and timed by itself.
   double most_norm = INFINITY;  ///< A gradient whose norm is not within this makes no update.
   int64_t skipped_updates = 0;  ///< So far. AdamW's bias correction does not count them.
   int64_t schedule_origin = 0;  ///< The warm-up and the schedule take the steps after it.
@@ -79,6 +80,7 @@ class Engine {
   executor::Request request_for(const data::Batch& batch) const;
   uint64_t own_count(const data::Batch& batch) const;
   std::vector<uint64_t> load_extremes(executor::Readings& readings) const;
+  bool uses_graphs() const { return config_.train.graphs && config_.uses_gpus(); }
   void share_scalars(std::future<data::Batch> next, std::vector<uint64_t> extremes,
                      const Steering& steering, telemetry::StepResult& result);
   executor::Outcome run(graph::Segment segment, const executor::Request& request = {});
@@ -98,6 +100,7 @@ class Engine {
   std::unique_ptr<Stream> snapshot_stream_;
   std::pair<const data::Blend*, int64_t> read_ahead_of_;
   std::optional<Loaded> read_ahead_;
+  int64_t steps_taken_ = 0;
 };
 
 }  // namespace braid::train

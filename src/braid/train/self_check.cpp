@@ -50,7 +50,8 @@ Config miniature_of(const Config& config) {
                 .micro_batch = 2,
                 .steps = 2,
                 .threads = 1,
-                .reproducible = config.train.reproducible};
+                .reproducible = config.train.reproducible,
+                .graphs = config.train.graphs};
   tiny.comm.bucket_size = int64_t{1} << 24;
   tiny.schedule = {.kind = optim::ScheduleKind::Constant, .lr = 0.02};
   tiny.optimizer = {.method = optim::Method::AdamW, .z_loss = config.optimizer.z_loss};

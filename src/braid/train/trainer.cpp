@@ -114,6 +114,7 @@ Steering Trainer::steering_of(int64_t step) const {
   const bool is_listed =
       run.dump_steps.empty() ? step == last_step() : Config::Run::lists(run.dump_steps, step);
   return {.dumps = !run.dump.empty() && is_listed,
+          .is_traced = run.traces(step),
           .most_norm = spikes_->most_norm(),
           .skipped_updates = spikes_->history().skipped_updates,
           .schedule_origin = resumed_.history.schedule_origin,

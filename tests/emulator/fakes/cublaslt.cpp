@@ -150,6 +150,7 @@ const char* cublasLtGetStatusString(cublasStatus_t status) {
 }
 
 cublasStatus_t cublasLtCreate(cublasLtHandle_t* handle) {
+  require_no_capture();  // It allocates.
   if (current_error() != cudaSuccess) return CUBLAS_STATUS_NOT_INITIALIZED;
   *handle = Libraries::add(&current_gpu());
   return CUBLAS_STATUS_SUCCESS;
@@ -278,7 +279,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t desc
     std::fill_n(static_cast<uint8_t*>(scratch), needs.workspace_bytes, 0xFF);
     if (the<Settings>().sampled_blocks == 0) matmul.compute(scale, kept);
   };
-  gpu->enqueue(stream, std::move(work));
+  submit({gpu, stream}, std::move(work));
   return CUBLAS_STATUS_SUCCESS;
 }
 

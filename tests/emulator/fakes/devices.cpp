@@ -58,6 +58,8 @@ ErrorText text_of(cudaError_t error) {
       {cudaErrorNotReady, "cudaErrorNotReady", "device not ready"},
       {cudaErrorIllegalAddress, "cudaErrorIllegalAddress",
        "an illegal memory access was encountered"},
+      {cudaErrorStreamCaptureInvalidated, "cudaErrorStreamCaptureInvalidated",
+       "operation failed due to a previous error during capture"},
       {cudaErrorLaunchOutOfResources, "cudaErrorLaunchOutOfResources",
        "too many resources requested for launch"}};
   const auto* found = std::ranges::find(kTexts, error, &ErrorText::error);
@@ -66,6 +68,7 @@ ErrorText text_of(cudaError_t error) {
 }
 
 cudaError_t allocate_for_host(void** pointer, size_t bytes, bool is_pinned) {
+  require_no_capture("an allocation");
   if (current_error() != cudaSuccess) return noted(current_error());
   *pointer = nullptr;
   if (bytes == 0) return cudaSuccess;
@@ -117,6 +120,7 @@ cudaError_t noted(cudaError_t error) {
 }
 
 cudaError_t host_wait(Gpu& gpu, const Clock& moment) {
+  require_no_capture("a wait of the host");
   update_counts([](Counts& counts) { ++counts.host_waits; });
   gpu.wait_for(moment);
   return noted(gpu.error());
@@ -240,15 +244,16 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpy
   if (clash(written, read)) fail("the two ends of cudaMemcpyAsync overlap");
 
   if (target.is_on_device && !source.allocation) {
+    require_no_capture({gpu, stream}, "a copy from pageable memory");
     // The caller may change pageable memory as soon as the call returns.
     auto run = [target, staged = std::string(static_cast<const char*>(from), bytes)] {
       std::memcpy(target.contents, staged.data(), staged.size());
     };
-    gpu->enqueue(stream, {"cudaMemcpyAsync", {written}, std::move(run)});
+    submit({gpu, stream}, {"cudaMemcpyAsync", {written}, std::move(run)});
     return cudaSuccess;
   }
   const auto run = [=] { std::memcpy(target.contents, source.contents, bytes); };
-  const Clock end = gpu->enqueue(stream, {"cudaMemcpyAsync", {written, read}, run});
+  const Clock end = submit({gpu, stream}, {"cudaMemcpyAsync", {written, read}, run});
   const bool is_asynchronous = target.is_on_device || (source.is_on_device && target.allocation);
   return is_asynchronous ? cudaSuccess : host_wait(*gpu, end);
 }
@@ -259,7 +264,7 @@ cudaError_t cudaMemsetAsync(void* to, int value, size_t bytes, cudaStream_t hand
   const CopyEnd target(to, bytes);
   if (!target.allocation || !target.fits) return noted(cudaErrorInvalidValue);
   const auto run = [=] { std::memset(target.contents, value, bytes); };
-  gpu->enqueue(stream, {"cudaMemsetAsync", {{to, static_cast<int64_t>(bytes), true}}, run});
+  submit({gpu, stream}, {"cudaMemsetAsync", {{to, static_cast<int64_t>(bytes), true}}, run});
   return cudaSuccess;
 }
 

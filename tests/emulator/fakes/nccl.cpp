@@ -100,7 +100,7 @@ ncclResult_t launch_group(Group group) {
   // The operations of one communicator run in turn, whichever streams they are on.
   const size_t stream = stream_of(group.stream).index;
   gpu.order_after(stream, communicator->end);
-  communicator->end = gpu.enqueue(stream, std::move(group.work));
+  communicator->end = submit({&gpu, stream}, std::move(group.work));
   return ncclSuccess;
 }
 

@@ -12,6 +12,13 @@ struct Stream {
   size_t index;
 };
 
+/// Queues `work`, and returns the moment of its end. If the stream is being captured, adds it to
+/// the graph instead.
+Clock submit(const Stream& stream, Work work);
+/// Ends the process if the calling thread is capturing, or else if any thread captures `stream`.
+void require_no_capture(const char* user = __builtin_FUNCTION());
+void require_no_capture(const Stream& stream, const char* user = __builtin_FUNCTION());
+
 /// The default streams and destroyed ones end the process.
 Stream stream_of(cudaStream_t handle, const char* user = __builtin_FUNCTION());
 

@@ -121,6 +121,7 @@ cudaError_t cudaStreamSynchronize(cudaStream_t handle) {
 }
 
 cudaError_t cudaStreamWaitEvent(cudaStream_t handle, cudaEvent_t event_handle, unsigned flags) {
+  require_no_capture(stream_of(handle));
   const auto [gpu, stream] = stream_of(handle);
   const auto event = Events::find(event_handle);
   if (flags != cudaEventWaitDefault) return noted(cudaErrorInvalidValue);
@@ -145,18 +146,20 @@ cudaError_t cudaEventDestroy(cudaEvent_t handle) {
 }
 
 cudaError_t cudaEventRecord(cudaEvent_t handle, cudaStream_t stream_handle) {
+  require_no_capture(stream_of(stream_handle));
   const auto [gpu, stream] = stream_of(stream_handle);
   const auto event = Events::find(handle);
   if (event->gpu != gpu) return noted(cudaErrorInvalidResourceHandle);
   const auto time = std::make_shared<std::chrono::steady_clock::time_point>();
   const auto run = [time] { *time = std::chrono::steady_clock::now(); };
-  const Clock moment = gpu->enqueue(stream, {"cudaEventRecord", {}, run});
+  const Clock moment = submit({gpu, stream}, {"cudaEventRecord", {}, run});
   const std::lock_guard lock(event->mutex);
   event->recording = {moment, event->keeps_time ? time : nullptr};
   return noted(gpu->error());
 }
 
 cudaError_t cudaEventQuery(cudaEvent_t handle) {
+  require_no_capture();
   const auto event = Events::find(handle);
   const bool is_ready = event->gpu->has_reached(event->latest().moment);
   if (event->gpu->error() != cudaSuccess) return noted(event->gpu->error());
@@ -214,7 +217,7 @@ cudaError_t cudaLaunchKernel(const void* kernel, dim3 grid, dim3 block, void** a
   translate(launch, gpu);
   if (!has_fault("crash:", launch.name))
     work.run = [ready = std::move(launch)] { Grid(ready).run(); };
-  gpu.enqueue(stream.index, std::move(work));
+  submit(stream, std::move(work));
   return cudaSuccess;
 }
 

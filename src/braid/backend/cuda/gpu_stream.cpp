@@ -115,6 +115,31 @@ void GpuStream::wait(EventPtr event) {
   check(cudaStreamWaitEvent(handle_, on_gpu->handle(), cudaEventWaitDefault), "order its streams");
 }
 
+// Other threads go on using CUDA meanwhile, to save a checkpoint or to watch NCCL.
+std::function<void()> GpuStream::capture(std::function<void()> queue) {
+  constexpr std::string_view kAction = "capture a CUDA graph, which train.graphs = false avoids";
+  use_gpu(ordinal_);
+  check(cudaStreamBeginCapture(handle_, cudaStreamCaptureModeThreadLocal), kAction);
+  std::exception_ptr failure;
+  try {
+    queue();
+  } catch (...) {
+    failure = std::current_exception();
+  }
+  cudaGraph_t captured = nullptr;
+  const cudaError_t status = cudaStreamEndCapture(handle_, &captured);
+  const std::unique_ptr<CUgraph_st, decltype(&cudaGraphDestroy)> graph(captured, cudaGraphDestroy);
+  if (failure) std::rethrow_exception(failure);
+  check(status, kAction);
+
+  cudaGraphExec_t instantiated = nullptr;
+  check(cudaGraphInstantiate(&instantiated, graph.get(), 0), kAction);
+  return [this, executable = std::shared_ptr<CUgraphExec_st>(instantiated, cudaGraphExecDestroy)] {
+    use_gpu(ordinal_);
+    check(cudaGraphLaunch(executable.get(), handle_), "launch a CUDA graph");
+  };
+}
+
 void GpuStream::download(Address from, std::span<std::byte> to) {
   use_gpu(ordinal_);
   if (!to.empty()) {

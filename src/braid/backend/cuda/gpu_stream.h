@@ -30,6 +30,7 @@ class GpuStream final : public Stream {
   void fill_bytes(Address to, int64_t bytes, uint8_t value) override;
   EventPtr record() override;
   void wait(EventPtr event) override;
+  std::function<void()> capture(std::function<void()> queue) override;
 
   /// Waits for the earlier work, and copies to any memory of the host.
   void download(Address from, std::span<std::byte> to);

@@ -17,6 +17,7 @@ struct RoutedOp : Op {
   Columns columns;
 
   RoutedOp(const Route& given, Columns moved) : route(given), columns(moved) {}
+  bool is_dynamic() const override { return true; }
 };
 
 /// Reads only this rank's counts, so that it does not wait for the other ranks.
@@ -60,6 +61,7 @@ struct AllToAllV final : Op {
 
   AllToAllV(const Route& given, Way direction) : route(given), way(direction) {}
   std::string_view name() const override { return "all_to_all_v"; }
+  bool is_dynamic() const override { return true; }
   const ProcessGroup* process_group() const override { return &route.traffic.group; }
   int64_t sent_bytes(Views in, Views /*out*/) const override {
     const double crossing = route.traffic.mean_rows * (1 - 1.0 / route.traffic.group.size);

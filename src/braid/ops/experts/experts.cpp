@@ -35,6 +35,7 @@ struct ExpertsBackward final : Op {
 
   explicit ExpertsBackward(Experts given) : forward(std::move(given)) {}
   std::string_view name() const override { return "experts_backward"; }
+  bool is_dynamic() const override { return true; }
   OpKind kind() const override { return OpKind::Matmul; }
   bool can_accumulate(size_t output) const override { return output != Experts::kWeights; }
   bool can_omit(size_t output) const override { return output >= Experts::kMatrices; }

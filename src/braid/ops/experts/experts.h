@@ -29,6 +29,7 @@ struct Experts final : Op {
   std::optional<Traffic> traffic;
 
   std::string_view name() const override { return "experts"; }
+  bool is_dynamic() const override { return true; }
   OpKind kind() const override { return OpKind::Matmul; }
   bool rounds_weight(size_t input) const override { return input >= kMatrices; }
   int64_t flops(Views in) const override;

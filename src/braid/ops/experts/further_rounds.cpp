@@ -64,6 +64,7 @@ struct FurtherRounds final : Op {
   std::string_view name() const override {
     return pass == Pass::Forward ? "further_rounds" : "further_rounds_backward";
   }
+  bool is_dynamic() const override { return true; }
   const graph::ProcessGroup* driven_group() const override { return &traffic.group; }
   bool can_accumulate(size_t /*output*/) const override { return pass == Pass::Backward; }
   bool can_omit(size_t output) const override { return output >= kRoundsMatrices; }

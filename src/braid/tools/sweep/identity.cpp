@@ -10,7 +10,8 @@ namespace braid::sweep {
 bool is_circumstance(std::string_view key) {
   return key.starts_with("checkpoint.") || key.starts_with("run.") || is_for_slurm(key) ||
          key == "train.stop_after" || key == "train.max_minutes" || key == "comm.timeout" ||
-         key == "comm.failover_timeout" || key == "memory.poison" || key == "data.tokenizer";
+         key == "comm.failover_timeout" || key == "memory.poison" || key == "train.graphs" ||
+         key == "data.tokenizer";
 }
 
 bool follows_machine(std::string_view key) {
