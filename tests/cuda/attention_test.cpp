@@ -1,4 +1,7 @@
 #include "braid/backend/cuda/tiling/attention.h"
+
+#include <set>
+
 #include "cuda/gpu.h"
 
 namespace braid::test {
@@ -18,7 +21,8 @@ struct AttentionSizes {
 };
 
 /// Both passes, on operands of any content.
-emulator::Counts count_attention(const AttentionSizes& sizes, int64_t sampled_blocks = 0) {
+emulator::Counts count_attention(const AttentionSizes& sizes, int64_t sampled_blocks = 0,
+                                 size_t candidate = 0) {
   return on_gpu(
       [&](Trial& trial) {
         const int64_t tokens = sizes.sequences * sizes.seq_len;
@@ -48,7 +52,7 @@ emulator::Counts count_attention(const AttentionSizes& sizes, int64_t sampled_bl
         trial.kernels.attention_backward(shape, in, positions, y, logsumexp, matrix(y.columns),
                                          qkv(), trial.untouched(DType::U8, bytes, 1).address);
       },
-      sampled_blocks);
+      sampled_blocks, candidate);
 }
 
 void expect_wide_attention_accesses(const emulator::Counts& counts) {
@@ -80,6 +84,23 @@ TEST(CudaAttention, TensorCoresSkipWhatIsHiddenAndAreFedWithoutConflicts) {
     // The queries once, and keys and values up to the end of each 128 queries.
     EXPECT_EQ(counts.kernels.at("attention_forward").read_bytes,
               (kTokens + 2 * (128 + kTokens)) * head_dim * size_of(DType::BF16));
+  }
+}
+
+TEST(CudaAttention, EachTilingIsAnotherKernelWithoutConflictsAndTheChecksReachThemAll) {
+  for (const int64_t head_dim : {64, 128}) {
+    std::map<std::string, std::set<std::pair<int64_t, int64_t>>> works;
+    for (size_t candidate = 0; candidate < 2 * check::kAttentionCandidates; ++candidate) {
+      const emulator::Counts counts =
+          count_attention({DType::BF16, 1, 256, 1, 1, head_dim}, 0, candidate);
+      expect_wide_attention_accesses(counts);
+      for (const char* name : {"attention_forward", "attention_dq", "attention_dkv"}) {
+        const emulator::KernelCounts& kernel = counts.kernels.at(name);
+        const bool is_new = works[name].emplace(kernel.mmas, kernel.read_bytes).second;
+        EXPECT_TRUE(candidate < check::kAttentionCandidates || !is_new) << name;
+      }
+    }
+    for (const auto& [name, distinct] : works) EXPECT_GE(distinct.size(), 2) << name;
   }
 }
 

@@ -6,7 +6,7 @@ namespace braid::test {
 namespace {
 
 Training emulated_run(const Words& variables, Words flags = {}) {
-  flags.emplace_back("--train.device=cuda-emulated");
+  flags.insert(flags.end(), {"--train.device=cuda-emulated", "--train.tune=false"});
   return Training(golden_config("mhc"), flags, variables);
 }
 
@@ -169,8 +169,30 @@ TEST(GpuBench, TimesAndChecksTheKernelsAndAStep) {
                    "64", "--milliseconds", "0", "--json"}),
             6);
   EXPECT_EQ(lines({"bench", "step", golden_config("mhc"), "--train.device=cuda-emulated",
-                   "--model.layers=1", "--rounds", "1", "--json"}),
+                   "--model.layers=1", "--train.tune=false", "--train.global_batch=1", "--rounds",
+                   "1", "--json"}),
             6);
+  EXPECT_EQ(lines({"bench", "step", golden_config("mhc"), "--train.device=cuda-emulated",
+                   "--model.layers=1", "--train.global_batch=1", "--rounds", "1", "--only", "mhc",
+                   "--json"}),
+            3);
+  EXPECT_EQ(lines({"bench", "kernels", "--device", "cuda-emulated", "--tokens", "20", "--hidden",
+                   "64", "--milliseconds", "0", "--boundary", "--json"}),
+            2);
+}
+
+TEST(GpuBench, TimesEveryCandidateOfEachHotKernel) {
+  const Outcome outcome = run_command(
+      braid_command(
+          0, {"bench", "tuning", "configs/quickstart.ini", "--train.device=cuda-emulated",
+              "--model.dtype=bf16", "--model.layers=1", "--model.hidden=128", "--model.heads=2",
+              "--model.ffn=8", "--model.vocab=2056", "--data.seq_len=8", "--train.global_batch=1"}),
+      source_dir());
+  EXPECT_EQ(outcome.status, 0) << outcome.err;
+  for (const char* text : {"mHC forward of 8 x 4 x 128", "splits of 64, norms of 16 tokens",
+                           "attention forward", "attention dq", "attention dkv", "64 by 128 tokens",
+                           "logits backward", "chunks of 8 x 2048", "algorithm 3", ", chosen"})
+    EXPECT_THAT(outcome.out, HasSubstr(text));
 }
 
 }  // namespace

@@ -20,12 +20,13 @@ struct OpenedDevice {
 
 }  // namespace
 
-emulator::Counts on_gpu(const std::function<void(Trial&)>& work, int64_t sampled_blocks) {
+emulator::Counts on_gpu(const std::function<void(Trial&)>& work, int64_t sampled_blocks,
+                        size_t candidate) {
   OpenedDevice gpu(DeviceKind::CudaEmulated);
   emulator::take_counts();
   emulator::sample_blocks(sampled_blocks);
   emulator::count_accesses(true);
-  gpu.runner.run(work);
+  gpu.runner.run(work, candidate);
   emulator::sample_blocks(0);
   emulator::count_accesses(false);
   return emulator::take_counts();

@@ -13,6 +13,7 @@
 //   BRAID_EMULATOR_ORDER    lazy (the default) or eager
 //   BRAID_EMULATOR_GPUS     how many GPUs there are; 8 by default. CUDA_VISIBLE_DEVICES picks some
 //   BRAID_EMULATOR_MEMORY   the bytes that each has
+//   BRAID_EMULATOR_SMS      the multiprocessors that each claims to have
 //   BRAID_EMULATOR_FAULT    old-driver; sm-75; capture, which fails; launch:KERNEL, whose launch
 //                           fails; crash:KERNEL, which fails as it runs; wrong:KERNEL, whose stores
 //                           are a little off;

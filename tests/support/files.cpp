@@ -40,4 +40,14 @@ std::vector<double> read_attribute(const fs::path& file, const std::string& obje
   return values;
 }
 
+std::string read_text_attribute(const fs::path& file, const char* name) {
+  return hdf5::read_text(hdf5::open_file(file), name);
+}
+
+void write_text_attribute(const fs::path& file, const char* name, const std::string& text) {
+  const hdf5::Handle opened(H5Fopen(file.c_str(), H5F_ACC_RDWR, H5P_DEFAULT), file.string());
+  hdf5::check(H5Adelete(opened, name), name);
+  hdf5::write_attribute(opened, name, text);
+}
+
 }  // namespace braid::test

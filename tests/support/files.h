@@ -50,5 +50,8 @@ Arrays read_arrays(const fs::path& file, const std::string& group);
 /// Empty if the object has no such attribute.
 std::vector<double> read_attribute(const fs::path& file, const std::string& object,
                                    const char* name);
+/// Each is for an attribute of the root. Writing replaces it.
+std::string read_text_attribute(const fs::path& file, const char* name);
+void write_text_attribute(const fs::path& file, const char* name, const std::string& text);
 
 }  // namespace braid::test

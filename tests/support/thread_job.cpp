@@ -49,6 +49,8 @@ ThreadJob& ThreadJob::train(const compiler::ParallelPlan& plan, int64_t last_ste
     nodes[rank] = static_cast<int>(rank / plan.config().ranks_per_node);
   std::mutex mutex;
   Arrays saved;
+  const Tuning earlier = tuning;
+  timed = 0;
   on_thread_ranks(ranks, [&](comm::Communicator& world) {
     const int rank = world.rank();
     size_t next = 0;
@@ -79,6 +81,9 @@ ThreadJob& ThreadJob::train(const compiler::ParallelPlan& plan, int64_t last_ste
     if (state.empty()) engine.initialize();
     for (const checkpoint::Shard& shard : engine.state()) upload(state, shard, device);
     engine.sync_parameters();
+    opened->tuner().adopt(earlier);
+    const int64_t first = (first_step - 1) * plan.config().train.global_batch;
+    const size_t own_timed = tunes ? engine.tune(data.train, first).size() : 0;
     for (int64_t step = first_step; step <= last_step; ++step) {
       const telemetry::StepResult result =
           engine.train(data.train, step, (step - 1) * plan.config().train.global_batch);
@@ -93,6 +98,8 @@ ThreadJob& ThreadJob::train(const compiler::ParallelPlan& plan, int64_t last_ste
     }
     peak_bytes[rank] = engine.pool().peak_bytes();
     const std::lock_guard lock(mutex);
+    timed += own_timed;
+    if (rank == 0) tuning = opened->tuner().tuning();
     for (const checkpoint::Shard& shard : engine.state()) download(shard, device, saved);
   });
   state = std::move(saved);

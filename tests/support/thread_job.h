@@ -13,6 +13,9 @@ struct ThreadJob {
   std::vector<int64_t> peak_bytes, sent_bytes;  ///< By rank; the latter in the last step.
   std::vector<comm::Crossing> crossings;
   cluster::Route::Kind route{};
+  bool tunes = false;  ///< Whether each call of `train` begins by tuning.
+  Tuning tuning;       ///< As in a checkpoint.
+  size_t timed = 0;    ///< The problems that all ranks timed in the last call.
 
   /// Goes on to `last_step`, and validates after each step if there is data for that.
   ThreadJob& train(const compiler::ParallelPlan& plan, int64_t last_step);

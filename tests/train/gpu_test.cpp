@@ -85,6 +85,25 @@ TEST(Gpu, BothRoutesGiveTheSameBits) {
   expect_same_bits(over("auto"), over("host"));
 }
 
+// The second job meets other tokens, and so other loads of the experts.
+TEST(Gpu, TuningLeavesNothingButItsChoicesAndAResumeTimesNothing) {
+  for (GpuLayout layout :
+       {GpuLayout{3, {"parallel.pipeline=3", "parallel.schedule=zero-bubble", "model.layers=2"}},
+        GpuLayout{2, {"parallel.zero=3", "train.micro_batch=2", "optim.name=muon"}},
+        GpuLayout{2,
+                  {"parallel.expert=2", "moe.experts=4", "moe.top_k=2", "moe.bias_rate=0.1",
+                   "memory.recompute=full"}}}) {
+    SCOPED_TRACE(fmt::format("{}", layout.flags));
+    layout.flags.insert(layout.flags.end(),
+                        {"model.hidden=16", "mhc.sinkhorn_iters=2", "data.seq_len=10"});
+    const compiler::ParallelPlan plan = aligned_model(layout.ranks, layout.flags);
+    ThreadJob resumed{.tunes = true};
+    EXPECT_GT(resumed.train(plan, 1).timed, 0);
+    EXPECT_EQ(resumed.train(plan, 3).timed, 0);
+    expect_same_bits(resumed, ThreadJob{.tuning = resumed.tuning}.train(plan, 3));
+  }
+}
+
 TEST(Gpu, AnAlignedModelFollowsTheCpuAtThePlannedCost) {
   for (const GpuLayout& layout :
        {GpuLayout{6, {"parallel.tensor=3", "parallel.context=2"}},

@@ -7,6 +7,7 @@
 #include "braid/comm/collectives/collectives.h"
 #include "braid/comm/collectives/hierarchy.h"
 #include "braid/device/device.h"
+#include "braid/device/tuner.h"
 #include "braid/kernels/table.h"
 #include "braid/kernels/target.h"
 
@@ -44,6 +45,8 @@ class Backend {
   virtual const kernels::Kernels& kernels() const = 0;
   /// A stream that can launch the kernels. Only the CPU's kernels use `threads`.
   virtual std::unique_ptr<Stream> make_compute_stream(int threads) = 0;
+  /// It chooses for all compute streams. The CPU's kernels have no candidates.
+  virtual Tuner& tuner() = 0;
 
   /// An id that tells this GPU from all others. It is empty for the CPU.
   virtual std::string gpu_id() const = 0;

@@ -198,6 +198,14 @@ KernelCases attention_cases() {
                                   AttentionCase{1, 20, 2, 1, 12}.with_values(140),
                                   AttentionCase{1, 140, 2, 1, 192}.with_values(128)});
   add({DType::BF16}, {AttentionCase{2, 90, 1, 1, 136}.with_values(24).in_documents(50)});
+  // The tuner's other tilings.
+  for (const AttentionCase& one :
+       {AttentionCase{1, 270, 2, 1, 64}, AttentionCase{1, 150, 1, 1, 128},
+        AttentionCase{1, 300, 1, 1, 56, {0, 2}}.in_documents(170),
+        AttentionCase{1, 200, 1, 1, 104, {1, 2}}.in_window(70)}) {
+    for (size_t index = 1; index < kAttentionCandidates; ++index)
+      cases.push_back(one.with_dtype(DType::BF16).with_candidate(index));
+  }
   return cases;
 }
 

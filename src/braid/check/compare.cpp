@@ -36,9 +36,12 @@ void compare_numbers(const CaseRunner::Numbers& actual, const std::vector<double
 
 }  // namespace
 
-std::vector<CaseRunner::Numbers> CaseRunner::run(const std::function<void(Trial&)>& work) {
+std::vector<CaseRunner::Numbers> CaseRunner::run(const std::function<void(Trial&)>& work,
+                                                 size_t candidate) {
   Trial trial(backend_.device(), backend_.kernels(), *target_.workspaces, target_.threads);
+  backend_.tuner().force(candidate);
   stream_.run([&] { work(trial); });
+  backend_.tuner().force(0);
   std::vector<Numbers> all;
   for (const Trial::Result& result : trial.results())
     all.push_back({result, trial.read(result.view)});
@@ -56,10 +59,11 @@ Comparison compare(const std::vector<CaseRunner::Numbers>& actual,
 Comparison compare(const KernelCase& kernel_case, CaseRunner& device, CaseRunner& cpu,
                    bool repeats) {
   const std::vector<CaseRunner::Numbers> wanted = cpu.run(kernel_case.run);
-  const std::vector<CaseRunner::Numbers> actual = device.run(kernel_case.run);
+  const std::vector<CaseRunner::Numbers> actual =
+      device.run(kernel_case.run, kernel_case.candidate);
   Comparison comparison = compare(actual, wanted);
   if (!repeats || !comparison.fault.empty()) return comparison;
-  const std::vector<CaseRunner::Numbers> again = device.run(kernel_case.run);
+  const std::vector<CaseRunner::Numbers> again = device.run(kernel_case.run, kernel_case.candidate);
   for (size_t i = 0; i < actual.size(); ++i) {
     const std::vector<double>& first = actual[i].values;
     if (!std::equal(first.begin(), first.end(), again[i].values.begin(), is_same_number))

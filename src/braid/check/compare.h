@@ -15,7 +15,7 @@ class CaseRunner {
     Trial::Result result;
     std::vector<double> values;
   };
-  std::vector<Numbers> run(const std::function<void(Trial&)>& work);
+  std::vector<Numbers> run(const std::function<void(Trial&)>& work, size_t candidate = 0);
 
  private:
   backend::Backend& backend_;

@@ -93,6 +93,14 @@ KernelCases loss_cases() {
           {"logit_statistics", one.describe(dtype), [=](Trial& trial) { one.run(trial, dtype); }});
     }
   }
+  // The tuner's smaller chunks.
+  for (const auto& [one, count] : {std::pair(LossCase{9, 8, 4096 + 136 + 3, Accumulate}, 3),
+                                   std::pair(LossCase{2048 + 5, 8, 11}, 2)}) {
+    add_candidates(cases,
+                   {"logit_statistics", one.describe(DType::BF16),
+                    [loss = one](Trial& trial) { loss.run(trial, DType::BF16); }},
+                   count);
+  }
   return cases;
 }
 

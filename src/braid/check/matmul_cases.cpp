@@ -48,6 +48,10 @@ KernelCases matmul_cases() {
            [=](Trial& t) { linear_layer(t, dtype, sizes[0], sizes[1], sizes[2], sizes[3]); }});
     }
   }
+  add_candidates(cases,
+                 {"matmul", "bf16, 512 tokens from 64 to 128 channels",
+                  [](Trial& t) { linear_layer(t, DType::BF16, 512, 64, 128, 0); }},
+                 8);
   return cases;
 }
 

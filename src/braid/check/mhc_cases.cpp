@@ -214,6 +214,9 @@ KernelCases mhc_cases() {
     cases.push_back(mhc_case("whole", {kWhole, dtype, 2, wide / 2 + 1, {.streams = 2}}));
     cases.push_back(mhc_case("shifted without phi", {kShifted & ~kMappings, dtype, 2, wide, {2}}));
   }
+  // All the forward pass's tilings, and then each width of the backward pass's dot products.
+  add_candidates(cases, mhc_case("whole", {kWhole, DType::BF16, 19, 1048, {.streams = 2}}), 12);
+  add_candidates(cases, mhc_case("shifted", {kShifted, DType::F32, 3, 4200, {.streams = 2}}), 4);
   cases.push_back(mhc_case("1000 iterations",
                            {kMappings, DType::F32, 3, 8, {.streams = 3, .sinkhorn_iters = 1000}}));
   return cases;

@@ -66,12 +66,26 @@ struct KernelCase {
   std::string kernel;   ///< Cases of one kernel share a line of the report.
   std::string variant;  ///< Such as "bf16, 70 tokens of 4 x 96".
   std::function<void(Trial&)> run;
+  size_t candidate = 0;  ///< As for Tuner::force.
+
+  /// The same calls with another of the tuner's candidates.
+  KernelCase with_candidate(size_t index) const {
+    return {kernel, variant + ", candidate " + std::to_string(index), run, index};
+  }
 };
 
 /// What a case adds to its variant if its operands have this `shift`.
 inline std::string describe_shift(int64_t shift) { return shift == 0 ? "" : ", unaligned"; }
 
 using KernelCases = std::vector<KernelCase>;
+
+/// Adds the case once for each of the first `count` candidates.
+inline void add_candidates(KernelCases& cases, const KernelCase& one, size_t count) {
+  cases.push_back(one);
+  for (size_t index = 1; index < count; ++index) cases.push_back(one.with_candidate(index));
+}
+/// The most tilings that an attention kernel has.
+constexpr size_t kAttentionCandidates = 3;
 
 KernelCases mhc_cases();
 KernelCases attention_cases();

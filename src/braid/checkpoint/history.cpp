@@ -16,10 +16,17 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SpikeHistory, losses, norms, saved, saved_bef
                                    skipped_updates, not_finite, latest, kept)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(History, schedule_origin, skipped_tokens, spikes)
 
-std::string to_text(const History& history) { return nlohmann::json(history).dump(); }
+std::string to_text(const History& history) {
+  nlohmann::json json = history;
+  if (!history.tuning.empty()) json["tuning"] = history.tuning;
+  return json.dump();
+}
 
 History parse_history(const std::string& text) try {
-  return nlohmann::json::parse(text).get<History>();
+  const nlohmann::json json = nlohmann::json::parse(text);
+  auto history = json.get<History>();
+  history.tuning = json.value("tuning", Tuning());
+  return history;
 } catch (const nlohmann::json::exception& error) {
   throw hdf5::Corrupt("cannot read the attribute history: {}", error.what());
 }

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "braid/base/range.h"
+#include "braid/device/tuner.h"
 
 namespace braid::checkpoint {
 
@@ -37,6 +38,7 @@ struct History {
   int64_t schedule_origin = 0;        ///< The warm-up and the schedule take the steps after it.
   std::vector<Range> skipped_tokens;  ///< The places in the data that were passed over.
   SpikeHistory spikes;
+  Tuning tuning;
 };
 
 /// JSON, which reads back bit for bit.

@@ -322,6 +322,7 @@ bool ignores(const Config& config, std::string_view key) {
       key == "model.rope_attention_factor")
     return m.rope.type != RopeType::Yarn;
   if (key == "train.graphs") return !config.uses_gpus();
+  if (key == "train.tune") return !config.uses_gpus() || config.train.reproducible;
   if (key == "data.eos") return !config.data.uses_documents();
   if (key == "data.seed") return !config.data.shuffle;
   const optim::ScheduleKind kind = config.schedule.kind;

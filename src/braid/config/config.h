@@ -73,6 +73,7 @@ struct Config {
     double max_minutes = 0;
     bool reproducible = false;
     bool graphs = false;
+    bool tune = false;
     std::vector<std::string> freeze;
 
     /// Whether `steps` has to be counted from the data or the model.
@@ -145,6 +146,7 @@ struct Config {
   }
   int64_t batch_tokens() const { return train.global_batch * data.seq_len; }
   bool uses_gpus() const { return train.device != backend::DeviceKind::Cpu; }
+  bool tunes() const { return train.tune && uses_gpus() && !train.reproducible; }
   kernels::Target target() const {
     return backend::target_of(train.device, model.dtype, static_cast<int>(train.threads));
   }

@@ -324,6 +324,10 @@ std::vector<Option> make_options() {
        READ(device, c.train.device)},
       {"train.graphs", "true", Free, "Whether a GPU replays its micro-batches as CUDA graphs.",
        READ(flag, c.train.graphs)},
+      {"train.tune", "true", Rounds,
+       "Whether a job on GPUs first times its kernels' candidates. train.reproducible turns it "
+       "off.",
+       READ(flag, c.train.tune)},
       {"train.global_batch", "16", Fixed, "Sequences in a step, over all ranks.",
        READ(integer, 1, kMostWidth, c.train.global_batch)},
       {"train.reproducible", "false", Fixed,

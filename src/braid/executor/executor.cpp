@@ -12,6 +12,7 @@ Executor::Executor(const Program& program, backend::Backend& backend, Pool& pool
                    GroupCollectives groups, bool poisons)
     : program_(program),
       kernels_(backend.kernels()),
+      tuner_(backend.tuner()),
       groups_(std::move(groups)),
       poisons_(poisons),
       upload_buffer_(backend.device(), "a step's tokens"),
@@ -47,6 +48,8 @@ Outcome Executor::run(std::span<const Task> schedule, const Request& request) {
   tap_buffers_.emplace(program_, schedule, request.taps, download_buffer_);
   is_timed_ = request.is_timed;
   uses_graphs_ = request.uses_graphs && !tap_buffers_->taps_nodes();
+  tunes_ = request.tunes;
+  if (tunes_) stretches_.forget_replays();
   stopwatch_.reset();
   marks_.clear();
   upload(request);
@@ -184,7 +187,9 @@ void Executor::launch(Stream& stream, const Instruction& instruction, const Task
 void Executor::enqueue_launch(Stream& stream, const Instruction& instruction, const Task& task) {
   if (!instruction.runs_in(task)) return;
   const EventPtr begin = is_timed_ ? mark(stream) : nullptr;
+  tuner_.set_timing(tunes_ && !instruction.node.op->is_dynamic());
   launch(stream, instruction, task);
+  tuner_.set_timing(false);
   if (begin) stopwatch_.add({&instruction.node}, begin, mark(stream));
   for (const ValueId id : instruction.node.outputs) enqueue_tap(stream, id, task);
 }

@@ -22,6 +22,8 @@ struct Request {
   bool is_timed = false;
   bool uses_graphs =
       false;  ///< Whether stretches are captured and replayed, unless nodes are tapped.
+  /// Whether the tuner times the new problems of ops that are not dynamic. That spoils the results.
+  bool tunes = false;
 };
 
 struct Outcome {
@@ -69,6 +71,7 @@ class Executor {
 
   const Program& program_;
   const kernels::Kernels& kernels_;
+  Tuner& tuner_;
   GroupCollectives groups_;
   bool poisons_;
   std::vector<Address> allocations_;
@@ -79,7 +82,7 @@ class Executor {
 
   // The state of the run in progress.
   std::optional<TapBuffers> tap_buffers_;
-  bool is_timed_ = false, uses_graphs_ = false;
+  bool is_timed_ = false, uses_graphs_ = false, tunes_ = false;
   std::map<Stream*, EventPtr> marks_;  // Each stream's last event, if no work has followed it.
 
   std::unique_ptr<Stream> compute_, copies_;

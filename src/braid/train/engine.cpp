@@ -32,6 +32,7 @@ Engine::Engine(compiler::ParallelPlan plan, backend::Backend& backend,
     : plan_(std::move(plan)),
       config_(plan_.config()),
       device_(backend.device()),
+      tuner_(backend.tuner()),
       communicator_(groups.communicators().world()),
       pipeline_(groups.communicators()
                     .by_kind()[static_cast<size_t>(parallel::GroupKind::PipelineActivations)]),
@@ -108,6 +109,26 @@ void Engine::initialize(bool only_mixing) {
       });
     }
   });
+}
+
+// Which problems a step has depends on the program alone. So a job that resumes in the same layout
+// times nothing, and launches just what the unbroken run would.
+std::vector<Tuner::Timing> Engine::tune(const data::Blend& blend, int64_t first) {
+  executor::Request request = load([&] { return read(blend, first, plan_.assignment()); }).request;
+  request.tunes = true;
+  std::vector<Task> schedule = plan_.step_tasks(step_.rank);
+  schedule.pop_back();
+  for (Task& task : schedule)
+    task.arguments.loss_weight = 1 / static_cast<float>(config_.batch_tokens());
+  executor_.run(schedule, request);
+
+  std::vector<Tuner::Timing> timings = tuner_.take_timings();
+  checkpoint::History own;
+  for (const Tuner::Timing& timing : timings)
+    own.tuning[tuner_.machine()][timing.problem] = timing.names[timing.chosen];
+  std::vector<std::string> all = comm::all_gather(communicator_, to_text(own));
+  for (; !all.empty(); all.pop_back()) tuner_.adopt(checkpoint::parse_history(all.back()).tuning);
+  return timings;
 }
 
 telemetry::StepResult Engine::train(const data::Blend& blend, int64_t step, int64_t first,

@@ -52,6 +52,10 @@ class Engine {
   /// Sends each rank's primary shards to the other ranks. Call it after initialising or loading.
   void sync_parameters() { run(graph::Segment::SyncParameters); }
 
+  /// Takes a step without its update, in which the tuner times the problems that have no choice
+  /// yet. All ranks then adopt the lowest rank's choice for each. Returns this rank's timings.
+  std::vector<Tuner::Timing> tune(const data::Blend& blend, int64_t first);
+
   /// Takes one optimizer step on the global batch that starts at sequence `first`, and meanwhile
   /// reads the next batch. `step` counts from 1.
   telemetry::StepResult train(const data::Blend& blend, int64_t step, int64_t first,
@@ -88,6 +92,7 @@ class Engine {
   compiler::ParallelPlan plan_;
   const Config& config_;
   Device& device_;
+  Tuner& tuner_;
   comm::Communicator& communicator_;
   comm::Communicator* pipeline_;
   parallel::MeshCoordinates place_;

@@ -123,6 +123,7 @@ class Restorer {
     const checkpoint::History& was = parent.history;
     checkpoint::History history{config_.schedule.restarts ? parent.step : was.schedule_origin};
     history.spikes.skipped_updates = was.spikes.skipped_updates;
+    history.tuning = was.tuning;
     if (parent.data_fingerprint != fingerprint_) return history;
     history.skipped_tokens = was.skipped_tokens;
     if (was.spikes.losses.empty() ||

@@ -110,9 +110,12 @@ void check_further_kernels(const Config& config, backend::Backend& gpu) {
   if (config.optimizer.method == optim::Method::Muon)
     cases.push_back(check::muon_case(config.model.dtype));
   if (model.dtype == DType::BF16 && head_dim % 8 == 0) {
-    cases.push_back(check::attention_case(DType::BF16, std::min<int64_t>(head_dim, 192),
-                                          std::min<int64_t>(model.value_width(), 128),
-                                          std::min<int64_t>(model.sliding_window, 100)));
+    // Each of attention's tilings is a kernel of its own, and a narrow head has only one.
+    check::add_candidates(cases,
+                          check::attention_case(DType::BF16, std::min<int64_t>(head_dim, 192),
+                                                std::min<int64_t>(model.value_width(), 128),
+                                                std::min<int64_t>(model.sliding_window, 100)),
+                          head_dim > 32 ? check::kAttentionCandidates : 1);
   }
   compare_kernels(gpu, config.target(), cases, /*repeats=*/false,
                   [](const auto& one, const auto& run) {

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "braid/base/log.h"
+#include "braid/base/text.h"
 #include "braid/base/units.h"
 #include "braid/checkpoint/folder.h"
 
@@ -47,6 +48,7 @@ void Trainer::run(const std::filesystem::path& config_file, const std::vector<Se
       lock_ = std::make_unique<run::RunLock>(config_.run.dir);
   });
   resumed_ = restore(config_, data_->fingerprint, *store_, *engine_, communicator_);
+  backend_->tuner().adopt(resumed_.history.tuning);
   create_folder();
   open_folder();
   try {
@@ -101,12 +103,24 @@ void Trainer::train() {
     if (initial_validation_ && is_first())
       progress_->say(describe(*initial_validation_) + " before the first step");
   }
-  poll();
+  if (!poll() && config_.tunes() && status_.step < last_step()) tune();
   while (status_.step < last_step() && stop_ == cluster::Stop::None) take_step();
   save();
   saver_->finish();
   // Without a new step, the newest checkpoint may be the one from which the last job diverged.
   if (status_.step > resumed_.step) saver_->prune();
+}
+
+void Trainer::tune() {
+  const double start = now_seconds();
+  const std::vector<Tuner::Timing> timings =
+      engine_->tune(data_->train, cursor().sequences_of(status_.step + 1).begin);
+  if (!is_first() || timings.empty()) return;
+  const auto changed =
+      std::ranges::count_if(timings, [](const Tuner::Timing& one) { return one.chosen != 0; });
+  progress_->say(fmt::format("tuned the kernels for {} in {:.1f} s, and {} left the default",
+                             counted(std::ssize(timings), "shape"), now_seconds() - start,
+                             changed));
 }
 
 Steering Trainer::steering_of(int64_t step) const {
@@ -276,7 +290,7 @@ void Trainer::save() {
                  data_->fingerprint,
                  cursor().position_after(step),
                  {resumed_.history.schedule_origin, cursor().skipped_tokens_after(step),
-                  spikes_->history()}});
+                  spikes_->history(), backend_->tuner().tuning()}});
 }
 
 void Trainer::finish() {

@@ -48,6 +48,7 @@ class Trainer {
   void log_start_up_summary() const;
 
   void train();
+  void tune();
   void take_step();
   Steering steering_of(int64_t step) const;
   void watch(telemetry::Metrics& metrics);

@@ -11,12 +11,13 @@ namespace {
 const std::string kOnGpu = "--train.device=" + test_gpu();
 
 /// Real text, and a model that takes the tuned kernels.
-Training text_run(Words flags) {
-  flags.insert(flags.begin(), {"--model.layers=1", "--model.hidden=32", "--model.heads=2",
-                               "--model.dtype=bf16", "--data.seq_len=32", "--train.global_batch=4",
-                               "--train.micro_batch=1", "--train.steps=6", "--train.eval_every=3",
-                               "--train.eval_tokens=128", "--optim.warmup=1", "--optim.lr=0.02"});
-  return Training(source_dir() / "configs/quickstart.ini", flags);
+Training text_run(Words flags, Words variables = {}) {
+  flags.insert(flags.begin(),
+               {"--model.layers=1", "--model.hidden=32", "--model.heads=2", "--model.dtype=bf16",
+                "--data.seq_len=32", "--train.global_batch=4", "--train.micro_batch=1",
+                "--train.steps=6", "--train.eval_every=3", "--train.eval_tokens=128",
+                "--optim.warmup=1", "--optim.lr=0.02", "--train.tune=false"});
+  return Training(source_dir() / "configs/quickstart.ini", flags, std::move(variables));
 }
 
 Outcome run_braid(const Training& run, const Words& arguments) {
@@ -50,6 +51,57 @@ TEST(GpuRun, ResumesBitForBitAndMovesToTheCpuAndBack) {
   EXPECT_EQ(moved.status()["device"], "cpu");
   moved.train(0, {kOnGpu});
   EXPECT_TRUE(is_close(moved.metric("loss"), losses, 2e-3));
+}
+
+std::string tuning_in(const fs::path& file) {
+  return nlohmann::json::parse(read_text_attribute(file, "history")).at("tuning").dump();
+}
+
+/// Gives every matmul the next of the emulator's three algorithms.
+void change_algorithms(const fs::path& file) {
+  std::string text = read_text_attribute(file, "history");
+  const std::string word = "algorithm ";
+  for (size_t at = text.find(word); at != std::string::npos; at = text.find(word, at + 1)) {
+    char& digit = text[at + word.size()];
+    digit = digit == '3' ? '1' : static_cast<char>(digit + 1);
+  }
+  write_text_attribute(file, "history", text);
+}
+
+TEST(GpuRun, KeepsItsTuningSoThatAResumeRepeatsTheBits) {
+  const Training run = text_run({kOnGpu, "--train.tune=true", "--parallel.pipeline=2",
+                                 "--checkpoint.every=2", "--checkpoint.keep=3"});
+  EXPECT_THAT(run.train(2).out, HasSubstr("tuned the kernels for "));
+  const Arrays unbroken = read_arrays(run.checkpoint(6), "/");
+  const std::vector<double> validations = run.metric("valid_loss");
+  const auto go_back = [&] {
+    for (const int64_t step : {4, 6}) fs::remove(run.checkpoint(step));
+  };
+  go_back();
+  EXPECT_THAT(run.train(2).out, Not(HasSubstr("tuned")));
+  EXPECT_TRUE(read_arrays(run.checkpoint(6), "/") == unbroken);
+  EXPECT_EQ(run.metric("valid_loss"), validations);
+
+  const std::string tuning = tuning_in(run.checkpoint(6));
+  EXPECT_THAT(tuning,
+              AllOf(HasSubstr("cuBLASLt"), HasSubstr("mHC forward"), HasSubstr("algorithm")));
+  run.train(2, {"--train.steps=7", "--train.device=cpu"});
+  EXPECT_EQ(tuning_in(run.checkpoint(7)), tuning);
+  if (test_gpu() == "cuda") return;  // There, two algorithms may give the same bits.
+
+  fs::remove(run.checkpoint(7));
+  const Training other =
+      text_run({kOnGpu, "--train.tune=true", "--train.branch=" + run.checkpoint(4).string(),
+                "--parallel.pipeline=2"},
+               {"BRAID_EMULATOR_SMS=2"});
+  EXPECT_THAT(other.train(2).out, HasSubstr("tuned the kernels for "));
+  EXPECT_THAT(tuning_in(other.checkpoint(6)),
+              AllOf(HasSubstr("1 multiprocessors"), HasSubstr("2 multiprocessors")));
+
+  fs::remove(run.checkpoint(6));
+  change_algorithms(run.checkpoint(4));
+  run.train(2);
+  EXPECT_FALSE(read_arrays(run.checkpoint(6), "/") == unbroken);
 }
 
 TEST(GpuRun, ReportsWhatTheCpuDoes) {

@@ -125,7 +125,9 @@ TEST(Bench, AttentionReportsBothPassesUnderEachMask) {
 
 TEST(Bench, NamesABadArgument) {
   const std::vector<std::pair<Words, std::string>> cases{
-      {{"bench"}, "kernels, fusion, step or comm"},
+      {{"bench"}, "kernels, fusion, step, tuning or comm"},
+      {{"bench", "tuning", "configs/speed.ini"}, "needs --train.device=cuda"},
+      {{"bench", "step", "configs/speed.ini", "--only", "mch"}, "--only mch: expected plain, mhc"},
       {{"bench", "kernels", "--streams", "9"}, "--streams 9: expected 2 to 8"},
       {{"bench", "attention", "--heads", "7"}, "--heads 7: expected a divisor of --hidden 576"},
       {{"bench", "kernels", "--tokens", "many"}, "--tokens"},

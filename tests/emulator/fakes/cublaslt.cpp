@@ -31,7 +31,10 @@ struct Preference {
   uint64_t workspace_bytes = 0;
   std::array<uint32_t, 4> alignments{256, 256, 256, 256};
   uint32_t reduction_schemes = CUBLASLT_REDUCTION_SCHEME_MASK;
+  /// Where an algorithm's sums begin, in thirds of the inner dimension. So each has other bits.
+  int start = 0;
 };
+constexpr int kAlgorithms = 3;
 static_assert(sizeof(Preference) <= sizeof(cublasLtMatmulAlgo_t));
 
 using Libraries = Handles<cublasLtHandle_t, Gpu*>;
@@ -88,18 +91,20 @@ struct Matmul {
     return is_supported ? CUBLAS_STATUS_SUCCESS : CUBLAS_STATUS_NOT_SUPPORTED;
   }
 
-  void compute(float alpha, float beta) const {
+  void compute(float alpha, float beta, int start) const {
     constexpr int kRows = 32;
     const int64_t inner = a.columns;
+    const auto turned = [&](int64_t k) { return (k + inner * start / kAlgorithms) % inner; };
     std::vector<float> right(inner * b.columns);
     for (int64_t column = 0; column < b.columns; ++column) {
-      for (int64_t k = 0; k < inner; ++k) right[column * inner + k] = b.get(k, column);
+      for (int64_t k = 0; k < inner; ++k) right[column * inner + k] = b.get(turned(k), column);
     }
     std::vector<std::array<float, kRows>> left(inner);
     for (int64_t top = 0; top < d.rows; top += kRows) {
       const int64_t rows = std::min<int64_t>(kRows, d.rows - top);
       for (int64_t k = 0; k < inner; ++k) {
-        for (int64_t i = 0; i < rows; ++i) left[k][i] = a.get(top + i, k);
+        const int64_t from = turned(k);
+        for (int64_t i = 0; i < rows; ++i) left[k][i] = a.get(top + i, from);
       }
       for (int64_t column = 0; column < d.columns; ++column) {
         std::array<float, kRows> sums{};
@@ -236,10 +241,12 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t handle,
     return CUBLAS_STATUS_NOT_SUPPORTED;
   }
   needs.workspace_bytes = std::min<uint64_t>(needs.workspace_bytes, 1024);
-  results[0] = {};
-  std::memcpy(results[0].algo.data, &needs, sizeof(needs));
-  results[0].workspaceSize = needs.workspace_bytes;
-  *found = 1;
+  *found = std::min(wanted, kAlgorithms);
+  for (needs.start = 0; needs.start < *found; ++needs.start) {
+    cublasLtMatmulHeuristicResult_t& result = results[needs.start] = {};
+    std::memcpy(result.algo.data, &needs, sizeof(needs));
+    result.workspaceSize = needs.workspace_bytes;
+  }
   return CUBLAS_STATUS_SUCCESS;
 }
 
@@ -277,7 +284,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t desc
   work.run = [=, scale = *static_cast<const float*>(alpha),
               kept = *static_cast<const float*>(beta)] {
     std::fill_n(static_cast<uint8_t*>(scratch), needs.workspace_bytes, 0xFF);
-    if (the<Settings>().sampled_blocks == 0) matmul.compute(scale, kept);
+    if (the<Settings>().sampled_blocks == 0) matmul.compute(scale, kept, needs.start);
   };
   submit({gpu, stream}, std::move(work));
   return CUBLAS_STATUS_SUCCESS;

@@ -188,6 +188,7 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int ordinal) {
   std::ranges::fill(properties->uuid.bytes,
                     static_cast<char>(visible_gpus()[ordinal].number() + 1));
   properties->totalGlobalMem = total_bytes();
+  properties->multiProcessorCount = static_cast<int>(number_variable("BRAID_EMULATOR_SMS", 1));
   properties->unifiedAddressing = 1;
   properties->pciBusID = 0xaf;
   return cudaSuccess;

@@ -90,7 +90,8 @@ void bench_fusion(const Arguments& arguments) {
 void bench_kernels(const Arguments& arguments) {
   po::options_description options(
       "Times the mHC operators beside the machine's floor, and checks them");
-  options.add_options()("streams", number(4), "From 2 to 8.");
+  options.add_options()("streams", number(4), "From 2 to 8.")(
+      "boundary", "Time only a whole boundary of mhc: post, pre and the norm in one.");
   add_device_flag(options);
   const auto flags = read_bench_flags(arguments, "bench kernels", options, 1024, 3584, "bf16");
   if (!flags) return;
@@ -110,24 +111,30 @@ void bench_kernels(const Arguments& arguments) {
     fmt::print("{:18}{:>10}{:>10}{:>9}  {:12}{:>10}{:>14}\n", "op", "ms", "floor ms", "x floor",
                "bound by", "copy GB/s", "peak GFLOP/s");
   }
-  bench::bench_kernels(shape, *opened, target, seconds, [&](const bench::KernelTiming& t) {
-    if (json) {
-      std::cout << Json{{"op", t.op},
-                        {"ms", 1e3 * t.seconds},
-                        {"floor_ms", 1e3 * t.floor_seconds()},
-                        {"bytes", t.work.bytes},
-                        {"flops", t.work.flops},
-                        {"copy_bytes_per_s", t.copy_bytes_per_s},
-                        {"peak_flops_per_s", t.peak_flops_per_s}}
-                << '\n'
-                << std::flush;
-      return;
-    }
-    fmt::print("{:18}{:10.3f}{:10.3f}{:9.2f}  {:12}{:10.1f}{:14.1f}\n", t.op, 1e3 * t.seconds,
-               1e3 * t.floor_seconds(), t.seconds / t.floor_seconds(),
-               t.memory_seconds() > t.arithmetic_seconds() ? "memory" : "arithmetic",
-               t.copy_bytes_per_s / 1e9, t.peak_flops_per_s / 1e9);
-  });
+  using enum bench::MhcOperator;
+  const bench::MhcOperators operators =
+      values.count("boundary") > 0
+          ? bench::MhcOperators{{"boundary", Fused}}
+          : bench::MhcOperators{{"pre", Pre}, {"post", Post}, {"shifted", Shifted}};
+  bench::bench_kernels(
+      operators, shape, *opened, target, seconds, [&](const bench::KernelTiming& t) {
+        if (json) {
+          std::cout << Json{{"op", t.op},
+                            {"ms", 1e3 * t.seconds},
+                            {"floor_ms", 1e3 * t.floor_seconds()},
+                            {"bytes", t.work.bytes},
+                            {"flops", t.work.flops},
+                            {"copy_bytes_per_s", t.copy_bytes_per_s},
+                            {"peak_flops_per_s", t.peak_flops_per_s}}
+                    << '\n'
+                    << std::flush;
+          return;
+        }
+        fmt::print("{:18}{:10.3f}{:10.3f}{:9.2f}  {:12}{:10.1f}{:14.1f}\n", t.op, 1e3 * t.seconds,
+                   1e3 * t.floor_seconds(), t.seconds / t.floor_seconds(),
+                   t.memory_seconds() > t.arithmetic_seconds() ? "memory" : "arithmetic",
+                   t.copy_bytes_per_s / 1e9, t.peak_flops_per_s / 1e9);
+      });
 }
 
 void bench_attention(const Arguments& arguments) {
@@ -161,6 +168,7 @@ void bench_attention(const Arguments& arguments) {
   const backend::DeviceKind device = device_of(values);
   const std::unique_ptr<backend::Backend> opened = backend::open(device);
   const kernels::Target target = backend::target_of(device, dtype, threads);
+  opened->tuner().set_timing(true);
   const auto timings = bench::bench_attention(sizes, *opened, target, 4 * seconds);
 
   const bool json = values.count("json") > 0;
@@ -183,20 +191,27 @@ void bench_attention(const Arguments& arguments) {
   }
 }
 
+Config config_of(const Arguments& arguments) {
+  const ConfigArguments given = parse_config_arguments(arguments);
+  return config::resolve(config::read_settings(given.file), given.flags,
+                         {given.file, cpu::thread_count()});
+}
+
 void bench_step(Arguments arguments) {
   po::options_description options(
       "Times a step from random weights, on one rank, with each residual form, and its weight "
       "matmuls alone. It writes no file");
-  options.add_options()("rounds", number(9), "Steps to time of each.");
+  options.add_options()("rounds", number(9), "Steps to time of each.")(
+      "only", text()->default_value(""),
+      "The one residual form to time beside plain, to save memory.");
   const auto values =
       take_options(arguments, "bench step CONFIG [--section.key=value ...] [OPTIONS]", options);
   if (!values) return;
-  const ConfigArguments given = parse_config_arguments(arguments);
-  const Config config = config::resolve(config::read_settings(given.file), given.flags,
-                                        {given.file, cpu::thread_count()});
+  const Config config = config_of(arguments);
   const std::unique_ptr<backend::Backend> opened = train::open_checked_device(config);
   const auto timings =
-      bench::bench_step(config, *opened, static_cast<int>(within(*values, "rounds", 1, 1'000'000)));
+      bench::bench_step(config, *opened, static_cast<int>(within(*values, "rounds", 1, 1'000'000)),
+                        text_of(*values, "only"));
 
   const bool json = values->count("json") > 0;
   if (!json) {
@@ -220,6 +235,34 @@ void bench_step(Arguments arguments) {
   }
 }
 
+void bench_tuning(Arguments arguments) {
+  po::options_description options(
+      "Times every candidate tiling and cuBLASLt algorithm for a step's shapes, on one GPU, as a "
+      "job does when it starts. It writes no file");
+  const auto values =
+      take_options(arguments, "bench tuning CONFIG [--section.key=value ...] [OPTIONS]", options);
+  if (!values) return;
+  const Config config = config_of(arguments);
+  if (!config.uses_gpus())
+    throw InputError("only a GPU's kernels are tuned, so bench tuning needs --train.device=cuda");
+  const std::unique_ptr<backend::Backend> opened = train::open_checked_device(config);
+  const bool json = values->count("json") > 0;
+  if (!json) fmt::print("{}\n", opened->tuner().machine());
+  for (const Tuner::Timing& t : bench::bench_tuning(config, *opened)) {
+    if (json) {
+      Json ms;
+      for (size_t i = 0; i < t.names.size(); ++i) ms[t.names[i]] = 1e3 * t.seconds[i];
+      std::cout << Json{{"problem", t.problem}, {"chosen", t.names[t.chosen]}, {"ms", ms}} << '\n';
+      continue;
+    }
+    fmt::print("\n{}\n", t.problem);
+    for (size_t i = 0; i < t.names.size(); ++i) {
+      fmt::print("  {:36}{:10.3f} ms{:7.2f} x default{}\n", t.names[i], 1e3 * t.seconds[i],
+                 t.seconds[i] / t.seconds[0], i == t.chosen ? ", chosen" : "");
+    }
+  }
+}
+
 }  // namespace
 
 int bench_command(const Arguments& arguments) {
@@ -235,17 +278,21 @@ int bench_command(const Arguments& arguments) {
     bench_fusion(rest);
   } else if (which == "step") {
     bench_step(rest);
+  } else if (which == "tuning") {
+    bench_tuning(rest);
   } else if (asks_for_help(arguments)) {
     fmt::print(
         "Usage: braid bench kernels [OPTIONS]\n"
         "       braid bench attention [OPTIONS]\n"
         "       braid bench fusion [OPTIONS]\n"
         "       braid bench step CONFIG [OPTIONS]\n"
+        "       braid bench tuning CONFIG [OPTIONS]\n"
         "       mpirun -np N braid bench comm [OPTIONS]\n\nEach "
         "has its own --help.\n");
   } else {
     throw InputError(
-        "bench needs the word attention, kernels, fusion, step or comm; see 'braid bench --help'");
+        "bench needs the word attention, kernels, fusion, step, tuning or comm; see 'braid bench "
+        "--help'");
   }
   return 0;
 }

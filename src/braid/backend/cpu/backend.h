@@ -10,6 +10,7 @@ class Backend final : public backend::Backend {
   Device& device() override { return device_; }
   const kernels::Kernels& kernels() const override;
   std::unique_ptr<Stream> make_compute_stream(int threads) override;
+  Tuner& tuner() override { return tuner_; }
 
   std::string gpu_id() const override { return ""; }
   std::string nccl_obstacle() const override { return "NCCL connects only GPUs"; }
@@ -17,6 +18,7 @@ class Backend final : public backend::Backend {
 
  private:
   HostDevice device_;
+  Tuner tuner_;
 };
 
 }  // namespace braid::cpu

@@ -4,6 +4,7 @@
 
 #include "braid/backend/cuda/gpu.h"
 #include "braid/backend/cuda/kernels/kernels.h"
+#include "braid/backend/cuda/matmuls.h"
 #include "braid/backend/cuda/nccl_collectives.h"
 #include "braid/base/error.h"
 
@@ -14,13 +15,17 @@ constexpr Kernels kKernels{BRAID_KERNELS(BRAID_ENTRY)};
 
 class Backend final : public backend::Backend {
  public:
-  explicit Backend(int local_rank) : gpu_(local_rank) {}
+  explicit Backend(int local_rank)
+      : gpu_(local_rank),
+        tuner_(fmt::format("{}, {} multiprocessors, cuBLASLt {}", gpu_.name(),
+                           gpu_.multiprocessors(), cublas_version())) {}
 
   Device& device() override { return gpu_; }
   const Kernels& kernels() const override { return kKernels; }
   std::unique_ptr<Stream> make_compute_stream(int /*threads*/) override {
-    return gpu_.make_stream();
+    return std::make_unique<GpuStream>(gpu_.ordinal(), GpuStream::Priority::Usual, &tuner_);
   }
+  Tuner& tuner() override { return tuner_; }
 
   std::string gpu_id() const override { return gpu_.uuid(); }
   std::string pci_bus_id() const override { return gpu_.pci_bus_id(); }
@@ -35,6 +40,7 @@ class Backend final : public backend::Backend {
 
  private:
   Gpu gpu_;
+  Tuner tuner_;
 };
 
 }  // namespace

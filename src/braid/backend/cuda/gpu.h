@@ -13,6 +13,7 @@ class Gpu final : public Device {
   explicit Gpu(int local_rank);
 
   int ordinal() const { return ordinal_; }
+  int multiprocessors() const { return properties_.multiProcessorCount; }
   std::string uuid() const;
   std::string pci_bus_id() const;
 

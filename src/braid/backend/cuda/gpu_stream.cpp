@@ -56,7 +56,8 @@ class GpuEvent final : public Event {
 
 }  // namespace
 
-GpuStream::GpuStream(int ordinal, Priority priority) : ordinal_(ordinal) {
+GpuStream::GpuStream(int ordinal, Priority priority, Tuner* tuner)
+    : ordinal_(ordinal), tuner_(tuner) {
   use_gpu(ordinal);
   int least = 0;
   int greatest = 0;
@@ -84,7 +85,9 @@ void GpuStream::launch(std::function<void()> work) {
     ~Restorer() { current_stream = before; }
   };
   const Restorer restorer{std::exchange(current_stream, this)};
-  const LaunchScope scope(handle_);
+  LaunchScope scope(handle_);
+  if (tuner_ != nullptr)
+    scope.choose = [this](const Candidates& all) { tuner_->launch(*this, all); };
   use_gpu(ordinal_);
   work();
 }

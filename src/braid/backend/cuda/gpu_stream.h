@@ -17,7 +17,8 @@ class GpuStream final : public Stream {
   /// long kernel to end.
   enum class Priority : bool { Usual, Urgent };
 
-  GpuStream(int ordinal, Priority priority);
+  /// Without a tuner, every kernel takes its default candidate.
+  GpuStream(int ordinal, Priority priority, Tuner* tuner = nullptr);
   ~GpuStream() override;
   GpuStream(const GpuStream&) = delete;
   GpuStream& operator=(const GpuStream&) = delete;
@@ -40,6 +41,7 @@ class GpuStream final : public Stream {
 
  private:
   int ordinal_;
+  Tuner* tuner_;
   cudaStream_t handle_ = nullptr;
   std::unique_ptr<Matmuls> matmuls_;  // Made at the first matmul.
 };

@@ -3,12 +3,19 @@
 
 #include "braid/backend/cuda/matmuls.h"
 
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
 #include "braid/backend/cuda/gpu_stream.h"
 #include "braid/backend/cuda/kernels/kernels.h"
+#include "braid/backend/cuda/launch.h"
 #include "braid/base/error.h"
 
 namespace braid::cuda {
 namespace {
+
+constexpr int kMostAlgorithms = 8;
 
 void check_cublas(cublasStatus_t status, std::string_view action) {
   if (status != CUBLAS_STATUS_SUCCESS)
@@ -29,7 +36,19 @@ uint32_t alignment_of(const View& view) {
   return static_cast<uint32_t>(bits & -bits);
 }
 
+std::string describe_matmul(const MatmulOperand& a, const MatmulOperand& b, const View& c) {
+  const std::array alignments{alignment_of(a.view), alignment_of(b.view), alignment_of(c)};
+  return fmt::format("matmul of {} x {}{} by {} x {}{}, {} to {}{}", a.rows(), a.columns(),
+                     a.transposed ? " (T)" : "", b.rows(), b.columns(), b.transposed ? " (T)" : "",
+                     name_of(a.view.dtype), name_of(c.dtype),
+                     std::ranges::min(alignments) == kGpuAlignment
+                         ? ""
+                         : fmt::format(", aligned to {}", fmt::join(alignments, ", ")));
+}
+
 }  // namespace
+
+size_t cublas_version() { return cublasLtGetVersion(); }
 
 Matmuls::Matmuls() : library_(created(cublasLtCreate), cublasLtDestroy) {}
 
@@ -46,7 +65,8 @@ Matmuls::Plan Matmuls::make_plan(const MatmulOperand& a, const MatmulOperand& b,
              cublasLtMatmulDescDestroy},
             layout_of(a.view),
             layout_of(b.view),
-            layout_of(c)};
+            layout_of(c),
+            describe_matmul(a, b, c)};
   for (const auto& [attribute, operand] :
        {std::pair(CUBLASLT_MATMUL_DESC_TRANSA, b), std::pair(CUBLASLT_MATMUL_DESC_TRANSB, a)}) {
     const int32_t operation = operand.transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
@@ -72,14 +92,20 @@ Matmuls::Plan Matmuls::make_plan(const MatmulOperand& a, const MatmulOperand& b,
   prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, alignment_of(c));
   prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, alignment_of(c));
 
+  std::array<cublasLtMatmulHeuristicResult_t, kMostAlgorithms> results{};
   int found = 0;
   const cublasStatus_t status = cublasLtMatmulAlgoGetHeuristic(
       library_.get(), plan.operation.get(), plan.b.get(), plan.a.get(), plan.c.get(), plan.c.get(),
-      preference.get(), 1, &plan.choice, &found);
-  const cublasStatus_t state = found == 0 ? CUBLAS_STATUS_NOT_SUPPORTED : plan.choice.state;
-  check_cublas(status == CUBLAS_STATUS_SUCCESS ? state : status,
-               fmt::format("multiply {} x {} by {} x {} in {}", a.rows(), a.columns(), b.rows(),
-                           b.columns(), name_of(a.view.dtype)));
+      preference.get(), kMostAlgorithms, results.data(), &found);
+  for (int i = 0; status == CUBLAS_STATUS_SUCCESS && i < found; ++i) {
+    if (results.at(i).state != CUBLAS_STATUS_SUCCESS) continue;
+    plan.algorithms.push_back(results.at(i).algo);
+    plan.names.push_back(fmt::format("algorithm {}", i + 1));
+  }
+  if (plan.algorithms.empty()) {
+    check_cublas(status == CUBLAS_STATUS_SUCCESS ? CUBLAS_STATUS_NOT_SUPPORTED : status,
+                 "find an algorithm for a " + plan.problem);
+  }
   return plan;
 }
 
@@ -96,12 +122,16 @@ void Matmuls::launch(const MatmulOperand& a, const MatmulOperand& b, const View&
   const Plan& plan = entry->second;
   const float alpha = 1;
   const float beta = write == Write::Accumulate ? 1 : 0;
-  check_cublas(
-      cublasLtMatmul(library_.get(), plan.operation.get(), &alpha, pointer(b.view.address),
-                     plan.b.get(), pointer(a.view.address), plan.a.get(), &beta, pointer(c.address),
-                     plan.c.get(), pointer(c.address), plan.c.get(), &plan.choice.algo,
-                     pointer(workspace), matmul_workspace(a.view, b.view, c), stream),
-      "launch a matmul");
+  const auto launch_algorithm = [&](size_t index) {
+    check_cublas(
+        cublasLtMatmul(library_.get(), plan.operation.get(), &alpha, pointer(b.view.address),
+                       plan.b.get(), pointer(a.view.address), plan.a.get(), &beta,
+                       pointer(c.address), plan.c.get(), pointer(c.address), plan.c.get(),
+                       &plan.algorithms[index], pointer(workspace),
+                       matmul_workspace(a.view, b.view, c), stream),
+        index == 0 ? "launch a matmul" : "launch a tuned matmul, which train.tune = false avoids");
+  };
+  launch_chosen({plan.problem, plan.names, launch_algorithm});
 }
 
 void matmul(const MatmulOperand& a, const MatmulOperand& b, const View& c, Write write,

@@ -5,13 +5,17 @@
 #include <array>
 #include <map>
 #include <memory>
+#include <string>
 #include <tuple>
+#include <vector>
 
 #include "braid/kernels/matmul.h"
 
 namespace braid::cuda {
 
-/// cuBLASLt, and the algorithm that its heuristic has picked for each matmul so far.
+size_t cublas_version();
+
+/// cuBLASLt, and the algorithms that its heuristic has proposed for each matmul so far.
 class Matmuls {
  public:
   Matmuls();
@@ -27,7 +31,10 @@ class Matmuls {
   struct Plan {
     Owned<cublasLtMatmulDesc_t> operation;
     Owned<cublasLtMatrixLayout_t> a, b, c;
-    cublasLtMatmulHeuristicResult_t choice{};
+    std::string problem;
+    std::vector<cublasLtMatmulAlgo_t> algorithms;
+    /// By their places in the heuristic's list, which is fixed for a GPU and a version of cuBLASLt.
+    std::vector<std::string> names;
   };
   /// The sizes, transpositions, dtypes and alignments.
   using Key = std::tuple<std::array<int64_t, 3>, bool, bool, DType, DType, std::array<uint32_t, 3>>;

@@ -75,6 +75,8 @@ const LaunchScope& LaunchScope::current() {
   return *innermost_scope;
 }
 
+void launch_chosen(const Candidates& candidates) { LaunchScope::current().choose(candidates); }
+
 void launch_grid(const char* name, const void* kernel, int64_t blocks, int threads,
                  int64_t shared_bytes, void* arguments) {
   constexpr int64_t kSharedBytesUnasked = 48 << 10;

@@ -5,7 +5,7 @@
 #include <optional>
 #include <string_view>
 
-#include "braid/device/address.h"
+#include "braid/device/tuner.h"
 
 // What the trainer and libbraid both need of CUDA's runtime.
 
@@ -36,6 +36,9 @@ class LaunchScope {
 
   static const LaunchScope& current();
   cudaStream_t stream() const { return stream_; }
+
+  /// Launches one of a kernel's candidates.
+  std::function<void(const Candidates&)> choose = [](const Candidates& all) { all.launch(0); };
 
  private:
   cudaStream_t stream_;

@@ -30,10 +30,10 @@ KernelTiming measure(std::string op, const OperatorWork& work, const std::functi
 
 }  // namespace
 
-void bench_kernels(const MhcShape& shape, backend::Backend& backend, const kernels::Target& target,
-                   double least_seconds, const std::function<void(const KernelTiming&)>& report) {
-  const std::vector<std::pair<std::string, MhcOperator>> operators{
-      {"pre", MhcOperator::Pre}, {"post", MhcOperator::Post}, {"shifted", MhcOperator::Shifted}};
+void bench_kernels(const MhcOperators& operators, const MhcShape& shape, backend::Backend& backend,
+                   const kernels::Target& target, double least_seconds,
+                   const std::function<void(const KernelTiming&)>& report) {
+  backend.tuner().set_timing(true);
   for (const auto& [name, op] : operators) {
     RandomTensors tensors(backend, target);
     MhcProblem problem(op, shape, tensors);

@@ -20,9 +20,13 @@ struct KernelTiming {
   double floor_seconds() const { return std::max(memory_seconds(), arithmetic_seconds()); }
 };
 
-/// Times each mHC operator for at least `least_seconds`, in turn with the copy and the arithmetic
-/// that give its roofline floor, and checks its answers before it reports.
-void bench_kernels(const MhcShape& shape, backend::Backend& backend, const kernels::Target& target,
-                   double least_seconds, const std::function<void(const KernelTiming&)>& report);
+using MhcOperators = std::vector<std::pair<std::string, MhcOperator>>;
+
+/// Times each of the operators, as a job would tune it, for at least `least_seconds`, in turn with
+/// the copy and the arithmetic that give its roofline floor, and checks its answers before it
+/// reports.
+void bench_kernels(const MhcOperators& operators, const MhcShape& shape, backend::Backend& backend,
+                   const kernels::Target& target, double least_seconds,
+                   const std::function<void(const KernelTiming&)>& report);
 
 }  // namespace braid::bench

@@ -99,17 +99,24 @@ class WeightMatmuls {
 
 }  // namespace
 
-std::vector<StepTiming> bench_step(const Config& config, backend::Backend& backend, int rounds) {
+std::vector<StepTiming> bench_step(const Config& config, backend::Backend& backend, int rounds,
+                                   const std::string& only) {
+  if (!only.empty() &&
+      std::ranges::none_of(kVariants, [&](const auto& one) { return only == std::get<0>(one); }))
+    throw InputError("--only {}: expected plain, mhc, mhc-shifted or mhc-lite", only);
+  // A GPU's first steps capture graphs and time single ops.
+  const int early_steps = config.uses_gpus() ? 2 : 0;
   const train::Datasets data = train::open_datasets(config);
   std::list<train::SingleRankEngine> engines;
   std::vector<StepTiming> timings;
   std::vector<std::function<void()>> works;
   for (const auto& [name, form, is_geglu] : kVariants) {
     if (form == ResidualForm::MhcLite && config.model.streams > 5) continue;
+    if (!only.empty() && only != name && form != ResidualForm::Plain) continue;
     Config variant = config;
     variant.model.residual = form;
     if (is_geglu) variant.model.activation = model::Activation::Geglu;
-    variant.train.steps = rounds + 1;
+    variant.train.steps = early_steps + 1 + rounds;
     variant.checkpoint = {};
     variant.train.freeze = {};  // The shares of the peak count every weight's gradient.
     train::Engine& engine = engines.emplace_back(variant, backend).engine;
@@ -119,6 +126,8 @@ std::vector<StepTiming> bench_step(const Config& config, backend::Backend& backe
       const int64_t first = step * config.train.global_batch;
       engine.train(data.train, ++step, first);
     });
+    if (config.tunes()) engine.tune(data.train, 0);
+    for (int i = 0; i < early_steps; ++i) works.back()();
   }
 
   RandomTensors tensors(backend, config.target());
@@ -132,12 +141,25 @@ std::vector<StepTiming> bench_step(const Config& config, backend::Backend& backe
     tensors.stream().synchronize();
   });
 
+  if (config.tunes()) {
+    backend.tuner().set_timing(true);
+    for (const auto& work : std::span(works).last(2)) work();
+    backend.tuner().set_timing(false);
+  }
+
   const std::vector<double> seconds = time_in_turn(works, rounds, 0);
   for (size_t i = 0; i < timings.size(); ++i) {
     timings[i].seconds = seconds[i];
     timings[i].peak_flops_per_s = peak.amount / seconds.back();
   }
   return timings;
+}
+
+std::vector<Tuner::Timing> bench_tuning(const Config& config, backend::Backend& backend) {
+  Config unsaved = config;
+  unsaved.checkpoint = {};
+  return train::SingleRankEngine(unsaved, backend)
+      .engine.tune(train::open_datasets(config).train, 0);
 }
 
 }  // namespace braid::bench

@@ -16,7 +16,11 @@ struct StepTiming {
 
 /// Times, in turn and on one rank, a training step of the config's model as `plain`, `mhc`,
 /// `mhc-shifted`, `mhc-lite` and `mhc` with `geglu`; and the matmuls with its attention, MLP and
-/// head weights alone.
-std::vector<StepTiming> bench_step(const Config& config, backend::Backend& backend, int rounds);
+/// head weights alone. Unless `only` is empty, it is the one form that is timed beside `plain`.
+std::vector<StepTiming> bench_step(const Config& config, backend::Backend& backend, int rounds,
+                                   const std::string& only = "");
+
+/// What the tuner measures as a job of the config's model starts on one rank.
+std::vector<Tuner::Timing> bench_tuning(const Config& config, backend::Backend& backend);
 
 }  // namespace braid::bench

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "braid/backend/cuda/kernels/simt.h"
+#include "braid/backend/cuda/tiling/tilings.h"
 #include "braid/device/pointer.h"
 #include "braid/kernels/view.h"
 
@@ -52,6 +53,13 @@ class KernelCall {
   const char* name_;
   std::vector<Operand> operands_;
 };
+
+/// Calls `launch` with the tiling that is chosen for the problem.
+template <class Tiling, class Launch>
+void launch_tuned(const Tilings<Tiling>& tilings, const Launch& launch) {
+  launch_chosen(
+      {tilings.problem, tilings.names, [&](size_t index) { launch(tilings.all[index]); }});
+}
 
 /// Whether every row of every view begins at a multiple of 16 bytes.
 inline bool rows_are_aligned(std::initializer_list<kernels::View> views) {

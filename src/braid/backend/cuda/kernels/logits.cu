@@ -149,11 +149,12 @@ struct Logits {
 
 /// Computes each chunk, and calls `visit` with its Logits.
 template <class Visit>
-void for_chunks(const LogitInputs& in, const LogitChunkLayout& layout, const Visit& visit) {
+void for_chunks(const LogitInputs& in, const LogitChunk& chunk, const LogitChunkLayout& layout,
+                const Visit& visit) {
   const int64_t aligned = in.head.rows / kAlignedVocab * kAlignedVocab;
-  for_blocks({0, in.x.rows}, kLogitChunkTokens, [&](Range tokens) {
+  for_blocks({0, in.x.rows}, chunk.tokens, [&](Range tokens) {
     for (const Range part : {Range{0, aligned}, Range{aligned, in.head.rows}}) {
-      for_blocks(part, kLogitChunkVocab, [&](Range vocab) {
+      for_blocks(part, chunk.vocab, [&](Range vocab) {
         const View logits{layout.logits.address, DType::F32, tokens.size(), vocab.size()};
         matmul({in.x.slice(tokens)}, transposed(in.head.slice(vocab)), logits, Write::Overwrite,
                layout.matmul_scratch);
@@ -163,14 +164,12 @@ void for_chunks(const LogitInputs& in, const LogitChunkLayout& layout, const Vis
   });
 }
 
-}  // namespace
-
-void logit_statistics_forward(const LogitInputs& in, const View& logsumexp,
-                              const View& target_logits, Address workspace) {
+void forward_in_chunks(const LogitInputs& in, const LogitChunk& chunk, const View& logsumexp,
+                       const View& target_logits, Address workspace) {
   fill(logsumexp, -INFINITY);
   fill(target_logits, 0);
   WorkspaceAllocator allocator(workspace, kGpuAlignment);
-  for_chunks(in, LogitChunkLayout(in, allocator), [&](const Logits& logits) {
+  for_chunks(in, chunk, LogitChunkLayout(in, allocator), [&](const Logits& logits) {
     KernelCall call("logit_logsumexp");
     call.launch(logits.is_aligned() ? logit_logsumexp_kernel<kVectorSize<float>>
                                     : logit_logsumexp_kernel<1>,
@@ -180,14 +179,14 @@ void logit_statistics_forward(const LogitInputs& in, const View& logsumexp,
   });
 }
 
-void logit_statistics_backward(const LogitInputs& in, const View& logsumexp,
-                               const View& d_logsumexp, const View& d_target_logits, const View& dx,
-                               const View& d_head, Write d_head_write, Address workspace) {
+void backward_in_chunks(const LogitInputs& in, const LogitChunk& chunk, const View& logsumexp,
+                        const View& d_logsumexp, const View& d_target_logits, const View& dx,
+                        const View& d_head, Write d_head_write, Address workspace) {
   if (in.x.rows == 0 && d_head_write == Write::Overwrite) fill(d_head, 0);
   if (in.head.rows == 0) fill(dx, 0);
   WorkspaceAllocator allocator(workspace, kGpuAlignment);
   const LogitChunkLayout layout(in, allocator);
-  for_chunks(in, layout, [&](const Logits& logits) {
+  for_chunks(in, chunk, layout, [&](const Logits& logits) {
     const Range tokens = logits.tokens;
     const Range vocab = logits.vocab;
     const View d_logits{layout.d_logits.address, in.x.dtype, tokens.size(), vocab.size()};
@@ -212,6 +211,24 @@ void logit_statistics_backward(const LogitInputs& in, const View& logsumexp,
     if (!d_head) return;
     matmul(transposed(d_logits), {in.x.slice(tokens)}, d_head.slice(vocab),
            tokens.begin == 0 ? d_head_write : Write::Accumulate, layout.matmul_scratch);
+  });
+}
+
+}  // namespace
+
+void logit_statistics_forward(const LogitInputs& in, const View& logsumexp,
+                              const View& target_logits, Address workspace) {
+  launch_tuned(logit_tilings("forward", in), [&](const LogitChunk& chunk) {
+    forward_in_chunks(in, chunk, logsumexp, target_logits, workspace);
+  });
+}
+
+void logit_statistics_backward(const LogitInputs& in, const View& logsumexp,
+                               const View& d_logsumexp, const View& d_target_logits, const View& dx,
+                               const View& d_head, Write d_head_write, Address workspace) {
+  launch_tuned(logit_tilings("backward", in), [&](const LogitChunk& chunk) {
+    backward_in_chunks(in, chunk, logsumexp, d_logsumexp, d_target_logits, dx, d_head, d_head_write,
+                       workspace);
   });
 }
 

@@ -15,6 +15,14 @@ constexpr int64_t kMostChannels = 1 << 23;
 
 }  // namespace
 
+std::string describe_attention(std::string_view kernel, const AttentionShape& shape, const Qkv& in,
+                               const View& positions) {
+  return fmt::format("{} of {} queries, {} of {} keys, {} and {} heads of {} and {}{}", kernel,
+                     in.q.rows, shape.most_keys(), shape.seq_len, in.q.columns / shape.head_dim,
+                     in.k.columns / shape.head_dim, shape.head_dim, shape.value_width(),
+                     positions ? ", documents" : "");
+}
+
 AttentionBackwardLayout::AttentionBackwardLayout(const AttentionShape& shape, const Qkv& in,
                                                  WorkspaceAllocator& allocator) {
   if (in.k.size() == 0) return;

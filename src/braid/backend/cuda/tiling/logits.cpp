@@ -1,6 +1,19 @@
 #include "braid/backend/cuda/tiling/logits.h"
 
+#include <fmt/format.h>
+
 namespace braid::cuda {
+
+Tilings<LogitChunk> logit_tilings(std::string_view pass, const LogitInputs& in) {
+  Tilings<LogitChunk> tilings{fmt::format("logits {} of {} x {} by {}, {}", pass, in.x.rows,
+                                          in.x.columns, in.head.rows, name_of(in.x.dtype))};
+  for (const auto& [tokens, vocab] : {std::pair(1, 1), {1, 2}, {1, 4}, {2, 2}, {2, 4}}) {
+    const LogitChunk chunk{kLogitChunkTokens / tokens, kLogitChunkVocab / vocab};
+    tilings.add(chunk, fmt::format("chunks of {} x {}", std::min(chunk.tokens, in.x.rows),
+                                   std::min(chunk.vocab, in.head.rows)));
+  }
+  return tilings;
+}
 
 LogitChunkLayout::LogitChunkLayout(const LogitInputs& in, WorkspaceAllocator& allocator) {
   const View x = in.x.slice({0, std::min(in.x.rows, kLogitChunkTokens)});

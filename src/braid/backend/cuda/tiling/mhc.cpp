@@ -1,5 +1,7 @@
 #include "braid/backend/cuda/tiling/mhc.h"
 
+#include <array>
+
 #include "braid/base/error.h"
 
 namespace braid::cuda {
@@ -12,9 +14,12 @@ constexpr int kFloatsInSector = 8;
 constexpr int kUsualSplits = 8;
 constexpr int kLeastSplitChannels = 128;
 constexpr int kMostSplitChannels = 512;
+constexpr std::array kNormTokens{8, 4, 16};
 
-/// Three blocks of post_project_backward for each of an H100's multiprocessors.
-constexpr int kBackwardBlocks = 3 * 132;
+constexpr std::array kDotChannels{2048, 1024, 4096};
+/// Blocks of post_project_backward: three, two or six for each of an H100's multiprocessors, and
+/// three for each of an A100's or a B200's.
+constexpr std::array kBackwardBlocks{3 * 132, 2 * 132, 6 * 132, 3 * 108, 3 * 148};
 /// Each run writes a gradient of phi of its own, which its tokens must outweigh.
 constexpr int kLeastRunTokens = 256;
 
@@ -24,6 +29,20 @@ View allocate_packed_phi(const Sizes& sizes, WorkspaceAllocator& allocator) {
   const PhiPacking packing(sizes);
   return allocator.matrix(sizes.dtype, packing.place(packing.groups, 0, 0, 0),
                           kChunkBytes / size_of(sizes.dtype));
+}
+
+std::string describe_boundary(std::string_view pass, const Sizes& sizes, const MhcInputs& in) {
+  return fmt::format("mHC {} of {} x {} x {}, {}, {} maps{}{}{}", pass, sizes.tokens, sizes.streams,
+                     sizes.channels, name_of(sizes.dtype), sizes.maps, sizes.mixes ? ", post" : "",
+                     in.pre ? ", given pre" : "", in.norm_weight ? ", norm" : "");
+}
+
+template <class Layout, class Tiling>
+int64_t largest_workspace(const Sizes& sizes, const Tilings<Tiling>& tilings) {
+  int64_t bytes = 0;
+  for (const Tiling& tiling : tilings.all)
+    bytes = std::max(bytes, workspace_bytes_aligned<Layout>(kGpuAlignment, sizes, tiling));
+  return bytes;
 }
 
 }  // namespace
@@ -48,11 +67,24 @@ PhiPacking::PhiPacking(const Sizes& sizes)
   group_maps = round_up(ceil_div(sizes.maps, groups), 8);
 }
 
-ForwardLayout::ForwardLayout(const Sizes& sizes, WorkspaceAllocator& allocator)
-    : split_channels(std::clamp<int>(
-          round_up(sizes.channels / kUsualSplits, slab_channels(sizes.streams, sizes.dtype)),
-          kLeastSplitChannels, kMostSplitChannels)),
-      splits(ceil_div(sizes.channels, split_channels)) {
+Tilings<ForwardTiling> forward_tilings(const Sizes& sizes, const MhcInputs& in) {
+  const int slab = slab_channels(sizes.streams, sizes.dtype);
+  const int usual = std::clamp<int>(round_up(sizes.channels / kUsualSplits, slab),
+                                    kLeastSplitChannels, kMostSplitChannels);
+  Tilings<ForwardTiling> tilings{describe_boundary("forward", sizes, in)};
+  for (const int norm_tokens : kNormTokens) {
+    for (const int channels : {usual, 2 * usual, 4 * usual, usual / 2}) {
+      const auto split = static_cast<int>(round_up(channels, slab));
+      tilings.add({split, norm_tokens}, fmt::format("splits of {}, norms of {} tokens",
+                                                    std::min(split, sizes.channels), norm_tokens));
+    }
+  }
+  return tilings;
+}
+
+ForwardLayout::ForwardLayout(const Sizes& sizes, const ForwardTiling& tiling,
+                             WorkspaceAllocator& allocator)
+    : ForwardTiling(tiling), splits(ceil_div(sizes.channels, split_channels)) {
   if (sizes.maps == 0) return;
   phi = allocate_packed_phi(sizes, allocator);
   projections = allocator.matrix(DType::F32, splits * (sizes.maps + 1L),
@@ -65,10 +97,22 @@ TokenRecord::TokenRecord(const Sizes& sizes)
       bytes((gradient(sizes.streams) * size_of(DType::F32) + padded_maps * size_of(sizes.dtype)) |
             16) {}
 
-BackwardLayout::BackwardLayout(const Sizes& sizes, WorkspaceAllocator& allocator)
-    : dot_splits(ceil_div(sizes.channels, kDotChannels)),
-      runs(std::min<int64_t>(ceil_div(sizes.tokens, kLeastRunTokens),
-                             std::max(1, kBackwardBlocks / std::max(1, sizes.slabs)))) {
+Tilings<BackwardTiling> backward_tilings(const Sizes& sizes, const MhcInputs& in) {
+  Tilings<BackwardTiling> tilings{describe_boundary("backward", sizes, in)};
+  for (const int blocks : kBackwardBlocks) {
+    const auto runs = static_cast<int>(std::min<int64_t>(
+        ceil_div(sizes.tokens, kLeastRunTokens), std::max(1, blocks / std::max(1, sizes.slabs))));
+    for (const int channels : kDotChannels) {
+      tilings.add({channels, runs},
+                  fmt::format("dots of {}, {} runs", std::min(channels, sizes.channels), runs));
+    }
+  }
+  return tilings;
+}
+
+BackwardLayout::BackwardLayout(const Sizes& sizes, const BackwardTiling& tiling,
+                               WorkspaceAllocator& allocator)
+    : BackwardTiling(tiling), dot_splits(ceil_div(sizes.channels, dot_channels)) {
   const int64_t n = sizes.streams;
   const int64_t padded_channels = int64_t{sizes.slabs} * slab_channels(sizes.streams, sizes.dtype);
   dots = allocator.matrix(DType::F32, dot_splits * sizes.tokens, 2 * n + 1);
@@ -87,11 +131,13 @@ BackwardLayout::BackwardLayout(const Sizes& sizes, WorkspaceAllocator& allocator
 }  // namespace mhc
 
 int64_t mhc_forward_workspace(const MhcOptions& options, const MhcInputs& in, int /*threads*/) {
-  return workspace_bytes_aligned<mhc::ForwardLayout>(kGpuAlignment, mhc::Sizes(options, in));
+  const mhc::Sizes sizes(options, in);
+  return mhc::largest_workspace<mhc::ForwardLayout>(sizes, forward_tilings(sizes, in));
 }
 
 int64_t mhc_backward_workspace(const MhcOptions& options, const MhcInputs& in, int /*threads*/) {
-  return workspace_bytes_aligned<mhc::BackwardLayout>(kGpuAlignment, mhc::Sizes(options, in));
+  const mhc::Sizes sizes(options, in);
+  return mhc::largest_workspace<mhc::BackwardLayout>(sizes, backward_tilings(sizes, in));
 }
 
 }  // namespace braid::cuda

@@ -1,9 +1,11 @@
 #pragma once
 
+#include "braid/backend/cuda/tiling/tilings.h"
 #include "braid/backend/cuda/tiling/workspaces.h"
 
-// How the mHC kernels cut up T tokens of N streams of D channels, with M maps. Only the runs of the
-// backward pass depend on T, so a token's results do not depend on the tokens beside it.
+// How the mHC kernels cut up T tokens of N streams of D channels, with M maps. By default, only the
+// runs of the backward pass depend on T, so a token's results do not depend on the tokens beside
+// it.
 
 namespace braid::cuda::mhc {
 
@@ -12,8 +14,6 @@ constexpr int kChunkBytes = 64;
 /// The tokens that a block takes at a time, forward and backward.
 constexpr int kForwardTokens = 64;
 constexpr int kBackwardTokens = 16;
-/// The channels over which one warp takes the dot products of pre_norm_backward.
-constexpr int kDotChannels = 2048;
 /// There is one alpha each for pre, post and res.
 constexpr int kAlphas = 3;
 
@@ -62,10 +62,15 @@ struct PhiPacking {
   int groups;      ///< At least 1.
 };
 
-struct ForwardLayout {
-  ForwardLayout(const Sizes& sizes, WorkspaceAllocator& allocator);
+struct ForwardTiling {
+  int split_channels;  ///< Those of a block of post_project_forward.
+  int norm_tokens;     ///< Those of a block of pre_norm_forward.
+};
+Tilings<ForwardTiling> forward_tilings(const Sizes& sizes, const MhcInputs& in);
 
-  int split_channels;
+struct ForwardLayout : ForwardTiling {
+  ForwardLayout(const Sizes& sizes, const ForwardTiling& tiling, WorkspaceAllocator& allocator);
+
   int splits;
   View phi;
   View projections;  ///< [split][M + 1][T]: partial projections, then the partial sum of squares.
@@ -93,11 +98,16 @@ struct TokenRecord {
   int bytes;  ///< An odd multiple of 16, so that eight records begin in different banks.
 };
 
-struct BackwardLayout {
-  BackwardLayout(const Sizes& sizes, WorkspaceAllocator& allocator);
+struct BackwardTiling {
+  int dot_channels;  ///< Those over which a warp takes the dot products of pre_norm_backward.
+  int runs;          ///< The runs of tokens in post_project_backward.
+};
+Tilings<BackwardTiling> backward_tilings(const Sizes& sizes, const MhcInputs& in);
+
+struct BackwardLayout : BackwardTiling {
+  BackwardLayout(const Sizes& sizes, const BackwardTiling& tiling, WorkspaceAllocator& allocator);
 
   int dot_splits;
-  int runs;  ///< The runs of tokens in post_project_backward.
   View phi;
   View dots;  ///< [split][T][2 N + 1]: (norm_weight * dh) . y[i], then u . y[i], then u . u.
   View records;

@@ -5,7 +5,7 @@
 
 // This folder says how the CUDA kernels cut up their work, and so how much scratch memory they
 // need. It is plain C++, which is part of every build, so that a job can be planned without CUDA.
-// No tiling depends on the GPU.
+// No default tiling depends on the GPU, and a workspace holds every candidate's.
 
 namespace braid::cuda {
 

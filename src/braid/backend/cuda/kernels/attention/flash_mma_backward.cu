@@ -12,36 +12,26 @@
 namespace braid::cuda::attention {
 namespace {
 
-/// A block owns `kOwned` tokens, and visits `kVisited` at a time. Its sums, P and dS together take
-/// at most 192 registers of each thread.
-template <class W, int kStripCount, int kVisitedCount>
-struct Tiling {
-  static constexpr int kStrips = kStripCount;
-  static constexpr int kWarpOwned = kStrips * kStrip;
-  static constexpr int kOwned = kWarps * kWarpOwned;
-  static constexpr int kVisited = kVisitedCount;
-
-  /// Shared memory holds the operands of the owned tokens, and two stages of the visited ones'.
-  using Owned = TilePair<W, kOwned>;
-  using Visited = TilePair<W, kVisited>;
+/// Shared memory holds the operands of the owned tokens, and two stages of the visited ones'.
+template <class W, class Cut>
+struct SharedTiles : Cut {
+  using Owned = TilePair<W, Cut::kOwned>;
+  using Visited = TilePair<W, Cut::kVisited>;
   static constexpr int kTileBytes = Owned::kBytes + 2 * Visited::kBytes;
   static BRAID_DEVICE Visited visited(int stage) { return Visited(Owned::kBytes, stage); }
 };
 
-template <class W>
-using QueryTiling = Tiling<W, W::kKey <= 128 ? 2 : 1, W::kKey <= 64 ? 64 : 32>;
-template <class W>
-using KeyTiling = Tiling<W, W::kKey <= 64 ? 2 : 1, W::kKey <= 64 || W::kKey >= 192 ? 32 : 64>;
-
-/// Two blocks on a multiprocessor give each thread all the registers that it may have. Left to
-/// itself, the compiler spills to fit a third block.
-[[maybe_unused]] constexpr int kResidentBlocks = 2;
+/// Two blocks on a multiprocessor give each thread all the registers that it may have, and the
+/// smallest tiles leave room for a third. Left to itself, the compiler spills to fit more.
+template <class W, class Cut>
+[[maybe_unused]] constexpr int kResidentBlocks =
+    W::kKey == 64 && Cut::kOwned == 64 && Cut::kVisited == 32 ? 3 : 2;
 constexpr int kSummaryBytes = sizeof(StoredSummary);
 
-template <class W>
-__global__ void __launch_bounds__(kThreads, kResidentBlocks)
+template <class W, class Cut>
+__global__ void __launch_bounds__(kThreads, (kResidentBlocks<W, Cut>))
     attention_dq_kernel(const __grid_constant__ BackwardArgs<Bf16> args) {
-  using Tiles = QueryTiling<W>;
+  using Tiles = SharedTiles<W, Cut>;
   constexpr int kKeys = Tiles::kVisited;
   const Problem& problem = args.problem;
   const Sequences& sequences = problem.sequences;
@@ -105,10 +95,10 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
   store_rows(problem.query_rows(args.dq, own, head), dq, q.from(first_own));
 }
 
-template <class W>
-__global__ void __launch_bounds__(kThreads, kResidentBlocks)
+template <class W, class Cut>
+__global__ void __launch_bounds__(kThreads, (kResidentBlocks<W, Cut>))
     attention_dkv_kernel(const __grid_constant__ BackwardArgs<Bf16> args) {
-  using Tiles = KeyTiling<W>;
+  using Tiles = SharedTiles<W, Cut>;
   constexpr int kQueries = Tiles::kVisited;
   const Problem& problem = args.problem;
   const Sequences& sequences = problem.sequences;
@@ -189,20 +179,42 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
   store_rows(problem.value_rows(args.dv, own, split.kv_head), dv, v.from(first_own));
 }
 
+template <class W, class... All>
+void launch_dq(const BackwardPass& pass) {
+  with_chosen_tiling<All...>("attention dq", pass, [&]<class Cut>(Cut) {
+    constexpr int kBytes = SharedTiles<W, Cut>::kTileBytes + SharedFirstKeys<Cut::kOwned>::kBytes;
+    static_assert(kBytes <= kMostSharedBytes);
+    launch_tiles("attention_dq", attention_dq_kernel<W, Cut>, pass, pass.problem.heads,
+                 pass.problem.sequences.query_tiles(Cut::kOwned), kBytes);
+  });
+}
+
+template <class W, class... All>
+void launch_dkv(const BackwardPass& pass) {
+  with_chosen_tiling<All...>("attention dkv", pass, [&]<class Cut>(Cut) {
+    constexpr int kBytes = SharedTiles<W, Cut>::kTileBytes + 2 * Cut::kVisited * kSummaryBytes;
+    static_assert(kBytes <= kMostSharedBytes);
+    launch_tiles("attention_dkv", attention_dkv_kernel<W, Cut>, pass,
+                 pass.problem.kv_heads * pass.splits, pass.problem.sequences.key_tiles(Cut::kOwned),
+                 kBytes);
+  });
+}
+
 }  // namespace
 
+// In each tiling, the sums, P and dS together take at most 192 registers of each thread.
 void flash_mma_backward(const BackwardPass& pass) {
-  const Problem& problem = pass.problem;
-  with_padded_widths(problem, [&]<class W>(W) {
-    using Queries = QueryTiling<W>;
-    using Keys = KeyTiling<W>;
-    constexpr int kQueriesBytes = Queries::kTileBytes + SharedFirstKeys<Queries::kOwned>::kBytes;
-    constexpr int kKeysBytes = Keys::kTileBytes + 2 * Keys::kVisited * kSummaryBytes;
-    static_assert(std::max(kQueriesBytes, kKeysBytes) <= kMostSharedBytes);
-    launch_tiles("attention_dq", attention_dq_kernel<W>, pass, problem.heads,
-                 problem.sequences.query_tiles(Queries::kOwned), kQueriesBytes);
-    launch_tiles("attention_dkv", attention_dkv_kernel<W>, pass, problem.kv_heads * pass.splits,
-                 problem.sequences.key_tiles(Keys::kOwned), kKeysBytes);
+  with_padded_widths(pass.problem, [&]<class W>(W) {
+    if constexpr (W::kKey == 64) {
+      launch_dq<W, Tiling<2, 64>, Tiling<2, 32>, Tiling<1, 32>>(pass);
+      launch_dkv<W, Tiling<2, 32>, Tiling<1, 32>, Tiling<1, 64>>(pass);
+    } else if constexpr (W::kKey == 128) {
+      launch_dq<W, Tiling<2, 32>, Tiling<1, 32>, Tiling<1, 64>>(pass);
+      launch_dkv<W, Tiling<1, 64>, Tiling<1, 32>>(pass);
+    } else {
+      launch_dq < W, Tiling < W::kKey<128 ? 2 : 1, W::kKey<64 ? 64 : 32>>(pass);
+      launch_dkv < W, Tiling<W::kKey<64 ? 2 : 1, W::kKey == 96 ? 64 : 32>>(pass);
+    }
   });
 }
 

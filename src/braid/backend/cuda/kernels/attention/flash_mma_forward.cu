@@ -1,9 +1,9 @@
 // Attention's forward pass on the tensor cores, in the manner of FlashAttention-2.
 //
-// A block owns 128 queries of one head, 32 to a warp, and walks over the keys that they see, 32 to
-// 64 at a time. It fetches the next keys and values while it works on the present ones. Scores and
-// results never leave the registers. A block reads each of its keys and values once, which is one
-// byte for 128 FLOPs.
+// By default a block owns 128 queries of one head, 32 to a warp, and walks over the keys that they
+// see, 32 to 64 at a time. It fetches the next keys and values while it works on the present ones.
+// Scores and results never leave the registers. A block reads each of its keys and values once,
+// which is one byte for 128 FLOPs.
 
 #include "braid/backend/cuda/kernels/attention/mma_tiles.h"
 #include "braid/backend/cuda/kernels/attention/online_softmax.h"
@@ -11,24 +11,19 @@
 namespace braid::cuda::attention {
 namespace {
 
-constexpr int kStrips = 2;
-constexpr int kWarpQueries = kStrips * kStrip;
-constexpr int kQueries = kWarps * kWarpQueries;
-/// The keys that a block visits at a time. The widest heads leave room for fewer.
-template <class W>
-constexpr int kVisitedKeys = W::kKey < 128    ? 64
-                             : W::kKey == 128 ? 48
-                                              : 32;
-template <class W>
-constexpr int kQueryBytes = kQueries* SharedTile<W::kKey>::kRowBytes;
+template <class W, class Tiles>
+constexpr int kQueryBytes = Tiles::kOwned* SharedTile<W::kKey>::kRowBytes;
 /// The queries, and two stages of keys and values.
-template <class W>
-constexpr int kTileBytes = kQueryBytes<W> + 2 * TilePair<W, kVisitedKeys<W>>::kBytes;
+template <class W, class Tiles>
+constexpr int kTileBytes = kQueryBytes<W, Tiles> + 2 * TilePair<W, Tiles::kVisited>::kBytes;
 
-template <class W>
+template <class W, class Tiles>
 __global__ void __launch_bounds__(kThreads)
     attention_forward_kernel(const __grid_constant__ ForwardArgs<Bf16> args) {
-  constexpr int kKeys = kVisitedKeys<W>;
+  constexpr int kStrips = Tiles::kStrips;
+  constexpr int kWarpQueries = Tiles::kWarpOwned;
+  constexpr int kQueries = Tiles::kOwned;
+  constexpr int kKeys = Tiles::kVisited;
   const Problem& problem = args.problem;
   const Sequences& sequences = problem.sequences;
   const BlockTask task = args.order.task();
@@ -43,7 +38,7 @@ __global__ void __launch_bounds__(kThreads)
   const int kv_head = head / problem.group;
 
   const SharedTile<W::kKey> q(shared<char>());
-  const auto kv_in = [](int stage) { return TilePair<W, kKeys>(kQueryBytes<W>, stage); };
+  const auto kv_in = [](int stage) { return TilePair<W, kKeys>(kQueryBytes<W, Tiles>, stage); };
   const auto fetch = [&](const TokenTile& tile, int stage) {
     kv_in(stage).fetch(problem.key_rows(args.k, tile, kv_head),
                        problem.value_rows(args.v, tile, kv_head));
@@ -53,7 +48,7 @@ __global__ void __launch_bounds__(kThreads)
   TokenTile keys = sequences.keys_seen_by(queries, args.reach.first_key(queries, 0), kKeys);
   q.template fetch<kQueries>(problem.query_rows(args.q, queries, head));
   fetch(keys, 0);
-  const SharedFirstKeys<kQueries> first_keys(kTileBytes<W>, args.reach, queries, first_own);
+  const SharedFirstKeys<kQueries> first_keys(kTileBytes<W, Tiles>, args.reach, queries, first_own);
 
   Fragments<kStrips, W::kValue> y;
   OnlineSoftmax<decltype(y)> softmax(problem.scale);
@@ -79,14 +74,29 @@ __global__ void __launch_bounds__(kThreads)
   store_rows(problem.result_rows(args.y, own, head), y, q.from(first_own));
 }
 
+template <class W, class... All>
+void launch_forward(const ForwardPass& pass) {
+  with_chosen_tiling<All...>("attention forward", pass, [&]<class Tiles>(Tiles) {
+    constexpr int kBytes = kTileBytes<W, Tiles> + SharedFirstKeys<Tiles::kOwned>::kBytes;
+    static_assert(kBytes <= kMostSharedBytes);
+    launch_tiles("attention_forward", attention_forward_kernel<W, Tiles>, pass, pass.problem.heads,
+                 pass.problem.sequences.query_tiles(Tiles::kOwned), kBytes);
+  });
+}
+
 }  // namespace
 
+// The widest heads leave room for fewer keys. Only the usual widths have several tilings, since
+// each is a kernel to compile.
 void flash_mma_forward(const ForwardPass& pass) {
   with_padded_widths(pass.problem, [&]<class W>(W) {
-    constexpr int kBytes = kTileBytes<W> + SharedFirstKeys<kQueries>::kBytes;
-    static_assert(kBytes <= kMostSharedBytes);
-    launch_tiles("attention_forward", attention_forward_kernel<W>, pass, pass.problem.heads,
-                 pass.problem.sequences.query_tiles(kQueries), kBytes);
+    if constexpr (W::kKey == 64) {
+      launch_forward<W, Tiling<2, 64>, Tiling<1, 64>, Tiling<1, 128>>(pass);
+    } else if constexpr (W::kKey == 128) {
+      launch_forward<W, Tiling<2, 48>, Tiling<2, 32>, Tiling<1, 64>>(pass);
+    } else {
+      launch_forward < W, Tiling<2, W::kKey<128 ? 64 : 32>>(pass);
+    }
   });
 }
 

@@ -35,6 +35,24 @@ void with_padded_widths(const Problem& problem, const Body& body) {
   return body(Widths<kWidestMmaKey, kWidestMmaValue>{});
 }
 
+/// A block owns `kOwned` tokens, and visits `kVisited` of the other kind at a time.
+template <int kStripCount, int kVisitedCount>
+struct Tiling {
+  static constexpr int kStrips = kStripCount;
+  static constexpr int kWarpOwned = kStrips * kStrip;
+  static constexpr int kOwned = kWarps * kWarpOwned;
+  static constexpr int kVisited = kVisitedCount;
+};
+
+/// Calls `body` with the one of these tilings that is chosen for the kernel's problem.
+template <class... All, class Pass, class Body>
+void with_chosen_tiling(const char* kernel, const Pass& pass, const Body& body) {
+  const std::string names[] = {std::to_string(All::kOwned) + " by " +
+                               std::to_string(All::kVisited) + " tokens" ...};
+  const auto launch = [&](size_t index) { ((index-- == 0 ? body(All{}) : void()), ...); };
+  launch_chosen({describe_attention(kernel, pass.shape, pass.in, pass.positions), names, launch});
+}
+
 /// A lane's part of a Matrix [16 kStrips, kColumns], as online_softmax.h means it.
 template <int kStrips, int kColumns>
 struct Fragments {

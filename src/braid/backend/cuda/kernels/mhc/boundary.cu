@@ -13,43 +13,50 @@
 // Between the two passes, mappings_forward or mappings_backward works on each token's coefficients,
 // with Sinkhorn. The backward pass never reads y: it needs x anyway, and mixes y anew.
 
+#include "braid/backend/cuda/kernels/kernel_call.h"
 #include "braid/backend/cuda/kernels/kernels.h"
 #include "braid/backend/cuda/kernels/mhc/stages.h"
 
 namespace braid::cuda {
 
+// A pass is tuned as a whole, since each kernel leaves the cache as the next one finds it.
+
 void mhc_forward(const MhcOptions& options, const MhcInputs& in, const MhcOutputs& out,
                  Address workspace) {
   const mhc::Boundary boundary{options, in};
   if (boundary.sizes.tokens == 0) return;
-  WorkspaceAllocator allocator(workspace, kGpuAlignment);
-  const mhc::ForwardLayout layout(boundary.sizes, allocator);
-  MhcOutputs results = out;
-  if (!out.pre) results.pre = layout.pre;
+  launch_tuned(forward_tilings(boundary.sizes, in), [&](const mhc::ForwardTiling& tiling) {
+    WorkspaceAllocator allocator(workspace, kGpuAlignment);
+    const mhc::ForwardLayout layout(boundary.sizes, tiling, allocator);
+    MhcOutputs results = out;
+    if (!out.pre) results.pre = layout.pre;
 
-  if (in.phi) pack_phi(boundary, layout.phi);
-  post_project_forward(boundary, out, layout);
-  if (in.phi) mappings_forward(boundary, results, layout);
-  if (!out.block_in) return;
-  if (!in.pre) {
-    pre_norm_forward(boundary, in.out ? out.y : in.x, results.pre, out.block_in);
-  } else if (in.norm_weight) {
-    pre_norm_forward(boundary, out.block_in, {}, out.block_in);
-  }
+    if (in.phi) pack_phi(boundary, layout.phi);
+    post_project_forward(boundary, out, layout);
+    if (in.phi) mappings_forward(boundary, results, layout);
+    if (!out.block_in) return;
+    if (!in.pre) {
+      pre_norm_forward(boundary, in.out ? out.y : in.x, results.pre, out.block_in, layout);
+    } else if (in.norm_weight) {
+      pre_norm_forward(boundary, out.block_in, {}, out.block_in, layout);
+    }
+  });
 }
 
 void mhc_backward(const MhcOptions& options, const MhcInputs& in, const View& saved,
                   const MhcOutputs& d_out, const MhcInputs& d_in, Address workspace) {
   const mhc::Boundary boundary{options, in};
-  WorkspaceAllocator allocator(workspace, kGpuAlignment);
-  const mhc::BackwardLayout layout(boundary.sizes, allocator);
-  if (boundary.sizes.tokens > 0) {
-    if (d_out.block_in) pre_norm_backward(boundary, saved, d_out.block_in, layout);
-    mappings_backward(boundary, saved, d_out, d_in.pre, layout);
-    if (in.phi) pack_phi(boundary, layout.phi);
-    post_project_backward(boundary, d_out, d_in, layout);
-  }
-  reduce_partials(boundary, d_in, layout);
+  launch_tuned(backward_tilings(boundary.sizes, in), [&](const mhc::BackwardTiling& tiling) {
+    WorkspaceAllocator allocator(workspace, kGpuAlignment);
+    const mhc::BackwardLayout layout(boundary.sizes, tiling, allocator);
+    if (boundary.sizes.tokens > 0) {
+      if (d_out.block_in) pre_norm_backward(boundary, saved, d_out.block_in, layout);
+      mappings_backward(boundary, saved, d_out, d_in.pre, layout);
+      if (in.phi) pack_phi(boundary, layout.phi);
+      post_project_backward(boundary, d_out, d_in, layout);
+    }
+    reduce_partials(boundary, d_in, layout);
+  });
 }
 
 }  // namespace braid::cuda

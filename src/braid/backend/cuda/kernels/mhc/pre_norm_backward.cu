@@ -19,7 +19,7 @@ constexpr int kThreads = kTokens * kWarpSize;
 template <class T>
 struct BackwardArgs {
   Sizes sizes;
-  int splits;
+  int splits, split_channels;
   UsedCoefficients coefficients;
   PostTerms<T> terms;
   Streams<const T> dh;
@@ -44,8 +44,8 @@ __global__ void __launch_bounds__(kThreads, kStreams <= 4 ? 3 : 2)
   const auto block = static_cast<int>(block_count() - 1 - block_index());
   const int split = block % args.splits;
   const int64_t token = int64_t{block / args.splits} * kTokens + warp_index();
-  const int begin = split * kDotChannels;
-  const int count = std::min(sizes.channels - begin, int{kDotChannels});
+  const int begin = split * args.split_channels;
+  const int count = std::min(sizes.channels - begin, args.split_channels);
 
   const bool normalizes = args.norm_weight != nullptr;
   if (normalizes) {
@@ -129,6 +129,7 @@ void pre_norm_backward(const Boundary& boundary, const View& saved, const View& 
     KernelCall call("mhc_pre_norm_backward");
     const BackwardArgs<T> args{sizes,
                                layout.dot_splits,
+                               layout.dot_channels,
                                UsedCoefficients(call, boundary, saved),
                                PostTerms<T>(call, boundary),
                                reads_streams<T>(call, d_block_in, sizes),
@@ -140,7 +141,7 @@ void pre_norm_backward(const Boundary& boundary, const View& saved, const View& 
                                   : pre_norm_backward_kernel<T, kMaxStreams, true>;
     }
     call.launch(kernel, ceil_div(sizes.tokens, kTokens) * layout.dot_splits, kThreads,
-                sizeof(float) * kDotChannels, args);
+                sizeof(float) * layout.dot_channels, args);
   });
 }
 

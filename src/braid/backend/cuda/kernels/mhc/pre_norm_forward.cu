@@ -16,12 +16,11 @@ namespace {
 constexpr int most_threads(bool is_aligned) { return is_aligned ? 512 : 256; }
 constexpr int kMostWarps = most_threads(true) / kWarpSize;
 constexpr int kHeld = 2;
-constexpr int kTokens = 8;
 
 template <class T>
 struct ForwardArgs {
   int64_t tokens;
-  int streams, channels, threads;
+  int streams, channels, threads, block_tokens;
   float norm_eps;
   Streams<const T> y;
   const float *pre, *norm_weight;
@@ -43,8 +42,8 @@ template <class T, int kStreams, bool kAligned>
 __global__ void __launch_bounds__(most_threads(kAligned), 1)
     pre_norm_forward_kernel(const __grid_constant__ ForwardArgs<T> args) {
   constexpr int kSize = Vector<T>::kSize;
-  const int64_t begin = (block_count() - 1 - block_index()) * kTokens;
-  const int64_t end = std::min(begin + kTokens, args.tokens);
+  const int64_t begin = (block_count() - 1 - block_index()) * args.block_tokens;
+  const int64_t end = std::min(begin + args.block_tokens, args.tokens);
   const int own = thread_index() * kSize;
   const int step = args.threads * kSize;
   const bool normalizes = args.norm_weight != nullptr;
@@ -142,7 +141,7 @@ __global__ void __launch_bounds__(most_threads(kAligned), 1)
 }  // namespace
 
 void pre_norm_forward(const Boundary& boundary, const View& y, const View& pre,
-                      const View& block_in) {
+                      const View& block_in, const ForwardLayout& layout) {
   const Sizes& sizes = boundary.sizes;
   const bool is_aligned = streams_are_aligned(sizes, {y, block_in, boundary.in.norm_weight});
   with_type(sizes.dtype, [&]<class T>(T) {
@@ -154,6 +153,7 @@ void pre_norm_forward(const Boundary& boundary, const View& y, const View& pre,
                               pre ? sizes.streams : 1,
                               sizes.channels,
                               threads,
+                              layout.norm_tokens,
                               boundary.options.norm_eps,
                               reads_streams<T>(call, y, sizes),
                               call.reads(pre),
@@ -165,8 +165,8 @@ void pre_norm_forward(const Boundary& boundary, const View& y, const View& pre,
                : args.streams <= 4 ? pre_norm_forward_kernel<T, 4, true>
                                    : pre_norm_forward_kernel<T, kMaxStreams, true>;
     }
-    call.launch(kernel, ceil_div(sizes.tokens, kTokens), threads,
-                sizeof(float) * kTokens * kMostWarps, args);
+    call.launch(kernel, ceil_div(sizes.tokens, layout.norm_tokens), threads,
+                sizeof(float) * layout.norm_tokens * kMostWarps, args);
   });
 }
 

@@ -24,7 +24,7 @@ void mappings_forward(const Boundary& boundary, const MhcOutputs& out, const For
 /// block_in = the RMSNorm, if there is a norm weight, of the sum of the streams `y` weighted by
 /// `pre`. Without `pre`, `y` is a single stream, and may be block_in itself.
 void pre_norm_forward(const Boundary& boundary, const View& y, const View& pre,
-                      const View& block_in);
+                      const View& block_in, const ForwardLayout& layout);
 
 /// Writes the layout's `dots`.
 void pre_norm_backward(const Boundary& boundary, const View& saved, const View& d_block_in,
