@@ -26,11 +26,13 @@ system=/usr/lib/$(c++ -print-multiarch)
 mkdir -p "$root"/{bin,libexec,etc,lib/{braid,openmpi,pmix},share/{braid,openmpi,pmix}}
 
 # The quick start learns the sources.
-cp -r --parents apps configs src scripts/check-gpu.sh tests/data/golden "$root"
+cp -r --parents apps configs src scripts/{check-gpu.sh,compare.py,compare_gpu.py,reference} \
+  tests/data/{golden,tiny-gpu.ini} tests/interop/{conftest,test_braid_mhc}.py "$root"
 ln -s ../../src "$root/share/braid/src"
 cp build/bin/{braid,braid_tests} /usr/bin/orted "$root/libexec"
 cp -L /usr/bin/orterun "$root/libexec/mpirun"
 cp build/lib/braid/*.so "$root/lib/braid"
+cp build/lib/libbraid.so.0 "$root/lib"
 
 # One machine needs shared memory and files, and no fabric, scheduler or OpenSHMEM.
 unwanted='ucx|ofi|openib|psm|slurm|flux|jsm|gridengine|netlink|monitoring|romio|rsh|treematch|op_avx'
