@@ -67,6 +67,9 @@ struct InPlace {
 /// The part of a model that an op's time counts for in the metrics.
 enum class OpKind : uint8_t { Other, Matmul, Attention, Mhc, Loss };
 
+/// The collectives that passes and the plan must tell from the rest.
+enum class CollectiveKind : uint8_t { Other, AllGather, AllToAll };
+
 /// What a node does. An op holds its attributes and no shapes, so a pass may resize its operands.
 /// Views given to the planning methods have their largest size, and no address.
 class Op {
@@ -93,6 +96,7 @@ class Op {
   /// The process group on whose stream a collective runs; null for a compute op.
   virtual const ProcessGroup* process_group() const { return nullptr; }
   bool communicates() const { return process_group() != nullptr; }
+  virtual CollectiveKind collective() const { return CollectiveKind::Other; }
   /// The process group of a compute op that also communicates, as often as its data demand. The op
   /// launches that group's collectives itself, and waits for them.
   virtual const ProcessGroup* driven_group() const { return nullptr; }

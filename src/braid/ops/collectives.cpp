@@ -24,6 +24,7 @@ struct Collective : Op {
 struct AllGatherV final : Collective {
   using Collective::Collective;
   std::string_view name() const override { return "all_gather_v"; }
+  CollectiveKind collective() const override { return CollectiveKind::AllGather; }
   int64_t sent_bytes(Views in, Views /*out*/) const override {
     return in[0].bytes() * (group.size - 1);
   }
@@ -74,6 +75,7 @@ struct FixedAllToAllV final : Collective {
   FixedAllToAllV(ProcessGroup ranks, std::vector<Range> out, std::vector<Range> in)
       : Collective(ranks), sent(std::move(out)), received(std::move(in)) {}
   std::string_view name() const override { return "all_to_all_v"; }
+  CollectiveKind collective() const override { return CollectiveKind::AllToAll; }
   int64_t sent_bytes(Views in, Views /*out*/) const override {
     int64_t elements = -sent[group.rank].size();
     for (const Range part : sent) elements += part.size();

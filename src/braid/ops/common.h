@@ -10,6 +10,7 @@
 
 namespace braid::ops {
 
+using graph::CollectiveKind;
 using graph::InPlace;
 using graph::Launch;
 using graph::Op;

@@ -35,7 +35,8 @@ void regather(Graph& graph, const std::set<size_t>& groups) {
   const std::vector<std::optional<size_t>> points = find_prefetch_points(graph);
   std::multimap<size_t, Node> repeated;  // By the node that they precede.
   for (const Node& gather : graph.nodes) {
-    if (gather.segment != Segment::Forward || gather.op->name() != "all_gather_v" ||
+    if (gather.segment != Segment::Forward ||
+        gather.op->collective() != graph::CollectiveKind::AllGather ||
         !groups.contains(gather.op->process_group()->id))
       continue;
     const ValueId whole = gather.outputs[0];

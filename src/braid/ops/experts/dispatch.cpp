@@ -61,6 +61,7 @@ struct AllToAllV final : Op {
 
   AllToAllV(const Route& given, Way direction) : route(given), way(direction) {}
   std::string_view name() const override { return "all_to_all_v"; }
+  CollectiveKind collective() const override { return CollectiveKind::AllToAll; }
   bool is_dynamic() const override { return true; }
   const ProcessGroup* process_group() const override { return &route.traffic.group; }
   int64_t sent_bytes(Views in, Views /*out*/) const override {

@@ -54,9 +54,10 @@ class StageTimer {
     const int peers = graph::is_transfer(node.segment) ? 1 : node.op->process_group()->size - 1;
     const size_t rounds = (1 + std::bit_width<unsigned>(peers)) * node.inputs.size();
     const auto kind = static_cast<parallel::GroupKind>(node.op->process_group()->id);
-    const auto pattern = graph::is_transfer(node.segment)    ? Machine::Pattern::Neighbour
-                         : node.op->name() == "all_to_all_v" ? Machine::Pattern::AllToAll
-                                                             : Machine::Pattern::Tree;
+    const bool is_all_to_all = node.op->collective() == graph::CollectiveKind::AllToAll;
+    const auto pattern = graph::is_transfer(node.segment) ? Machine::Pattern::Neighbour
+                         : is_all_to_all                  ? Machine::Pattern::AllToAll
+                                                          : Machine::Pattern::Tree;
     return static_cast<double>(rounds) * link_of(node).latency +
            machine_.sending(mesh_, kind, pattern, static_cast<double>(bytes));
   }

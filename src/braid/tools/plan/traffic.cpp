@@ -85,8 +85,8 @@ class TrafficCounter {
       const auto kind = static_cast<parallel::GroupKind>(node.op->process_group()->id);
       if (plan_.mesh().stays_in_node(kind, plan_.config().ranks_per_node)) continue;
       DryCollectives dry(hierarchy_of(kind));
-      if (const int ranks = node.op->process_group()->size;
-          kind == parallel::GroupKind::Expert && node.op->name() == "all_to_all_v") {
+      if (node.op->is_dynamic()) {  // Routed tokens count as evenly spread.
+        const int ranks = node.op->process_group()->size;
         for (int peer = 0; peer < ranks; ++peer) dry.send(peer, bytes / (ranks - 1));
       } else {
         node.op->run({kernels::Kernels{},
