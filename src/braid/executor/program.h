@@ -3,6 +3,7 @@
 #include <array>
 #include <optional>
 #include <string>
+#include <tuple>
 #include <vector>
 
 #include "braid/graph/op.h"
@@ -48,6 +49,12 @@ struct Task {
   graph::Arguments arguments;
   graph::Places places{};
   int chunk = 0;
+
+  /// A rank's tasks of one kind run the same instructions on the same shapes.
+  using Kind = std::tuple<graph::Segment, int, int64_t, bool, bool>;
+  Kind kind() const {
+    return {segment, chunk, arguments.sequence_tokens, arguments.is_last, arguments.is_training};
+  }
 };
 
 struct Instruction {

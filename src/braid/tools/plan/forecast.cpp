@@ -2,7 +2,6 @@
 
 #include <bit>
 #include <map>
-#include <tuple>
 
 #include "braid/base/text.h"
 #include "braid/compiler/step_program.h"
@@ -36,8 +35,7 @@ class StageTimer {
       : program_(std::move(program)), mesh_(mesh), machine_(machine) {}
 
   TaskSeconds of(const Task& task) {
-    const auto [entry, is_new] = known_.try_emplace(std::tuple(
-        task.segment, task.chunk, task.arguments.sequence_tokens, task.arguments.is_last));
+    const auto [entry, is_new] = known_.try_emplace(task.kind());
     if (is_new) entry->second = simulate(task);
     return entry->second;
   }
@@ -93,7 +91,7 @@ class StageTimer {
   executor::Program program_;
   const parallel::DeviceMesh& mesh_;
   const Machine& machine_;
-  std::map<std::tuple<Segment, int, int64_t, bool>, TaskSeconds> known_;
+  std::map<Task::Kind, TaskSeconds> known_;
 };
 
 }  // namespace

@@ -1,7 +1,6 @@
 #include "braid/tools/plan/traffic.h"
 
 #include <map>
-#include <tuple>
 
 #include "braid/comm/collectives/tree_collectives.h"
 #include "braid/parallel/communicators.h"
@@ -122,11 +121,10 @@ class TrafficCounter {
 
 StepTraffic traffic_in_step(const compiler::ParallelPlan& plan, const compiler::StepProgram& step) {
   TrafficCounter counter(plan, step);
-  std::map<std::tuple<graph::Segment, int, int64_t, bool>, StepTraffic> known;
+  std::map<executor::Task::Kind, StepTraffic> known;
   StepTraffic total;
   for (const executor::Task& task : plan.step_tasks(step.rank)) {
-    const auto [entry, is_new] = known.try_emplace(std::tuple(
-        task.segment, task.chunk, task.arguments.sequence_tokens, task.arguments.is_last));
+    const auto [entry, is_new] = known.try_emplace(task.kind());
     if (is_new) entry->second = counter.of(task);
     total.sent_bytes += entry->second.sent_bytes;
     total.crossing += entry->second.crossing;
