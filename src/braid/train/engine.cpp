@@ -161,8 +161,8 @@ telemetry::StepResult Engine::train(const data::Blend& blend, int64_t step, int6
     const int64_t sent = executor_.sent_bytes();
     const comm::Crossing crossed = executor_.crossing();
     executor::Outcome outcome = executor_.run(tasks, asked);
-    result.crossing += {executor_.crossing().bytes - crossed.bytes,
-                        executor_.crossing().messages - crossed.messages};
+    const comm::Crossing now = executor_.crossing();
+    result.crossing += {now.bytes - crossed.bytes, now.messages - crossed.messages};
     result.sent_bytes += executor_.sent_bytes() - sent;
     result.spans.insert(result.spans.end(), outcome.spans.begin(), outcome.spans.end());
     result.comm_wait_seconds += outcome.waited_seconds;

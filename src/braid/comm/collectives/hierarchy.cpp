@@ -9,9 +9,6 @@
 namespace braid::comm {
 namespace {
 
-/// Up to this many nodes meet directly.
-constexpr int64_t kMostNodesInALevel = 16;
-
 /// For each cluster of a level, its members: ranks, or the clusters of the level below.
 using Clusters = std::vector<std::vector<int>>;
 /// For each level, the index of a rank, or of its cluster, in the cluster above.

@@ -7,6 +7,9 @@
 
 namespace braid::comm {
 
+/// Up to this many nodes meet directly.
+constexpr int64_t kMostNodesInALevel = 16;
+
 /// The tree along which one rank's collectives run. Its first level joins the ranks of each node,
 /// and the next the nodes. Many nodes are first joined in clusters, of the root of their number.
 ///

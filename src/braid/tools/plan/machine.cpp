@@ -127,9 +127,10 @@ double Machine::sending(const parallel::DeviceMesh& mesh, parallel::GroupKind ki
   if (!mesh.stays_in_node(kind, ranks_per_node))
     nodes = std::max(2.0, ranks / mesh.members_in_node(kind, ranks_per_node));
   const double far = (pattern == Pattern::Tree ? nodes - 1 : ranks - ranks / nodes) / (ranks - 1);
-  const double peers = pattern == Pattern::AllToAll
-                           ? ranks
-                           : ranks / nodes + (nodes > 16 ? 2 * std::sqrt(nodes) : nodes - 1);
+  const double peers =
+      pattern == Pattern::AllToAll
+          ? ranks
+          : ranks / nodes + (nodes > comm::kMostNodesInALevel ? 2 * std::sqrt(nodes) : nodes - 1);
   return (peers - 1) * kPost +
          bytes * (far / between_nodes.bytes_per_s + (1 - far) / within_node.bytes_per_s);
 }
