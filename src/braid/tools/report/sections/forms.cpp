@@ -165,10 +165,8 @@ Section residual_forms(const Study& study, const std::vector<Tuned>& tuned) {
   const std::string& base = form_of(*study.base());
   section.notes = {
       fmt::format("Each run's final validation loss, less that of the {0} run with the same seed. "
-                  "Below zero is "
-                  "better than {0}. The interval is Student's, for one comparison; among many, "
-                  "some will exclude "
-                  "zero by chance.",
+                  "Below zero is better than {0}. The interval is Student's, for one comparison; "
+                  "among many, some will exclude zero by chance.",
                   base)};
   if (has_several_rates(tuned))
     section.notes.emplace_back(

@@ -124,10 +124,8 @@ void show_frontier(const RunGroup& family, const std::vector<Budget>& budgets, P
       frontier->loss.exponent < 0 ? "" : " By this fit LARGER IS WORSE, so it is no scaling law."));
   for (const auto& [chart, law] :
        {std::pair(kFrontier, frontier->loss), std::pair(kBestSizes, frontier->size)}) {
-    Series& line = section.charts[chart].series.emplace_back(palette.series(family, "fit"));
-    line.detail += ", fitted";
-    for (const double flops : {budgets.front().flops, budgets.back().flops})
-      line.points.push_back({flops, law.scale * std::pow(flops, law.exponent)});
+    section.charts[chart].series.push_back(
+        fitted_line(palette, family, law, budgets.front().flops, budgets.back().flops));
   }
 }
 
@@ -176,9 +174,7 @@ Section iso_flop(const Study& study, const std::vector<Tuned>& tuned) {
   });
   if (budgets.empty()) return section;
 
-  const Scale size{study.has_experts() ? "Active non-embedding parameters (log scale)"
-                                       : "Non-embedding parameters (log scale)",
-                   true};
+  const Scale size = size_scale(study);
   const Scale flops{"FLOPs (log scale)", true}, loss{"Final loss (nats, log scale)", true};
   section.charts = {{"Loss against size, at equal FLOPs", size, loss},
                     {"Frontier: the least loss for the FLOPs", flops, loss},

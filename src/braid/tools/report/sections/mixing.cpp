@@ -156,14 +156,11 @@ Section stream_mixing(const Study& study, const std::vector<Tuned>& tuned) {
       .notes =
           {"H is the matrix that mixes a token's streams at one sublayer. Its forward gain is its "
            "largest absolute row sum, and its backward gain, which scales gradients, its largest "
-           "column "
-           "sum. When training is healthy both stay near 1, also for products of H over depth. "
-           "Each "
-           "figure is a mean over the tokens of the first validation batch.",
+           "column sum. When training is healthy both stay near 1, also for products of H over "
+           "depth. Each figure is a mean over the tokens of the first validation batch.",
            "The table, the charts by sublayer and the matrices are of the last validation. The "
-           "table has "
-           "the worst seed's figures, and the matrices are the first seed's, each with a scale of "
-           "its own."},
+           "table has the worst seed's figures, and the matrices are the first seed's, each with a "
+           "scale of its own."},
       .table = {{"Runs", "Gain of the product", "Distance from the identity",
                  "Similarity of the last streams", "Reading"}},
       .needs = "Several residual streams, and validation data."};

@@ -23,6 +23,22 @@ inline std::string with_interval(const Estimate& estimate) {
                      estimate.high());
 }
 
+inline Scale size_scale(const Study& study) {
+  return {study.has_experts() ? "Active non-embedding parameters (log scale)"
+                              : "Non-embedding parameters (log scale)",
+          true};
+}
+
+/// A group's law between two values of x.
+inline Series fitted_line(Palette& palette, const RunGroup& group, const PowerLaw& law, double from,
+                          double to) {
+  Series line = palette.series(group, "fit");
+  line.detail += ", fitted";
+  for (const double x : {from, to})
+    line.points.push_back({x, law.scale * std::pow(x, law.exponent)});
+  return line;
+}
+
 /// Empty if there are enough.
 inline std::string_view too_few(size_t seeds) {
   return seeds >= kEnoughSeeds ? ""

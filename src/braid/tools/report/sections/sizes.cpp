@@ -14,13 +14,10 @@ Section loss_and_size(const Study& study) {
            "only near these runs."},
       .table = {{"Runs", "Sizes", "Fitted law", "R²", "Remark"}},
       .needs = "Finished runs of two sizes or more, which do not share a train.flops."};
-  Chart chart{"Loss against size",
-              {"Non-embedding parameters (log scale)", true},
-              {"Loss (nats, log scale)", true}};
+  Chart chart{"Loss against size", size_scale(study), {"Loss (nats, log scale)", true}};
   if (study.has_experts()) {
     section.notes.emplace_back(
         "Of a mixture of experts, N counts the active parameters: those that one token uses.");
-    chart.x.label = "Active non-embedding parameters (log scale)";
   }
   Palette palette(study, [&](const std::string& key) { return key == "point" || is_of_size(key); });
   size_t rising = 0;
@@ -45,10 +42,7 @@ Section loss_and_size(const Study& study) {
                           : "Any two sizes fit a law; add a third.",
          fmt::format("{}{}", rises ? "LARGER IS WORSE." : "", validation_caveat(group))});
     if (section.table.size() - 1 > kMostDrawnGroups) continue;
-    Series line = palette.series(group, "fit");
-    line.detail += ", fitted";
-    for (const double size : {*sizes.begin(), *sizes.rbegin()})
-      line.points.push_back({size, law->scale * std::pow(size, law->exponent)});
+    const Series line = fitted_line(palette, group, *law, *sizes.begin(), *sizes.rbegin());
     chart.series.insert(chart.series.end(), {line, dots});
   }
   if (rising > 0) {
