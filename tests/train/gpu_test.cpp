@@ -78,6 +78,13 @@ TEST(Gpu, AReproducibleRunHasTheSameBitsOnAnyRanksAndRoute) {
   expect_same_bits(moved, ThreadJob().train(on(2, {}), 4));
 }
 
+TEST(Gpu, GraphsChangeNoBit) {
+  const auto with = [](const std::string& graphs) {
+    return ThreadJob().train(aligned_model(2, {"train.graphs=" + graphs}), 2);
+  };
+  expect_same_bits(with("true"), with("false"));
+}
+
 TEST(Gpu, BothRoutesGiveTheSameBits) {
   const auto over = [](const std::string& backend) {
     return ThreadJob().train(aligned_model(6, {"parallel.tensor=2", "comm.backend=" + backend}), 2);
@@ -100,6 +107,12 @@ TEST(Gpu, TuningLeavesNothingButItsChoicesAndAResumeTimesNothing) {
     ThreadJob resumed{.tunes = true};
     EXPECT_GT(resumed.train(plan, 1).timed, 0);
     EXPECT_EQ(resumed.train(plan, 3).timed, 0);
+    for (const char* mode :
+         {"memory.recompute=mhc", "memory.recompute=none", "memory.recompute=full"}) {
+      layout.flags.emplace_back(mode);
+      EXPECT_EQ(ThreadJob(resumed).train(aligned_model(layout.ranks, layout.flags), 3).timed, 0)
+          << mode;
+    }
     expect_same_bits(resumed, ThreadJob{.tuning = resumed.tuning}.train(plan, 3));
   }
 }
