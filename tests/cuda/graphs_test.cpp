@@ -51,6 +51,19 @@ INSTANTIATE_TEST_SUITE_P(
                       {"parallel.expert=2", "moe.experts=4", "moe.top_k=2", "moe.capacity=1",
                        "moe.balance_loss=0.01"}}));
 
+// A staged collective's thread frees its buffer when that must grow.
+TEST(GpuCapture, HoldsBackAnotherThreadThatFreesMemory) {
+  const std::unique_ptr<backend::Backend> gpu = backend::open(backend::DeviceKind::CudaEmulated);
+  Device& device = gpu->device();
+  const Address pinned = device.allocate_pinned(8).value();
+  std::future<void> freed;
+  gpu->make_compute_stream(1)->capture([&] {
+    freed = std::async(std::launch::async, [&] { device.free_pinned(pinned, 8); });
+    EXPECT_EQ(freed.wait_for(std::chrono::milliseconds(100)), std::future_status::timeout);
+  });
+  freed.get();
+}
+
 struct GraphedEngine {
   explicit GraphedEngine(const Words& flags) : config(graphed_config(flags)) {}
 

@@ -182,8 +182,7 @@ cublasStatus_t cublasLtMatmulPreferenceCreate(cublasLtMatmulPreference_t* handle
 
 // cublasLtDestroy waits for the GPU, as the manual warns.
 cublasStatus_t cublasLtDestroy(cublasLtHandle_t handle) {
-  Gpu& gpu = **Libraries::remove(handle);
-  host_wait(gpu, gpu.end_of_all());
+  wait_for_whole(**Libraries::remove(handle));
   return CUBLAS_STATUS_SUCCESS;
 }
 cublasStatus_t cublasLtMatmulDescDestroy(cublasLtMatmulDesc_t handle) {

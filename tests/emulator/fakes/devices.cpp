@@ -86,7 +86,7 @@ cudaError_t free_for_host(void* pointer, bool is_pinned) {
     return noted(cudaErrorInvalidValue);
   }
   Gpu& gpu = *std::ranges::find(visible_gpus(), allocation->gpu, &Gpu::number);
-  const cudaError_t error = host_wait(gpu, gpu.end_of_all());
+  const cudaError_t error = wait_for_whole(gpu);
   release(*allocation);
   return error;
 }

@@ -48,6 +48,16 @@ void require_no_capture(const Stream& stream, const char* user) {
     fail(std::string(user) + " was given a stream that is being captured");
 }
 
+cudaError_t wait_for_whole(Gpu& gpu) {
+  {
+    const std::lock_guard lock(the<Captures>().mutex);
+    for (const auto& [stream, graph] : the<Captures>().by_stream) {
+      if (graph.gpu == &gpu) fail("a call waited for the whole GPU while a graph was captured");
+    }
+  }
+  return host_wait(gpu, gpu.end_of_all());
+}
+
 // NOLINTBEGIN(readability-identifier-naming, readability-inconsistent-declaration-parameter-name)
 // These are NVIDIA's functions.
 extern "C" {

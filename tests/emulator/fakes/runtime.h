@@ -34,6 +34,9 @@ cudaError_t noted(cudaError_t error);
 /// Waits for `moment`, and counts that as a wait of the host.
 cudaError_t host_wait(Gpu& gpu, const Clock& moment);
 
+/// Waits for all the GPU's streams, of which none may be being captured.
+cudaError_t wait_for_whole(Gpu& gpu);
+
 /// Adds an operand to a library's work, and returns its contents. What a library writes must lie
 /// apart from its other operands.
 void* use(Work& work, const cuda::Operand& operand, const Gpu& gpu);

@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include <cstdlib>
+#include <mutex>
 
 #include "braid/backend/cuda/tiling/workspaces.h"
 #include "braid/base/error.h"
@@ -76,6 +77,7 @@ std::optional<Address> Gpu::allocate(int64_t bytes) {
 // Destructors call this, so a GPU that has failed is left to whoever waits for it.
 void Gpu::free(Address address, int64_t /*bytes*/) {
   cudaSetDevice(ordinal_);
+  const std::lock_guard lock(capture_mutex(ordinal_));
   cudaFree(pointer(address));
 }
 
@@ -90,6 +92,7 @@ std::optional<Address> Gpu::allocate_pinned(int64_t bytes) {
 
 void Gpu::free_pinned(Address address, int64_t /*bytes*/) {
   cudaSetDevice(ordinal_);
+  const std::lock_guard lock(capture_mutex(ordinal_));
   cudaFreeHost(pointer(address));
 }
 

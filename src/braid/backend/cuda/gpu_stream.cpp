@@ -1,6 +1,8 @@
 #include "braid/backend/cuda/gpu_stream.h"
 
+#include <array>
 #include <atomic>
+#include <mutex>
 #include <utility>
 
 #include "braid/backend/cuda/matmuls.h"
@@ -56,6 +58,11 @@ class GpuEvent final : public Event {
 
 }  // namespace
 
+std::shared_mutex& capture_mutex(int ordinal) {
+  static std::array<std::shared_mutex, 64> mutexes;
+  return mutexes.at(ordinal % mutexes.size());
+}
+
 GpuStream::GpuStream(int ordinal, Priority priority, Tuner* tuner)
     : ordinal_(ordinal), tuner_(tuner) {
   use_gpu(ordinal);
@@ -72,6 +79,8 @@ GpuStream::~GpuStream() {
   cudaSetDevice(ordinal_);
   cudaStreamSynchronize(handle_);
   cudaStreamDestroy(handle_);
+  const std::lock_guard lock(capture_mutex(ordinal_));
+  matmuls_.reset();
 }
 
 GpuStream& GpuStream::current() {
@@ -122,6 +131,7 @@ void GpuStream::wait(EventPtr event) {
 std::function<void()> GpuStream::capture(std::function<void()> queue) {
   constexpr std::string_view kAction = "capture a CUDA graph, which train.graphs = false avoids";
   use_gpu(ordinal_);
+  const std::shared_lock lock(capture_mutex(ordinal_));
   check(cudaStreamBeginCapture(handle_, cudaStreamCaptureModeThreadLocal), kAction);
   std::exception_ptr failure;
   try {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <shared_mutex>
 #include <span>
 
 #include "braid/backend/cuda/runtime.h"
@@ -8,6 +9,10 @@
 namespace braid::cuda {
 
 class Matmuls;
+
+/// A call that waits for the whole GPU, as freeing memory does, may spoil another thread's capture.
+/// So a capture shares this mutex, and such a call takes it alone.
+std::shared_mutex& capture_mutex(int ordinal);
 
 /// A CUDA stream. It launches at once, on the calling thread, so a GPU gets all its work in program
 /// order.
