@@ -105,6 +105,11 @@ TEST(GpuFaults, NcclThatHangsOrFailsEndsAll) {
   }
 }
 
+TEST(GpuFaults, AnAlgorithmThatCublasRefusesGivesWayToTheDefault) {
+  const Outcome outcome = run_check(0, "BRAID_EMULATOR_FAULT=algorithms", "matmul");
+  EXPECT_THAT(outcome.out, testing::ContainsRegex("matmul +[0-9]+  ok")) << outcome.err;
+}
+
 TEST(GpuRoutes, RanksThatShareAGpuStageUnlessNcclIsDemanded) {
   const Training run = emulated_run({"CUDA_VISIBLE_DEVICES=3,5"}, {"--train.steps=1"});
   expect_failure(run.attempt(3, {"--comm.backend=nccl"}), 2, "3 ranks share 2 GPUs");

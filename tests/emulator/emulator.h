@@ -17,6 +17,7 @@
 //   BRAID_EMULATOR_FAULT    old-driver; sm-75; capture, which fails; launch:KERNEL, whose launch
 //                           fails; crash:KERNEL, which fails as it runs; wrong:KERNEL, whose stores
 //                           are a little off;
+//                           algorithms, of which cuBLASLt launches only its first;
 //                           nccl-hangs or nccl-fails, from a GPU's 200th operation on
 //   BRAID_EMULATOR_TIMEOUT  the seconds for which NCCL waits for a peer; 120 by default
 

@@ -269,6 +269,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t desc
   if (workspace_bytes < needs.workspace_bytes || number_of(workspace) % 256 != 0) {
     return CUBLAS_STATUS_INVALID_VALUE;
   }
+  if (needs.start > 0 && has_fault("algorithms")) return CUBLAS_STATUS_NOT_SUPPORTED;
   const std::array<const void*, 4> pointers{a, b, c, d};
   for (size_t i = 0; i < pointers.size(); ++i) {
     if (needs.alignments[i] == 0) return CUBLAS_STATUS_INVALID_VALUE;

@@ -122,14 +122,18 @@ void Matmuls::launch(const MatmulOperand& a, const MatmulOperand& b, const View&
   const Plan& plan = entry->second;
   const float alpha = 1;
   const float beta = write == Write::Accumulate ? 1 : 0;
+  const auto start = [&](size_t index) {
+    return cublasLtMatmul(library_.get(), plan.operation.get(), &alpha, pointer(b.view.address),
+                          plan.b.get(), pointer(a.view.address), plan.a.get(), &beta,
+                          pointer(c.address), plan.c.get(), pointer(c.address), plan.c.get(),
+                          &plan.algorithms[index], pointer(workspace),
+                          matmul_workspace(a.view, b.view, c), stream);
+  };
+  // The heuristic never saw the operands themselves, so a launch may yet refuse its proposal.
   const auto launch_algorithm = [&](size_t index) {
-    check_cublas(
-        cublasLtMatmul(library_.get(), plan.operation.get(), &alpha, pointer(b.view.address),
-                       plan.b.get(), pointer(a.view.address), plan.a.get(), &beta,
-                       pointer(c.address), plan.c.get(), pointer(c.address), plan.c.get(),
-                       &plan.algorithms[index], pointer(workspace),
-                       matmul_workspace(a.view, b.view, c), stream),
-        index == 0 ? "launch a matmul" : "launch a tuned matmul, which train.tune = false avoids");
+    const cublasStatus_t status = start(index);
+    check_cublas(status == CUBLAS_STATUS_NOT_SUPPORTED && index > 0 ? start(0) : status,
+                 "launch a matmul");
   };
   launch_chosen({plan.problem, plan.names, launch_algorithm});
 }
