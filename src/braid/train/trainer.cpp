@@ -103,7 +103,10 @@ void Trainer::train() {
     if (initial_validation_ && is_first())
       progress_->say(describe(*initial_validation_) + " before the first step");
   }
-  if (!poll() && config_.tunes() && status_.step < last_step()) tune();
+  if (!poll() && config_.tunes() && status_.step < last_step()) {
+    tune();
+    poll();
+  }
   while (status_.step < last_step() && stop_ == cluster::Stop::None) take_step();
   save();
   saver_->finish();
