@@ -34,6 +34,9 @@ cp -L /usr/bin/orterun "$root/libexec/mpirun"
 cp build/lib/braid/*.so "$root/lib/braid"
 cp build/lib/libbraid.so.0 "$root/lib"
 
+python3 -m pip install --quiet --no-deps --no-compile --target "$root/python" liger-kernel==0.8.7 ||
+  echo "Liger is left out, so its kernels will not be timed." >&2
+
 # One machine needs shared memory and files, and no fabric, scheduler or OpenSHMEM.
 unwanted='ucx|ofi|openib|psm|slurm|flux|jsm|gridengine|netlink|monitoring|romio|rsh|treematch|op_avx'
 unwanted+='|btl_sm|pml_cm|_(atomic|memheap|scoll|sshmem|spml|osc|mtl)_'

@@ -16,6 +16,7 @@ bin=$PWD/build/bin
 if [[ -x bin/braid ]]; then
   bin=$PWD/bin
   PATH=$bin:$PATH
+  PYTHONPATH=$PWD/python${PYTHONPATH:+:$PYTHONPATH}
 fi
 if [[ ! -x $bin/braid_tests ]]; then
   echo "$bin/braid_tests is missing; run scripts/build.sh --tests" >&2

@@ -34,6 +34,7 @@ import model  # noqa: E402
 BRAID = [os.environ.get("BRAID_BIN", ROOT / "build/bin/braid"), "bench"]
 # NVIDIA's figures for dense bf16, in TFLOP/s. Published shares of the peak are shares of these.
 PEAKS = {"H100 80GB HBM3": 989.4, "H100 PCIe": 756.0, "H200": 989.4, "A100": 312.0}
+OPTIONAL_PACKAGES = ("liger_kernel", "braid_mhc")
 
 Work = Callable[[], Any]
 
@@ -52,12 +53,14 @@ class Peers:
         try:
             (work := make())()
             self.works[name] = work
-        except ModuleNotFoundError as error:
-            self.absent[name] = f"{error.name} is not installed"
-        except Exception as error:  # Whatever it is, the visit to a GPU must not be lost.
+        except Exception as error:  # Whatever it is, the other peers are still worth timing.
+            if isinstance(error, ModuleNotFoundError) and error.name in OPTIONAL_PACKAGES:
+                self.absent[name] = "is not installed"
+                return
             traceback.print_exc()
             self.absent[name] = f"failed with {type(error).__name__}"
             self.has_failed = True
+        self.make_room()
 
     def time(self, samples: Samples, name: str, repeats: int, calls: int = 1) -> None:
         """With several calls between two waits, the host's launches overlap the GPU's work."""
@@ -74,9 +77,9 @@ class Peers:
         """Braid runs as another process, which needs the memory that PyTorch has cached."""
         torch.cuda.empty_cache()
 
-    def print_absent(self) -> None:
-        for name, why in self.absent.items():
-            print(f"\n{name}: {why}")
+    def conclude(self, *results: str) -> None:
+        absent = (f"{name} {why}" for name, why in self.absent.items())
+        print(f"\nResult: {'; '.join([*results, *absent])}")
 
 
 def compare_boundary(args: argparse.Namespace, peers: Peers) -> None:
@@ -105,8 +108,7 @@ def compare_boundary(args: argparse.Namespace, peers: Peers) -> None:
         ["Kernels", "ms", "Over the floor", "Over Braid"],
         ([k, f"{ms:.3f}", f"{ms / floor:.2f}", f"{ms / own:.2f}"] for k, ms in times.items()),
     )
-    peers.print_absent()
-    print(f"\nResult: a boundary takes {own / floor:.2f} times its floor")
+    peers.conclude(f"a boundary takes {own / floor:.2f} times its floor")
 
 
 def attention_work(backend: SDPBackend, sizes: model.Model, tokens: torch.Tensor) -> Work:
@@ -196,7 +198,6 @@ def compare_step(args: argparse.Namespace, peers: Peers) -> None:
             for name in ("Braid", *attentions)
         ),
     )
-    peers.print_absent()
 
     results = [f"plain is at {samples.median('share'):.0%} of a large matmul"]
     if peak := args.peak or next((PEAKS[card] for card in PEAKS if card in args.card), None):
@@ -205,7 +206,7 @@ def compare_step(args: argparse.Namespace, peers: Peers) -> None:
     for name in ("compiled", "Liger"):
         if theirs := times.get(f"PyTorch mhc, {name}"):
             results.append(f"{theirs / times['Braid mhc']:.2f} times as fast as {name}")
-    print(f"\nResult: {'; '.join(results)}")
+    peers.conclude(*results)
 
 
 def main() -> int:
@@ -222,6 +223,8 @@ def main() -> int:
     args = parser.parse_args()
     if args.rounds < 0 or not Path(BRAID[0]).exists():
         parser.error("it needs 0 or more rounds, and the program that scripts/build.sh makes")
+    # Otherwise one live tensor keeps a whole cached segment from Braid.
+    os.environ.setdefault("PYTORCH_CUDA_ALLOC_CONF", "expandable_segments:True")
     if args.device == "cuda" and not torch.cuda.is_available():
         parser.error(f"PyTorch {torch.__version__} sees no GPU")
     peers = Peers("cuda" if args.device == "cuda" else "cpu")

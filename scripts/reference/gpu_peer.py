@@ -192,8 +192,8 @@ class Trainer:
         return self.head(x, tied | p, window[:, 1:].flatten())
 
     def step(self, batch: Tensor, micro_batch: int, mixing: Mixing | None) -> None:
-        self.optimizer.zero_grad()
         for window in batch.split(micro_batch):
             (self.loss(window, mixing, torch.bfloat16) * len(window) / len(batch)).backward()
         torch.nn.utils.clip_grad_norm_(self.params.values(), 1.0)
         self.optimizer.step()
+        self.optimizer.zero_grad()

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from functools import partial
 
 import pytest
 import torch
@@ -14,8 +15,8 @@ import model  # noqa: E402
 
 
 @pytest.mark.parametrize("name", [None, "compiled", "braid_mhc"])
-@torch.compiler.set_stance("force_eager")
-def test_the_peer_has_the_references_loss_and_gradients(name):
+def test_the_peer_is_traced_whole_and_has_the_references_gradients(name, monkeypatch):
+    monkeypatch.setattr(gpu_peer, "compiled", partial(gpu_peer.compiled, backend="eager"))
     torch.manual_seed(0)
     sizes = model.Model("mhc" if name else "plain", 32, 2, 32, 4, 2, 24, tie_embeddings=bool(name))
     trainer = gpu_peer.Trainer(sizes, False, 9, "cpu")

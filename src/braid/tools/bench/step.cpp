@@ -43,10 +43,13 @@ class WeightMatmuls {
     for (const Range some : compiler::ParallelPlan(config, 1).assignment().micro_batches(0)) {
       tokens_.push_back(some.size() * config.data.seq_len);
     }
-    int64_t widest = 0;
-    for (const Matrix& matrix : matrices_) widest = std::max({widest, matrix.out, matrix.in});
-    for (Address* to : {&x_, &y_, &dx_})
-      *to = tensors_.normal(dtype_, tokens_[0], widest, 1, true).address;
+    const auto rows_of = [&](int64_t Matrix::*width) {
+      const int64_t widest = std::ranges::max(matrices_, {}, width).*width;
+      return tensors_.normal(dtype_, tokens_[0], widest, 1, true).address;
+    };
+    x_ = rows_of(&Matrix::in);
+    y_ = rows_of(&Matrix::out);
+    dx_ = rows_of(&Matrix::in);
     const Matrix largest =
         std::ranges::max(matrices_, {}, [](const Matrix& m) { return m.out * m.in; });
     w_ = tensors_.normal(dtype_, largest.out, largest.in, 0.02, true).address;
