@@ -89,6 +89,10 @@ void add_rms_norm_cases(KernelCases& cases, DType dtype) {
       {dtype, 11, 1'096}, {dtype, 4, widest_held}, {dtype, 5, widest_held + 40}};
   for (const LayerShape shape : shapes)
     cases.push_back({"rms_norm", shape.describe(), [=](Trial& t) { check_rms_norm(t, shape); }});
+  // With so many rows, the tuner's second candidate has fewer blocks than the first.
+  const LayerShape tall{dtype, 4'300, 8};
+  add_candidates(cases, {"rms_norm", tall.describe(), [=](Trial& t) { check_rms_norm(t, tall); }},
+                 2);
 }
 
 void add_rope_cases(KernelCases& cases, DType dtype) {

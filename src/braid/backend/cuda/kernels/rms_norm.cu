@@ -268,6 +268,29 @@ __global__ void __launch_bounds__(kNormWeightThreads)
   args.d_norm_weight[column] = sum;
 }
 
+void backward_into_partials(const View& x, const View& norm_weight, float eps, const View& dy,
+                            const View& dx, Write dx_write, const View& partials) {
+  const RmsNormTiling tiling(x);
+  const bool is_aligned =
+      rows_are_aligned({x, dy, dx, partials}) && starts_are_aligned({norm_weight});
+  const bool is_staged = is_aligned && tiling.holds_rows;
+  with_type(x.dtype, [&]<class T>(T) {
+    KernelCall call(is_staged ? "rms_norm_backward" : "rms_norm_backward_rereading");
+    const BackwardArgs<T> args{call.reads<T>(x),
+                               call.reads<T>(dy),
+                               call.reads(norm_weight),
+                               call.writes<T>(dx),
+                               call.writes(partials),
+                               dx_write == Write::Accumulate,
+                               {x.rows, x.columns, tiling.threads, eps}};
+    const auto rereading = is_aligned ? rms_norm_backward_rereading_kernel<T, kVectorSize<T>>
+                                      : rms_norm_backward_rereading_kernel<T, 1>;
+    const int64_t staged = is_staged ? x.columns * args.staged_rows() * kStages : 0;
+    call.launch(is_staged ? rms_norm_backward_kernel<T> : rereading, partials.rows, tiling.threads,
+                kScratchFloats * sizeof(float) + staged * sizeof(T), args);
+  });
+}
+
 }  // namespace
 
 void rms_norm_forward(const View& x, const View& norm_weight, float eps, const View& y) {
@@ -290,31 +313,15 @@ void rms_norm_backward(const View& x, const View& norm_weight, float eps, const 
                        const View& dx, Write dx_write, const View& d_norm_weight,
                        Address workspace) {
   if (x.size() == 0) return fill(d_norm_weight, 0);
-  const RmsNormTiling tiling(x);
-  const View partials{workspace, DType::F32, tiling.backward_blocks, x.columns};
-  const bool is_aligned =
-      rows_are_aligned({x, dy, dx, partials}) && starts_are_aligned({norm_weight});
-  const bool is_staged = is_aligned && tiling.holds_rows;
-  with_type(x.dtype, [&]<class T>(T) {
-    KernelCall call(is_staged ? "rms_norm_backward" : "rms_norm_backward_rereading");
-    const BackwardArgs<T> args{call.reads<T>(x),
-                               call.reads<T>(dy),
-                               call.reads(norm_weight),
-                               call.writes<T>(dx),
-                               call.writes(partials),
-                               dx_write == Write::Accumulate,
-                               {x.rows, x.columns, tiling.threads, eps}};
-    const auto rereading = is_aligned ? rms_norm_backward_rereading_kernel<T, kVectorSize<T>>
-                                      : rms_norm_backward_rereading_kernel<T, 1>;
-    const int64_t staged = is_staged ? x.columns * args.staged_rows() * kStages : 0;
-    call.launch(is_staged ? rms_norm_backward_kernel<T> : rereading, partials.rows, tiling.threads,
-                kScratchFloats * sizeof(float) + staged * sizeof(T), args);
+  launch_tuned(rms_norm_backward_tilings(x), [&](int64_t blocks) {
+    const View partials{workspace, DType::F32, blocks, x.columns};
+    backward_into_partials(x, norm_weight, eps, dy, dx, dx_write, partials);
+    KernelCall call("rms_norm_weight");
+    call.launch(
+        rms_norm_weight_kernel, ceil_div(x.columns, kNormWeightColumns), kNormWeightThreads,
+        kNormWeightThreads * sizeof(float),
+        NormWeightArgs{call.reads(partials), call.writes(d_norm_weight), blocks, x.columns});
   });
-  KernelCall call("rms_norm_weight");
-  call.launch(
-      rms_norm_weight_kernel, ceil_div(x.columns, kNormWeightColumns), kNormWeightThreads,
-      kNormWeightThreads * sizeof(float),
-      NormWeightArgs{call.reads(partials), call.writes(d_norm_weight), partials.rows, x.columns});
 }
 
 }  // namespace braid::cuda

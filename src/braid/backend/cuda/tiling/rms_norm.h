@@ -1,5 +1,6 @@
 #pragma once
 
+#include "braid/backend/cuda/tiling/tilings.h"
 #include "braid/backend/cuda/tiling/workspaces.h"
 
 namespace braid::cuda {
@@ -11,10 +12,12 @@ struct RmsNormTiling {
 
   int threads;
   bool holds_rows;  ///< Whether a row fits in those vectors.
-  /// Each backward block takes consecutive rows, and leaves a partial sum of d_norm_weight in f32.
-  int64_t backward_blocks;
 
   explicit RmsNormTiling(const View& x);
 };
+
+/// Counts of backward blocks. Each takes consecutive rows, and leaves a partial sum of
+/// d_norm_weight in f32.
+Tilings<int64_t> rms_norm_backward_tilings(const View& x);
 
 }  // namespace braid::cuda
