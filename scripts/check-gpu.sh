@@ -146,6 +146,7 @@ step "bench wide tilings" 40 cuBLASLt "${tuning[@]}" "${wide[@]}"
 step "bench step" 40 '^plain' "${bench_step[@]}"
 step "bench step without graphs" 40 '^plain' "${bench_step[@]}" --train.graphs=false
 step "bench step without tuning" 40 '^plain' "${bench_step[@]}" --train.tune=false
+in_python torch profile 60 '^Result' scripts/compare_gpu.py profile --device "$device" --config "$config"
 in_python torch "peers of a boundary" 120 '^Result' "${boundary[@]}"
 in_python torch "peers of a step" 240 '^Result' "${whole_step[@]}"
 
@@ -153,7 +154,7 @@ echo
 cat "$logs"/bench-kernels.log 2>/dev/null || true
 # Of the tilings, those that beat the default; the logs have them all.
 awk '/^[^ ]/ {problem = $0} /chosen/ && !/1.00 x/ {print problem "\n" $0}' "$logs"/bench-*tilings.log 2>/dev/null || true
-grep -shE '^(\||A |Both )' "$logs"/peers-*.log || true
+grep -shE '^(\||A |Both )' "$logs"/{profile,peers-*}.log || true
 printf '\n%-28s %-10s %7s\n' step result seconds
 printf '%s\n' "${table[@]}"
 echo "The logs are in $logs."

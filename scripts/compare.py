@@ -23,7 +23,7 @@ from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).resolve().parent.parent
-BRAID = [str(ROOT / "build/bin/braid"), "bench"]
+BRAID = [os.environ.get("BRAID_BIN", str(ROOT / "build/bin/braid")), "bench"]
 PYTORCH = [sys.executable, "-B", ROOT / "scripts/reference/bench.py"]
 # Without these, page faults make PyTorch look several times slower than it is.
 ALLOCATOR = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "17179869184"}

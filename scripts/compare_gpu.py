@@ -4,6 +4,7 @@ Run it with a Python that has torch, after scripts/build.sh:
 
     python scripts/compare_gpu.py boundary [--tokens 16384] [--hidden 4096]
     python scripts/compare_gpu.py step [--config configs/speed-gpu.ini]
+    python scripts/compare_gpu.py profile [--config configs/speed-gpu.ini]   # Braid's time by op
 
 Liger's kernels and braid_mhc are timed where they can be imported. A peer that fails is named, the
 others go on, and the exit status is 1. With --device cuda-emulated, PyTorch runs on the CPU, which
@@ -25,13 +26,12 @@ from typing import Any
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from compare import ROOT, Samples, print_table, run
+from compare import BRAID, ROOT, Samples, print_table, run, traced_step
 
 sys.path.append(str(ROOT / "scripts/reference"))
 import gpu_peer  # noqa: E402
 import model  # noqa: E402
 
-BRAID = [os.environ.get("BRAID_BIN", ROOT / "build/bin/braid"), "bench"]
 # NVIDIA's figures for dense bf16, in TFLOP/s. Published shares of the peak are shares of these.
 PEAKS = {"H100 80GB HBM3": 989.4, "H100 PCIe": 756.0, "H200": 989.4, "A100": 312.0}
 OPTIONAL_PACKAGES = ("liger_kernel", "braid_mhc")
@@ -209,11 +209,28 @@ def compare_step(args: argparse.Namespace, peers: Peers) -> None:
     peers.conclude(*results)
 
 
+def profile(args: argparse.Namespace, peers: Peers) -> None:
+    flags = f"--train.device={args.device}", "--model.dtype=bf16", "--checkpoint.every=0"
+    threads = len(os.sched_getaffinity(0))
+    plain, mhc = (
+        traced_step(args.config, threads, *flags, f"--model.residual={form}")
+        for form in ("plain", "mhc")
+    )
+    ops = sorted((plain.keys() | mhc.keys()) - {"flops"}, key=lambda op: -max(plain[op], mhc[op]))
+    print_table(
+        f"A traced step of {args.config.name}, which uses no graphs, in ms:",
+        ["Op", "plain", "mhc"],
+        ([op, f"{plain[op]:.2f}", f"{mhc[op]:.2f}"] for op in ops if plain[op] + mhc[op] > 0),
+    )
+    peers.conclude(f"the costliest op is {next(op for op in ops if op != 'step')}")
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("what", choices=("boundary", "step"))
+    modes = {"boundary": compare_boundary, "step": compare_step, "profile": profile}
+    parser.add_argument("what", choices=list(modes))
     parser.add_argument("--device", choices=("cuda", "cuda-emulated"), default="cuda")
     parser.add_argument("--tokens", type=int, default=16384)
     parser.add_argument("--hidden", type=int, default=4096)
@@ -230,7 +247,7 @@ def main() -> int:
     peers = Peers("cuda" if args.device == "cuda" else "cpu")
     args.card = torch.cuda.get_device_name() if args.device == "cuda" else "A rehearsal on the CPU"
     print(f"{args.card}, PyTorch {torch.__version__}")
-    {"boundary": compare_boundary, "step": compare_step}[args.what](args, peers)
+    modes[args.what](args, peers)
     return int(peers.has_failed)
 
 

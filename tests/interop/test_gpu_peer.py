@@ -46,6 +46,7 @@ def test_a_peer_that_is_wrong_is_not_timed():
     ("what", "rows"),
     [
         ("boundary", ["| compiled |", "| braid_mhc |", "Result: a boundary takes"]),
+        ("profile", ["| mhc_backward | 0.00 |", "| linear |", "Result: the costliest op is"]),
         ("step", ["| PyTorch mhc, compiled |", "| FlashAttention |", "of the peak, 2 TFLOP/s"]),
     ],
 )
