@@ -34,7 +34,7 @@ import model  # noqa: E402
 
 # NVIDIA's figures for dense bf16, in TFLOP/s. Published shares of the peak are shares of these.
 PEAKS = {"H100 80GB HBM3": 989.4, "H100 PCIe": 756.0, "H200": 989.4, "A100": 312.0}
-OPTIONAL_PACKAGES = ("liger_kernel", "braid_mhc")
+OPTIONAL_PACKAGES = ("liger_kernel", "triton", "braid_mhc")
 
 Work = Callable[[], Any]
 
