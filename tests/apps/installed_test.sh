@@ -23,9 +23,10 @@ test -x usr/share/braid/scripts/slurm/train.sbatch
 printf '#!/bin/sh\nexec python3 -S "$@"\n' >bare
 chmod +x bare
 { BRAID_PYTHON=./bare usr/bin/braid tokenize a --tokenizer b --output c 2>&1 || true; } | grep "lacks .*transformers"
+usr/bin/braid plan usr/share/braid/configs/speed-gpu.ini --model.residual=plain | grep '^494.0M parameters'
 for config in usr/share/braid/configs/*.ini; do
-  # Three need the user's own corpora, and two need GPUs.
-  case $(basename "$config" .ini) in blend | chat | widen | deep-gpu | moe-27b) continue ;; esac
+  # Three need the user's own corpora, and three need GPUs.
+  case $(basename "$config" .ini) in blend | chat | widen | deep-gpu | speed-gpu | moe-27b) continue ;; esac
   usr/bin/braid train "$config" --run.dir="runs/$(basename "$config")" --train.steps=1 \
     --train.global_batch=1 --model.layers=1 --train.eval_tokens=1 --train.threads=1 \
     --parallel.{tensor,context,pipeline}=1 | grep 'finished at step 1'
