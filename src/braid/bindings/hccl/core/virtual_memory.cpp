@@ -6,7 +6,6 @@
 #include <cstring>
 
 #include "braid/base/file.h"
-#include "braid/base/range.h"
 
 namespace braid::hccl {
 namespace {
@@ -14,8 +13,9 @@ namespace {
 constexpr int kOnlyAddresses = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
 
 size_t in_granules(size_t bytes) {
-  if (bytes == 0 || bytes > SIZE_MAX / 4) throw InputError("the size cannot be {}", bytes);
-  return round_up(static_cast<int64_t>(bytes), VirtualMemory::kGranularity);
+  constexpr size_t kGranule = VirtualMemory::kGranularity;
+  if (bytes == 0 || bytes > SIZE_MAX / 2) throw InputError("the size cannot be {}", bytes);
+  return (bytes + kGranule - 1) / kGranule * kGranule;
 }
 
 void* checked_mmap(void* start, size_t bytes, int access, int flags, int descriptor = -1) {
