@@ -211,9 +211,15 @@ void flash_mma_backward(const BackwardPass& pass) {
     } else if constexpr (W::kKey == 128) {
       launch_dq<W, Tiling<2, 32>, Tiling<1, 32>, Tiling<1, 64>>(pass);
       launch_dkv<W, Tiling<1, 64>, Tiling<1, 32>>(pass);
+    } else if constexpr (W::kKey == 32) {
+      launch_dq<W, Tiling<2, 64>>(pass);
+      launch_dkv<W, Tiling<2, 32>>(pass);
+    } else if constexpr (W::kKey == 96) {
+      launch_dq<W, Tiling<2, 32>>(pass);
+      launch_dkv<W, Tiling<1, 64>>(pass);
     } else {
-      launch_dq < W, Tiling < W::kKey<128 ? 2 : 1, W::kKey<64 ? 64 : 32>>(pass);
-      launch_dkv < W, Tiling<W::kKey<64 ? 2 : 1, W::kKey == 96 ? 64 : 32>>(pass);
+      launch_dq<W, Tiling<1, 32>>(pass);
+      launch_dkv<W, Tiling<1, 32>>(pass);
     }
   });
 }

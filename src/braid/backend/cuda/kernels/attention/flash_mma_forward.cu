@@ -94,8 +94,10 @@ void flash_mma_forward(const ForwardPass& pass) {
       launch_forward<W, Tiling<2, 64>, Tiling<1, 64>, Tiling<1, 128>>(pass);
     } else if constexpr (W::kKey == 128) {
       launch_forward<W, Tiling<2, 48>, Tiling<2, 32>, Tiling<1, 64>>(pass);
+    } else if constexpr (W::kKey == kWidestMmaKey) {
+      launch_forward<W, Tiling<2, 32>>(pass);
     } else {
-      launch_forward < W, Tiling<2, W::kKey<128 ? 64 : 32>>(pass);
+      launch_forward<W, Tiling<2, 64>>(pass);
     }
   });
 }
