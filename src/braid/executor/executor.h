@@ -20,8 +20,8 @@ struct Request {
   std::map<graph::ValueId, std::vector<int32_t>> inputs;  ///< An f32 goes as its bits.
   Taps taps;
   bool is_timed = false;
-  bool uses_graphs =
-      false;  ///< Whether stretches are captured and replayed, unless nodes are tapped.
+  /// Whether stretches are captured and replayed, unless nodes are tapped.
+  bool uses_graphs = false;
   /// Whether the tuner times the new problems of ops that are not dynamic. That spoils the results.
   bool tunes = false;
 };

@@ -46,13 +46,7 @@ size_t Stretches::length_at(const Instruction& first) const {
 }
 
 Stretches::Replay& Stretches::replay(const Instruction& first, const Task& task) {
-  const graph::Arguments& arguments = task.arguments;
-  return replays_[{&first,
-                   {arguments.tokens.size(), arguments.sequence_parallel_tokens.begin,
-                    arguments.sequence_parallel_tokens.end, arguments.sequence_tokens,
-                    task.places[graph::kSlot]},
-                   arguments.is_last,
-                   arguments.is_training}];
+  return replays_[{&first, task.kind(), task.places[graph::kSlot]}];
 }
 
 }  // namespace braid::executor

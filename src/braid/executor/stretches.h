@@ -30,8 +30,8 @@ class Stretches {
   void forget_replays() { replays_.clear(); }
 
  private:
-  /// The first instruction, and all that a task's launches depend on.
-  using Key = std::tuple<const Instruction*, std::array<int64_t, 5>, bool, bool>;
+  /// The first instruction, the task's kind, and its slot.
+  using Key = std::tuple<const Instruction*, Task::Kind, int64_t>;
 
   std::map<const Instruction*, size_t> lengths_;
   std::map<Key, Replay> replays_;
